@@ -1,0 +1,23 @@
+//! Real servers, network faults and child processes for tests and benchmarks.
+//!
+//! Everything listens on loopback, ends when it is dropped, and ends too if the test's process is
+//! killed. Failures panic, with the server's log where there is one. Mark a test that starts a
+//! server `#[ignore = "needs redis-server"]` or the like, so that plain `cargo test` needs none.
+
+mod child;
+mod mariadb;
+mod port;
+mod postgres;
+mod process;
+mod program;
+mod redis;
+mod server;
+mod wait;
+
+pub use child::{Child, Role};
+pub use mariadb::MariaDb;
+pub use postgres::Postgres;
+pub use seawall_proxy::Proxy;
+pub use wait::{PATIENCE, eventually, eventually_within, in_time};
+
+pub use crate::redis::Redis;

@@ -1,0 +1,154 @@
+use std::fs;
+
+use redis::{Connection, FromRedisValue};
+use rustix::process::Signal;
+
+use crate::process::Scratch;
+use crate::server::{Recipe, Server};
+use crate::{PATIENCE, Proxy, program};
+
+/// A `redis-server` of the test's own. It saves nothing unless it is sent `SAVE`.
+pub struct Redis {
+    server: Server,
+    password: Option<String>,
+}
+
+impl Redis {
+    /// Starts an empty server.
+    pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// Starts an empty server with more options, such as `["--maxmemory", "2mb"]`.
+    pub fn start_with(options: &[&str]) -> Self {
+        let options: Vec<String> = options.iter().map(ToString::to_string).collect();
+        let mut from_password = options.iter().skip_while(|word| *word != "--requirepass");
+        let password = from_password.nth(1).cloned();
+        let recipe = Recipe {
+            command: Box::new(move |_, port| {
+                let mut command = program::find("redis-server", "redis-server");
+                command
+                    .args(["--bind", "127.0.0.1", "--port", &port.to_string()])
+                    .args(["--save", ""])
+                    .args(&options);
+                command
+            }),
+            ready: "Ready to accept connections",
+            fatal: Signal::KILL,
+        };
+        let server = Server::start(Scratch::new(), recipe);
+        Self { server, password }
+    }
+
+    /// The server's port, which a restart keeps.
+    pub fn port(&self) -> u16 {
+        self.server.port()
+    }
+
+    /// The server's URL, with the password if `--requirepass` set one.
+    pub fn url(&self) -> String {
+        self.url_at(self.port())
+    }
+
+    /// Starts a fault proxy in front of the server.
+    pub fn proxy(&self) -> Proxy {
+        self.server.proxy()
+    }
+
+    /// The URL that reaches the server through `proxy`.
+    pub fn url_via(&self, proxy: &Proxy) -> String {
+        self.url_at(proxy.port())
+    }
+
+    /// Opens a blocking connection, which passes through no proxy.
+    pub fn connection(&self) -> Connection {
+        let connect = || {
+            let connection = redis::Client::open(self.url())?.get_connection()?;
+            connection.set_read_timeout(Some(PATIENCE))?;
+            redis::RedisResult::Ok(connection)
+        };
+        connect().expect("cannot connect to Redis")
+    }
+
+    /// Sends one command on a new connection, and returns its reply.
+    #[track_caller]
+    pub fn query<T: FromRedisValue>(&self, words: &[&str]) -> T {
+        match redis::Cmd::new().arg(words).query(&mut self.connection()) {
+            Ok(reply) => reply,
+            Err(error) => panic!("{words:?} failed: {error}"),
+        }
+    }
+
+    /// Sends one command on a new connection, for its effect.
+    #[track_caller]
+    pub fn run(&self, words: &[&str]) {
+        self.query(words)
+    }
+
+    /// Every key on the server, sorted.
+    pub fn keys(&self) -> Vec<String> {
+        let keys: Vec<Vec<u8>> = self.query(&["KEYS", "*"]);
+        let mut keys: Vec<String> = keys
+            .iter()
+            .map(|key| String::from_utf8_lossy(key).into_owned())
+            .collect();
+        keys.sort();
+        keys
+    }
+
+    /// One field of `INFO everything`, such as `connected_clients`.
+    pub fn info(&self, field: &str) -> Option<String> {
+        let info: String = self.query(&["INFO", "everything"]);
+        info.lines()
+            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))
+            .map(str::to_owned)
+    }
+
+    /// How often the server has run `command`, in scripts too.
+    pub fn calls(&self, command: &str) -> u64 {
+        let field = format!("cmdstat_{}", command.to_lowercase());
+        self.info(&field).map_or(0, |stats| {
+            let calls = stats.split([',', '=']).nth(1);
+            calls.and_then(|calls| calls.parse().ok()).expect("calls=N")
+        })
+    }
+
+    /// Stops the server's process. Its connections stay open, and silent.
+    pub fn freeze(&self) {
+        self.server.process().freeze();
+    }
+
+    /// Lets a frozen server go on.
+    pub fn thaw(&self) {
+        self.server.process().thaw();
+    }
+
+    /// Kills the server, so that its port refuses connections.
+    pub fn stop(&mut self) {
+        self.server.stop();
+    }
+
+    /// Kills the server if it runs, and starts it empty.
+    pub fn restart(&mut self) {
+        self.stop();
+        let _ = fs::remove_file(self.snapshot());
+        self.server.restart();
+    }
+
+    /// Kills the server if it runs, and starts it with the data of the last `SAVE`.
+    pub fn restart_from_snapshot(&mut self) {
+        assert!(self.snapshot().exists(), "no snapshot: send SAVE first");
+        self.server.restart();
+    }
+
+    fn snapshot(&self) -> std::path::PathBuf {
+        self.server.directory().join("dump.rdb")
+    }
+
+    fn url_at(&self, port: u16) -> String {
+        match &self.password {
+            Some(password) => format!("redis://:{password}@127.0.0.1:{port}"),
+            None => format!("redis://127.0.0.1:{port}"),
+        }
+    }
+}

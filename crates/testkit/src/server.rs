@@ -1,0 +1,93 @@
+//! The life cycle that all servers share.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use crate::Proxy;
+use crate::port::Port;
+use crate::process::{Process, Scratch};
+
+const START_LIMIT: Duration = Duration::from_secs(60);
+
+/// How to run one kind of server.
+pub(crate) struct Recipe {
+    /// Makes the command from the server's directory and port.
+    pub command: Box<MakeCommand>,
+    /// What the server logs once it serves. Unlike an open port, this cannot be another's.
+    pub ready: &'static str,
+    /// The signal that ends it as a crash would.
+    pub fatal: Signal,
+}
+
+type MakeCommand = dyn Fn(&Path, u16) -> Command + Send + Sync;
+
+pub(crate) struct Server {
+    // First, so that it ends before its directory and port are given up.
+    process: Option<Process>,
+    scratch: Scratch,
+    port: Port,
+    recipe: Recipe,
+}
+
+impl Server {
+    pub fn start(scratch: Scratch, recipe: Recipe) -> Self {
+        let mut server = Self {
+            process: None,
+            scratch,
+            port: Port::reserve(),
+            recipe,
+        };
+        server.restart();
+        server
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port.number
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().expect("the server is stopped")
+    }
+
+    pub fn proxy(&self) -> Proxy {
+        Proxy::start(&format!("127.0.0.1:{}", self.port())).expect("cannot start the proxy")
+    }
+
+    pub fn stop(&mut self) {
+        self.process = None;
+    }
+
+    pub fn restart(&mut self) {
+        self.stop();
+        let log_path = self.directory().join("server.log");
+        let log = File::create(&log_path).expect("cannot create the server's log");
+        let mut command = (self.recipe.command)(self.directory(), self.port());
+        command
+            .current_dir(self.directory())
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().expect("cannot share the server's log"))
+            .stderr(log);
+        let mut process = Process::spawn(&mut command, self.recipe.fatal);
+        let began = Instant::now();
+        loop {
+            let gave_up = process.has_ended() || began.elapsed() > START_LIMIT;
+            let log = fs::read(&log_path).expect("cannot read the server's log");
+            let log = String::from_utf8_lossy(&log);
+            assert!(!gave_up, "{command:?} did not start:\n{log}");
+            if log.contains(self.recipe.ready) {
+                break;
+            }
+            sleep(Duration::from_millis(2));
+        }
+        self.process = Some(process);
+    }
+}
