@@ -1,0 +1,183 @@
+//! A connection that comes back by itself, and is its own circuit breaker: once Redis has
+//! failed to answer, calls fail at once until a new connection has proved that it is back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::{Cmd, FromRedisValue};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Call, Connection, Failure, Server};
+use crate::ConnectError;
+use crate::address::Address;
+
+/// Connecting takes several round trips and perhaps a DNS query, so it gets longer than a call.
+const LEAST_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// What a [`Link`] tells its owner. The listener runs on the link's tasks and must not block.
+pub(crate) enum Event<'a> {
+    /// The channels are subscribed. Messages from before this were lost.
+    Connected,
+    Disconnected,
+    Message {
+        channel: &'a [u8],
+        payload: &'a [u8],
+    },
+}
+
+pub(super) type Listener = Arc<dyn Fn(Event<'_>) + Send + Sync>;
+
+#[derive(Clone)]
+enum State {
+    /// An attempt that is expected to succeed is under way; calls wait for it.
+    Connecting,
+    Up(Arc<Connection>),
+    Down(Arc<Failure>),
+}
+
+/// Closes its connection when dropped.
+pub(crate) struct Link {
+    state: watch::Receiver<State>,
+    address: Address,
+    timeout: Duration,
+    _keeper: AbortOnDropHandle<()>,
+}
+
+impl Link {
+    /// Starts connecting in the background. `timeout` limits each call.
+    pub(crate) fn open(
+        server: &Server,
+        timeout: Duration,
+        channels: Vec<String>,
+        listener: impl Fn(Event<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        let (sender, state) = watch::channel(State::Connecting);
+        let keeper = keep_connected(
+            server.clone(),
+            timeout,
+            channels,
+            Arc::new(listener),
+            sender,
+        );
+        Self {
+            state,
+            address: server.address.clone(),
+            timeout,
+            _keeper: AbortOnDropHandle::new(tokio::spawn(keeper)),
+        }
+    }
+
+    /// Waits for the first attempt to connect.
+    pub(crate) async fn established(&self) -> Result<Arc<Connection>, ConnectError> {
+        self.settled().await.map_err(|failure| {
+            let server = self.address.to_string();
+            if failure.is_about_credentials() {
+                ConnectError::Credentials { server }
+            } else {
+                let source = Box::new(Failure::clone(&failure));
+                ConnectError::Unreachable { server, source }
+            }
+        })
+    }
+
+    /// The present connection, for calls that must know which server process answered.
+    pub(crate) async fn connection(&self) -> Result<Arc<Connection>, Failure> {
+        let known = usable(&self.state.borrow());
+        let outcome = match known {
+            Some(outcome) => outcome,
+            None => tokio::time::timeout(self.timeout, self.settled())
+                .await
+                .unwrap_or_else(|_| Err(Arc::new(Failure::TimedOut(self.timeout)))),
+        };
+        outcome.map_err(Failure::Down)
+    }
+
+    /// Waits, without a limit, until there is a connection.
+    pub(crate) async fn up(&self) {
+        let mut state = self.state.clone();
+        let _ = state
+            .wait_for(|state| matches!(usable(state), Some(Ok(_))))
+            .await;
+    }
+
+    pub(crate) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
+        self.connection().await?.query(command).await
+    }
+
+    pub(crate) async fn run<T: FromRedisValue>(&self, call: &Call) -> Result<T, Failure> {
+        self.connection().await?.run(call).await
+    }
+
+    async fn settled(&self) -> Result<Arc<Connection>, Arc<Failure>> {
+        let mut state = self.state.clone();
+        loop {
+            if let Some(outcome) = usable(&state.borrow_and_update()) {
+                return outcome;
+            }
+            if state.changed().await.is_err() {
+                // The runtime that the link was opened on has shut down.
+                return Err(Arc::new(Failure::TimedOut(self.timeout)));
+            }
+        }
+    }
+}
+
+/// What a call gets in this state; `None` if it should wait.
+fn usable(state: &State) -> Option<Result<Arc<Connection>, Arc<Failure>>> {
+    match state {
+        State::Connecting => None,
+        State::Down(failure) => Some(Err(Arc::clone(failure))),
+        State::Up(connection) => match connection.end_cause() {
+            None => Some(Ok(Arc::clone(connection))),
+            Some(cause) => usable(&after_loss(cause.clone())),
+        },
+    }
+}
+
+/// A closed socket is often just that, and is replaced at once. Silence means an outage.
+fn after_loss(cause: Failure) -> State {
+    match cause {
+        Failure::Broken(_) => State::Connecting,
+        _ => State::Down(Arc::new(cause)),
+    }
+}
+
+async fn keep_connected(
+    server: Server,
+    timeout: Duration,
+    channels: Vec<String>,
+    listener: Listener,
+    state: watch::Sender<State>,
+) {
+    let connect_timeout = timeout.max(LEAST_CONNECT_TIMEOUT);
+    let mut pause = Duration::ZERO;
+    loop {
+        let attempt = Connection::open(&server, timeout, &channels, Arc::clone(&listener));
+        let attempt = tokio::time::timeout(connect_timeout, attempt).await;
+        match attempt.unwrap_or(Err(Failure::TimedOut(connect_timeout))) {
+            Ok(connection) => {
+                let opened = tokio::time::Instant::now();
+                let connection = Arc::new(connection);
+                state.send_replace(State::Up(Arc::clone(&connection)));
+                listener(Event::Connected);
+
+                let cause = connection.ended().await;
+                tracing::warn!(server = %server.address, %cause, "lost the connection to Redis");
+                state.send_replace(after_loss(cause));
+                listener(Event::Disconnected);
+                if opened.elapsed() > LONGEST_PAUSE {
+                    pause = Duration::ZERO;
+                }
+            }
+            Err(failure) => {
+                state.send_replace(State::Down(Arc::new(failure)));
+            }
+        }
+        // Jittered, so that a fleet doesn't return in step.
+        tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+    }
+}
