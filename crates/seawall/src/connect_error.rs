@@ -35,6 +35,15 @@ pub enum ConnectError {
         /// What went wrong.
         source: BoxError,
     },
+
+    /// The server is there, but locks on it would not be safe or cannot be set up.
+    #[error("{server} cannot be used for locks")]
+    Unfit {
+        /// The URL, without its password.
+        server: String,
+        /// What stands in the way.
+        source: crate::LockError,
+    },
 }
 
 impl ConnectError {

@@ -5,10 +5,15 @@
 mod address;
 mod clock;
 mod connect_error;
+mod lock;
 #[cfg(feature = "redis")]
 mod redis;
 
 pub use connect_error::ConnectError;
+pub use lock::{
+    ClaimInfo, Guard, LockError, LockInfo, LockMode, Locks, LocksBuilder, MultiGuard, Mutex, Owner,
+    RwLock, Semaphore, WriteGuard,
+};
 
 /// The cause of an error, of whatever type.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

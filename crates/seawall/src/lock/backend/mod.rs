@@ -1,0 +1,86 @@
+//! Where claims are kept. A backend only queues, grants, renews, releases and lists them.
+
+mod client;
+mod memory;
+mod queue;
+#[cfg(feature = "redis")]
+mod redis;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+pub(super) use self::client::Client;
+use super::LockInfo;
+use super::engine::Claim;
+use super::error::Result;
+use crate::ConnectError;
+use crate::address::Address;
+
+/// Starts connecting to the backend that `address` names.
+pub(super) fn open(address: &Address, client: Client) -> Result<Box<dyn Backend>, ConnectError> {
+    match address.scheme() {
+        "memory" => Ok(Box::new(memory::Memory::new(client))),
+        #[cfg(feature = "redis")]
+        "redis" => redis::open(address, client),
+        _ => Err(address.unsupported("memory:// or, with its cargo feature, redis://")),
+    }
+}
+
+/// Every method is safe to call twice, and returns within a time limit of the backend's own.
+///
+/// A claim must be kept for a whole lease after each `request` or `renew` that names it. The
+/// engine counts from when it made the call, which is earlier, and that is all that L1 rests on.
+#[async_trait]
+pub(super) trait Backend: Send + Sync {
+    /// Waits for the first connection, and checks that the server is fit for locks.
+    async fn established(&self) -> Result<(), ConnectError> {
+        Ok(())
+    }
+
+    /// Queues the claim if it is new, renews it if not, and says where it stands.
+    ///
+    /// The engine sends no other request and no release for the claim until this one returns.
+    async fn request(&self, claim: &Arc<Claim>, if_busy: IfBusy) -> Result<Standing>;
+
+    /// Renews granted claims, and says for each whether it still holds.
+    async fn renew(&self, claims: &[Arc<Claim>]) -> Result<Vec<bool>>;
+
+    /// Turns a granted write claim into a read claim, and says whether it still holds.
+    async fn downgrade(&self, claim: &Arc<Claim>) -> Result<bool>;
+
+    /// Removes the claim, wakes those who are next, and says whether the claim was in force.
+    async fn release(&self, claim: &Arc<Claim>) -> Result<bool>;
+
+    /// Has the next renewal of the lock's holders refused, and returns their number.
+    async fn revoke(&self, name: &str) -> Result<usize>;
+
+    async fn inspect(&self, name: &str) -> Result<LockInfo>;
+
+    /// In any order. May include free locks, and a lock twice.
+    async fn list(&self) -> Result<Vec<LockInfo>>;
+
+    /// Forgets expired claims on names that nobody asks for any more.
+    async fn sweep(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum IfBusy {
+    Wait,
+    /// A claim that is not granted at once leaves nothing behind.
+    GiveUp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// With a number below 2^53, larger than that of every earlier conflicting grant.
+    Granted(u64),
+    /// `recheck` is the time until something can change without a message: a lease runs out.
+    Waiting {
+        recheck: Duration,
+    },
+    Revoked,
+}

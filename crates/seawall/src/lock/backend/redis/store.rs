@@ -1,0 +1,79 @@
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use redis::InfoDict;
+
+use crate::ConnectError;
+use crate::address::Address;
+use crate::lock::backend::Client;
+use crate::lock::error::{LockError, Result};
+use crate::redis::{Connection, Event, Failure, Link, Server};
+
+/// A link to a Redis that can be trusted to keep locks.
+pub(super) struct Store {
+    pub link: Link,
+    address: Address,
+    allow_eviction: bool,
+    /// The last connection whose server passed the check.
+    checked: Mutex<Weak<Connection>>,
+}
+
+impl Store {
+    pub fn open(
+        address: &Address,
+        client: &Client,
+        channels: Vec<String>,
+        on_message: impl Fn(&[u8], &[u8]) + Send + Sync + 'static,
+    ) -> Result<Self, ConnectError> {
+        let claims = client.claims.clone();
+        let listener = move |event: Event<'_>| match event {
+            Event::Message { channel, payload } => on_message(channel, payload),
+            Event::Connected => claims.doubt(),
+            Event::Disconnected => {}
+        };
+        let timeout = client.lease.call_timeout();
+        Ok(Self {
+            link: Link::open(&Server::new(address)?, timeout, channels, listener),
+            address: address.clone(),
+            allow_eviction: client.allow_eviction,
+            checked: Mutex::default(),
+        })
+    }
+
+    pub async fn established(&self) -> Result<(), ConnectError> {
+        self.link.established().await?;
+        let server = self.address.to_string();
+        let checked = self.check_eviction().await;
+        checked.map_err(|source| ConnectError::Unfit { server, source })
+    }
+
+    /// Fails if the server may evict a held lock. Asks each connection only once.
+    pub async fn check_eviction(&self) -> Result<()> {
+        let connection = self.link.connection().await?;
+        if self.allow_eviction || self.checked.lock().as_ptr() == Arc::as_ptr(&connection) {
+            return Ok(());
+        }
+        let memory: InfoDict = connection.query(redis::cmd("INFO").arg("memory")).await?;
+        let policy: String = memory.get("maxmemory_policy").unwrap_or_default();
+        if policy.starts_with("allkeys-") {
+            return Err(LockError::Evicting { policy });
+        }
+        *self.checked.lock() = Arc::downgrade(&connection);
+        Ok(())
+    }
+
+    /// The policy can be changed while the server runs.
+    pub fn forget_check(&self) {
+        *self.checked.lock() = Weak::new();
+    }
+}
+
+impl From<Failure> for LockError {
+    fn from(failure: Failure) -> Self {
+        let passing = matches!(failure.code(), Some("LOADING" | "BUSY" | "READONLY"));
+        match failure {
+            Failure::Refused(_) if !passing => Self::Refused(Arc::new(failure)),
+            _ => Self::Unavailable(Arc::new(failure)),
+        }
+    }
+}

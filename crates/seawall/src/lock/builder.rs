@@ -1,0 +1,96 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Locks;
+use super::backend::{self, Backend, Client};
+use super::engine::{Claims, Engine, Lease};
+use crate::ConnectError;
+use crate::address::Address;
+
+/// Settings for [`Locks`]. Made by [`Locks::builder`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct LocksBuilder {
+    namespace: String,
+    lease: Duration,
+    max_hold: Option<Duration>,
+    allow_eviction: bool,
+}
+
+impl Default for LocksBuilder {
+    fn default() -> Self {
+        Self {
+            namespace: "seawall".into(),
+            lease: Duration::from_secs(10),
+            max_hold: None,
+            allow_eviction: false,
+        }
+    }
+}
+
+impl LocksBuilder {
+    /// Keeps these locks apart from those of other applications on the same server.
+    /// The default is `seawall`.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = namespace.into();
+        self
+    }
+
+    /// How long a dead process keeps its locks, from 100 ms to an hour. The default is 10 s.
+    ///
+    /// A live holder renews every third of a lease, so it survives a pause or an outage of half a
+    /// lease. Clients that share a lock may have different leases.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lease = lease;
+        self
+    }
+
+    /// Makes every guard invalid once it is this old, so that a holder which hangs cannot keep its
+    /// lock for ever. By default there is no limit.
+    pub fn max_hold(mut self, longest: Duration) -> Self {
+        self.max_hold = Some(longest);
+        self
+    }
+
+    /// Accepts a Redis whose `maxmemory-policy` lets it evict held locks. When it does, two
+    /// holders can have valid guards until the first one's next renewal.
+    pub fn allow_eviction(mut self, allow: bool) -> Self {
+        self.allow_eviction = allow;
+        self
+    }
+
+    /// Connects to the backend that the URL names.
+    ///
+    /// # Errors
+    ///
+    /// If a setting or the URL is wrong, or the backend cannot be reached or is unfit for locks.
+    pub async fn connect(self, url: &str) -> Result<Locks, ConnectError> {
+        let address = Address::parse(url)?;
+        let client = self.client()?;
+        let (claims, lease) = (client.claims.clone(), client.lease);
+        let backend = backend::open(&address, client)?;
+        backend.established().await?;
+        Ok(self.start(backend, claims, lease))
+    }
+
+    fn client(&self) -> Result<Client, ConnectError> {
+        let bad = |name, reason: &str| {
+            let reason = reason.into();
+            ConnectError::BadSetting { name, reason }
+        };
+        let lease = Lease::new(self.lease).ok_or(bad("lease", "it must be 100 ms to an hour"))?;
+        if self.max_hold.is_some_and(|longest| longest.is_zero()) {
+            return Err(bad("max_hold", "it must not be zero"));
+        }
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        if !(1..=64).contains(&self.namespace.len()) || !self.namespace.bytes().all(plain) {
+            return Err(bad("namespace", "use 1 to 64 of A-Z a-z 0-9 - _ ."));
+        }
+        Ok(Client::new(&self.namespace, lease, self.allow_eviction))
+    }
+
+    fn start(&self, backend: Box<dyn Backend>, claims: Arc<Claims>, lease: Lease) -> Locks {
+        let engine = Engine::start(backend, claims, lease, self.max_hold);
+        Locks { engine }
+    }
+}

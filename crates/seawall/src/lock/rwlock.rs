@@ -1,0 +1,90 @@
+use std::ops::Deref;
+use std::time::Duration;
+
+use super::error::Result;
+use super::target::Target;
+use super::{Guard, LockMode};
+
+/// A lock for many readers or one writer, across processes. Made by
+/// [`Locks::rwlock`](super::Locks::rwlock).
+///
+/// Claims are served in arrival order: a reader that comes after a waiting writer waits for it.
+/// So a task that reads again while it holds a read guard must do so through an
+/// [`Owner`](super::Owner).
+///
+/// Every method is cancel safe, and fails as [`Mutex::lock`](super::Mutex::lock) does.
+#[derive(Debug, Clone)]
+pub struct RwLock(pub(super) Target);
+
+impl RwLock {
+    /// Waits for shared access.
+    pub async fn read(&self) -> Result<Guard> {
+        self.0.acquire(LockMode::Read).await
+    }
+
+    /// Takes shared access if no writer holds the lock or waits for it.
+    pub async fn try_read(&self) -> Result<Option<Guard>> {
+        self.0.try_acquire(LockMode::Read).await
+    }
+
+    /// Waits for shared access, and fails with [`TimedOut`](super::LockError::TimedOut) after
+    /// `limit`.
+    pub async fn read_timeout(&self, limit: Duration) -> Result<Guard> {
+        self.0.acquire_timeout(LockMode::Read, limit).await
+    }
+
+    /// Waits for exclusive access.
+    pub async fn write(&self) -> Result<WriteGuard> {
+        self.0.acquire(LockMode::Write).await.map(WriteGuard)
+    }
+
+    /// Takes exclusive access if nobody holds the lock or waits for it.
+    pub async fn try_write(&self) -> Result<Option<WriteGuard>> {
+        Ok(self.0.try_acquire(LockMode::Write).await?.map(WriteGuard))
+    }
+
+    /// Waits for exclusive access, and fails with [`TimedOut`](super::LockError::TimedOut) after
+    /// `limit`.
+    pub async fn write_timeout(&self, limit: Duration) -> Result<WriteGuard> {
+        let guard = self.0.acquire_timeout(LockMode::Write, limit).await?;
+        Ok(WriteGuard(guard))
+    }
+}
+
+/// A [`Guard`] for the exclusive side of a [`RwLock`], which can also be downgraded.
+#[derive(Debug)]
+#[must_use = "the lock is released when the guard is dropped"]
+pub struct WriteGuard(Guard);
+
+impl WriteGuard {
+    /// Turns this into a read guard with the same token. No writer gets in between.
+    ///
+    /// # Errors
+    ///
+    /// [`Lost`](super::LockError::Lost) or [`Unavailable`](super::LockError::Unavailable). Then,
+    /// as when the future is dropped, the lock is released.
+    pub async fn downgrade(mut self) -> Result<Guard> {
+        self.0.downgrade().await?;
+        Ok(self.0)
+    }
+
+    /// Releases the lock: see [`Guard::unlock`].
+    pub async fn unlock(self) -> Result<()> {
+        self.0.unlock().await
+    }
+}
+
+impl Deref for WriteGuard {
+    type Target = Guard;
+
+    fn deref(&self) -> &Guard {
+        &self.0
+    }
+}
+
+/// Gives up only the ability to downgrade: the access stays exclusive.
+impl From<WriteGuard> for Guard {
+    fn from(guard: WriteGuard) -> Self {
+        guard.0
+    }
+}

@@ -1,0 +1,57 @@
+use std::time::Duration;
+
+use super::error::Result;
+use super::target::Target;
+use super::{Guard, LockMode};
+
+/// A fixed number of permits, shared across processes. Made by
+/// [`Locks::semaphore`](super::Locks::semaphore).
+///
+/// Permits are leased, so those of a crashed process come back. Claims are served in arrival
+/// order: one for many permits holds up later ones for few.
+///
+/// Every method is cancel safe, and fails as [`Mutex::lock`](super::Mutex::lock) does, or with
+/// [`Mismatch`](super::LockError::Mismatch) while others use the name with another limit.
+#[derive(Debug, Clone)]
+pub struct Semaphore {
+    pub(super) target: Target,
+    pub(super) limit: u32,
+}
+
+impl Semaphore {
+    /// Waits for a permit.
+    pub async fn acquire(&self) -> Result<Guard> {
+        self.acquire_many(1).await
+    }
+
+    /// Takes a permit if one is free and nobody waits.
+    pub async fn try_acquire(&self) -> Result<Option<Guard>> {
+        self.try_acquire_many(1).await
+    }
+
+    /// Waits for a permit, and fails with [`TimedOut`](super::LockError::TimedOut) after `limit`.
+    pub async fn acquire_timeout(&self, limit: Duration) -> Result<Guard> {
+        self.acquire_many_timeout(1, limit).await
+    }
+
+    /// Waits for `count` permits, which are taken and given back together.
+    pub async fn acquire_many(&self, count: u32) -> Result<Guard> {
+        self.target.acquire(self.mode(count)).await
+    }
+
+    /// Takes `count` permits if they are free and nobody waits.
+    pub async fn try_acquire_many(&self, count: u32) -> Result<Option<Guard>> {
+        self.target.try_acquire(self.mode(count)).await
+    }
+
+    /// Waits for `count` permits, and fails with [`TimedOut`](super::LockError::TimedOut) after
+    /// `limit`.
+    pub async fn acquire_many_timeout(&self, count: u32, limit: Duration) -> Result<Guard> {
+        self.target.acquire_timeout(self.mode(count), limit).await
+    }
+
+    fn mode(&self, count: u32) -> LockMode {
+        let limit = self.limit;
+        LockMode::Permits { count, limit }
+    }
+}
