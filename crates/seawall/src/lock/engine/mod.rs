@@ -68,6 +68,7 @@ impl Engine {
         self.stop_watchdog.token().cancel();
         for claim in self.claims.close() {
             claim.end();
+            Lane::break_up(self, &claim.name);
             // Waiters wake up and withdraw their own claims, after their request under way.
             if claim.grant().is_some() {
                 self.withdraw(&claim);

@@ -1,21 +1,26 @@
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::InfoDict;
 
 use crate::ConnectError;
 use crate::address::Address;
+use crate::clock::Moment;
 use crate::lock::backend::Client;
 use crate::lock::error::{LockError, Result};
 use crate::redis::{Connection, Event, Failure, Link, Server};
+
+/// The policy can be changed while the server runs.
+const CHECK_PERIOD: Duration = Duration::from_secs(60);
 
 /// A link to a Redis that can be trusted to keep locks.
 pub(super) struct Store {
     pub link: Link,
     address: Address,
     allow_eviction: bool,
-    /// The last connection whose server passed the check.
-    checked: Mutex<Weak<Connection>>,
+    /// The last connection whose server passed the check, and until when that counts.
+    checked: Mutex<(Weak<Connection>, Moment)>,
 }
 
 impl Store {
@@ -36,7 +41,7 @@ impl Store {
             link: Link::open(&Server::new(address)?, timeout, channels, listener),
             address: address.clone(),
             allow_eviction: client.allow_eviction,
-            checked: Mutex::default(),
+            checked: Mutex::new((Weak::new(), Moment::PAST)),
         })
     }
 
@@ -47,10 +52,10 @@ impl Store {
         checked.map_err(|source| ConnectError::Unfit { server, source })
     }
 
-    /// Fails if the server may evict a held lock. Asks each connection only once.
+    /// Fails if the server may evict a held lock.
     pub async fn check_eviction(&self) -> Result<()> {
         let connection = self.link.connection().await?;
-        if self.allow_eviction || self.checked.lock().as_ptr() == Arc::as_ptr(&connection) {
+        if self.allow_eviction || self.was_checked(&connection) {
             return Ok(());
         }
         let memory: InfoDict = connection.query(redis::cmd("INFO").arg("memory")).await?;
@@ -58,13 +63,13 @@ impl Store {
         if policy.starts_with("allkeys-") {
             return Err(LockError::Evicting { policy });
         }
-        *self.checked.lock() = Arc::downgrade(&connection);
+        *self.checked.lock() = (Arc::downgrade(&connection), Moment::now() + CHECK_PERIOD);
         Ok(())
     }
 
-    /// The policy can be changed while the server runs.
-    pub fn forget_check(&self) {
-        *self.checked.lock() = Weak::new();
+    fn was_checked(&self, connection: &Arc<Connection>) -> bool {
+        let (checked, until) = &*self.checked.lock();
+        checked.as_ptr() == Arc::as_ptr(connection) && Moment::now() < *until
     }
 }
 

@@ -104,7 +104,6 @@ impl Backend for Native {
 
     /// Samples as Redis does for its own expiry: again while much of a sample was dead.
     async fn sweep(&self) -> Result<()> {
-        self.table.store.forget_check();
         loop {
             let names = self.table.sample(SWEEP_SAMPLE).await?;
             let sweeps = names.iter().map(|n| Operation::on_lock(Verb::Sweep, n));

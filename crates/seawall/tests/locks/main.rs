@@ -1,0 +1,8 @@
+//! The locks' tests: one conformance suite on every backend, and each backend's own faults.
+
+mod actor;
+mod history;
+mod memory;
+mod redis;
+mod site;
+mod suite;

@@ -1,0 +1,115 @@
+//! The suite on `memory://`, and what the engine does whatever the backend.
+
+use std::time::Duration;
+
+use futures_util::{FutureExt, poll};
+use seawall::{ConnectError, Guard, LockError, Locks, MultiGuard, Mutex, Owner};
+
+crate::suite::conformance! {
+    url: "memory://",
+    rwlock: yes, semaphore: yes, queue: yes, processes: no, network: no,
+}
+
+async fn locks() -> Locks {
+    Locks::connect("memory://").await.unwrap()
+}
+
+#[test]
+fn handles_and_guards_cross_threads() {
+    fn shareable<T: Send + Sync + 'static>() {}
+    shareable::<(Locks, Mutex, Owner, Guard, MultiGuard, LockError)>();
+}
+
+#[tokio::test]
+async fn bad_arguments_are_refused() {
+    let locks = locks().await;
+    for outcome in [
+        locks.mutex("").lock().await,
+        locks.mutex("x".repeat(1025)).lock().await,
+        locks.semaphore("s", 0).acquire().await,
+        locks.semaphore("s", 2).acquire_many(0).await,
+        locks.semaphore("s", 2).acquire_many(3).await,
+    ] {
+        assert!(matches!(outcome, Err(LockError::Invalid(_))), "{outcome:?}");
+    }
+    assert!(matches!(
+        locks.lock_all([""; 0]).await,
+        Err(LockError::Invalid(_))
+    ));
+}
+
+#[tokio::test]
+async fn bad_settings_are_refused_by_name() {
+    for (settings, expected) in [
+        (Locks::builder().lease(Duration::from_millis(99)), "lease"),
+        (Locks::builder().lease(Duration::MAX), "lease"),
+        (Locks::builder().max_hold(Duration::ZERO), "max_hold"),
+        (Locks::builder().namespace("{a}"), "namespace"),
+    ] {
+        let outcome = settings.connect("memory://").await;
+        assert!(matches!(outcome, Err(ConnectError::BadSetting { name, .. }) if name == expected));
+    }
+    let outcome = Locks::connect("etcd://127.0.0.1").await;
+    assert!(matches!(outcome, Err(ConnectError::BadUrl { .. })));
+}
+
+#[tokio::test]
+async fn tasks_of_one_client_are_served_in_arrival_order() {
+    let mutex = locks().await.mutex("m");
+    let mut guard = mutex.lock().await.unwrap();
+    let mut waiters: Vec<_> = (0..100).map(|_| mutex.lock().boxed()).collect();
+    for waiter in &mut waiters {
+        assert!(poll!(waiter).is_pending());
+    }
+    for waiter in waiters {
+        let token = guard.token();
+        drop(guard);
+        guard = testkit::in_time("the next in line", waiter).await.unwrap();
+        assert!(guard.token() > token);
+    }
+}
+
+#[tokio::test]
+async fn a_mutex_passed_to_a_task_that_is_cancelled_is_released() {
+    let locks = locks().await;
+    let mutex = locks.mutex("m");
+    let guard = mutex.lock().await.unwrap();
+    let mut heir = mutex.lock().boxed();
+    assert!(poll!(&mut heir).is_pending());
+    guard.unlock().await.unwrap();
+    drop(heir);
+    testkit::eventually("release", async || locks.list().await.unwrap().is_empty()).await;
+}
+
+#[tokio::test]
+async fn work_is_not_polled_again_after_a_pause_past_the_lease() {
+    let settings = Locks::builder().lease(Duration::from_millis(100));
+    let guard = settings
+        .connect("memory://")
+        .await
+        .unwrap()
+        .mutex("m")
+        .lock()
+        .await
+        .unwrap();
+    let work = async {
+        // Stalls the only thread, and with it the watchdog and the timers.
+        std::thread::sleep(Duration::from_millis(100));
+        tokio::task::yield_now().await;
+        panic!("the work went on without the lock");
+    };
+    assert!(matches!(guard.run(work).await, Err(LockError::Lost)));
+    tokio::task::yield_now().await;
+    assert!(!guard.is_valid(), "a late renewal brought the guard back");
+}
+
+#[tokio::test]
+async fn a_full_queue_refuses_the_next_claim() {
+    let lock = locks().await.rwlock("r");
+    let _writer = lock.write().await.unwrap();
+    let mut readers: Vec<_> = (1..10_000).map(|_| lock.read().boxed()).collect();
+    for reader in &mut readers {
+        assert!(poll!(reader).is_pending());
+    }
+    assert!(matches!(lock.read().await, Err(LockError::Full(_))));
+}

@@ -1,0 +1,303 @@
+//! The suite on Redis, and the faults that are Redis's own.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use seawall::{ConnectError, LockError, Locks};
+use testkit::{Redis, eventually, in_time};
+
+use crate::site::{LONG_LEASE, SHORT_LEASE, Site, a_moment, granted};
+
+pub static SHARED: LazyLock<Redis> = LazyLock::new(Redis::start);
+const HASH: &str = "seawall:locks:v1";
+
+crate::suite::conformance! {
+    #[ignore = "needs redis-server"]
+    url: SHARED.url(),
+    rwlock: yes, semaphore: yes, queue: yes, processes: yes, network: yes,
+}
+
+fn own_server(options: &[&str]) -> (Redis, Site) {
+    let redis = Redis::start_with(options);
+    let site = Site::new(redis.url(), "m");
+    (redis, site)
+}
+
+fn locks_stored(redis: &Redis) -> usize {
+    let fields: Vec<String> = redis.query(&["HKEYS", HASH]);
+    fields.iter().filter(|field| !field.is_empty()).count()
+}
+
+/// Writes keys until the server has refused some or evicted some.
+fn fill(redis: &Redis, options: &[&str]) {
+    let (mut connection, value) = (redis.connection(), "x".repeat(20_000));
+    for key in 0..400 {
+        let mut set = redis::cmd("SET");
+        _ = set.arg(key).arg(&value).arg(options).exec(&mut connection);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_lock_and_an_unlock_are_one_call_each_and_leave_no_key() {
+    let (redis, site) = own_server(&[]);
+    let locks = site.client().await;
+    site.lock(&locks).await.unlock().await.unwrap();
+    a_moment().await;
+    let before = redis.calls("evalsha");
+    for name in 0..100 {
+        locks
+            .mutex(name.to_string())
+            .lock()
+            .await
+            .unwrap()
+            .unlock()
+            .await
+            .unwrap();
+    }
+    assert_eq!(redis.calls("evalsha") - before, 200);
+    assert_eq!((redis.keys(), locks_stored(&redis)), (vec![HASH.into()], 0));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_waiter_sends_nothing_between_its_renewals() {
+    let (redis, site) = own_server(&[]);
+    let (a, b) = (site.client().await, site.client().await);
+    let guard = site.lock(&a).await;
+    let waiter = site.spawn_waiter(&b);
+    site.until_waiting(&a, 1).await;
+    a_moment().await;
+
+    let before = redis.calls("evalsha");
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    guard.unlock().await.unwrap();
+    let _guard = granted(waiter).await;
+    assert_eq!(redis.calls("evalsha") - before, 1, "only the release");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn waiters_keep_their_order_through_ten_leases() {
+    let site = Site::new(SHARED.url(), "ten leases");
+    crate::suite::queue::keep_order_through(&site, SHORT_LEASE * 10).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_release_at_each_step_of_a_waiters_set_up_reaches_it() {
+    let site = Site::new(SHARED.url(), "set-up");
+    let (far_site, proxy) = site.behind_proxy();
+    let (far, near) = (far_site.client().await, site.client().await);
+    for hold in [testkit::Proxy::hold_requests, testkit::Proxy::hold_replies] {
+        let guard = site.lock(&near).await;
+        hold(&proxy);
+        let waiter = site.spawn_waiter(&far);
+        eventually("the step is reached", async || proxy.is_holding("")).await;
+        guard.unlock().await.unwrap();
+        proxy.heal();
+        granted(waiter).await.unlock().await.unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_acquire_that_timed_out_on_a_paused_server_is_undone() {
+    let (redis, site) = own_server(&[]);
+    let (a, b) = (site.client().await, site.client().await);
+    site.lock(&a).await.unlock().await.unwrap();
+    redis.freeze();
+    let outcome = in_time("the failure", a.mutex("m").lock()).await;
+    assert!(matches!(outcome, Err(LockError::Unavailable(_))));
+    redis.thaw();
+    a_moment().await;
+    site.lock(&b).await.unlock().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_grant_that_arrives_after_its_lease_gives_no_guard() {
+    let site = Site::new(SHARED.url(), "late grant");
+    let (far_site, proxy) = site.behind_proxy();
+    let brief = Locks::builder().lease(Duration::from_millis(200));
+    let (far, near) = (far_site.client_with(brief).await, site.client().await);
+    site.lock(&near).await.unlock().await.unwrap();
+    a_moment().await;
+
+    proxy.hold_replies();
+    let mutex = far.mutex(&site.name);
+    let attempt = tokio::spawn(async move { mutex.try_lock().await });
+    eventually("the grant is held", async || proxy.is_holding("")).await;
+    let _rival = site.lock(&near).await;
+    proxy.heal();
+    assert!(!matches!(attempt.await.unwrap(), Ok(Some(_))));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn cancelled_waits_on_many_names_leave_nothing() {
+    let (redis, site) = own_server(&[]);
+    let (a, b) = (site.client().await, site.client().await);
+    let names = || (0..10_000).map(|name| name.to_string());
+    let take = async |name| a.mutex(name).lock().await.unwrap();
+    let guards = join_all(names().map(take)).await;
+    let waiters: Vec<_> = names()
+        .map(|name| Site::new("", &name).spawn_waiter(&b))
+        .collect();
+    let all_wait = async || a.list().await.unwrap().iter().all(|l| l.waiters.len() == 1);
+    eventually("all are queued", all_wait).await;
+
+    let channels: Vec<String> = redis.query(&["PUBSUB", "CHANNELS"]);
+    let connections: String = redis.query(&["CLIENT", "LIST", "TYPE", "pubsub"]);
+    assert_eq!((channels.len(), connections.lines().count()), (2, 2));
+    waiters.iter().for_each(|waiter| waiter.abort());
+    drop(guards);
+    eventually("nothing is stored", async || locks_stored(&redis) == 0).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn locks_of_a_dead_client_are_swept_though_nobody_asks_for_them() {
+    let (redis, site) = own_server(&[]);
+    let (far_site, proxy) = site.behind_proxy();
+    let (far, near) = (far_site.short_lease_client().await, site.client().await);
+    let take = async |name: u32| far.mutex(name.to_string()).lock().await.unwrap();
+    let _guards = join_all((0..1000).map(take)).await;
+    proxy.black_hole();
+    eventually("expiry", async || near.list().await.unwrap().is_empty()).await;
+
+    let _newcomer = site.client().await;
+    eventually("the sweep", async || locks_stored(&redis) == 0).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_server_that_may_evict_any_key_is_refused_unless_allowed() {
+    let (_redis, site) = own_server(&["--maxmemory-policy", "allkeys-lru"]);
+    let Err(ConnectError::Unfit { source, .. }) = Locks::connect(&site.url).await else {
+        panic!("accepted");
+    };
+    assert!(source.to_string().contains("allkeys-lru"));
+    let allowed = site
+        .client_with(Locks::builder().allow_eviction(true))
+        .await;
+    assert!(!site.is_busy(&allowed).await);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_eviction_policy_is_checked_again_after_a_reconnect() {
+    let (redis, site) = own_server(&[]);
+    let locks = site.client().await;
+    redis.run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-random"]);
+    redis.run(&["CLIENT", "KILL", "TYPE", "pubsub"]);
+    let outcome = locks.mutex("m").lock().await;
+    assert!(
+        matches!(outcome, Err(LockError::Evicting { .. })),
+        "{outcome:?}"
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_server_that_evicts_volatile_keys_keeps_the_lock() {
+    let (redis, site) = own_server(&["--maxmemory", "3mb", "--maxmemory-policy", "volatile-lru"]);
+    let (a, b) = (site.client().await, site.client().await);
+    let guard = site.lock(&a).await;
+    fill(&redis, &["EX", "1000"]);
+    assert_ne!(redis.info("evicted_keys").unwrap(), "0");
+    assert!(site.is_busy(&b).await);
+    guard.unlock().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_full_server_refuses_new_locks_but_renews_and_hands_over() {
+    let (redis, site) = own_server(&[]);
+    let (a, b) = (
+        site.short_lease_client().await,
+        site.short_lease_client().await,
+    );
+    let guard = site.lock(&a).await;
+    let waiter = site.spawn_waiter(&b);
+    site.until_waiting(&a, 1).await;
+    redis.run(&["CONFIG", "SET", "maxmemory", "1"]);
+
+    assert!(matches!(
+        a.mutex("new").lock().await,
+        Err(LockError::Refused(_))
+    ));
+    tokio::time::sleep(SHORT_LEASE * 3 / 2).await;
+    guard.unlock().await.unwrap();
+    granted(waiter).await.unlock().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn tokens_rise_across_a_flush_and_a_restart_and_the_holder_is_told() {
+    let (mut redis, site) = own_server(&[]);
+    let flushed = site.lock(&site.short_lease_client().await).await;
+    redis.run(&["FLUSHALL"]);
+    redis.run(&["SCRIPT", "FLUSH"]);
+    let restarted = site.lock(&site.client().await).await;
+    assert!(restarted.token() > flushed.token());
+    in_time("the next renewal", flushed.lost()).await;
+
+    redis.restart();
+    in_time("the reconnect", restarted.lost()).await;
+    assert!(site.lock(&site.client().await).await.token() > restarted.token());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_lock_missing_from_a_snapshot_stays_with_its_holder() {
+    let (mut redis, site) = own_server(&[]);
+    let (far_site, proxy) = site.behind_proxy();
+    let settings = Locks::builder().lease(SHORT_LEASE * 2);
+    let holder = far_site.client_with(settings.clone()).await;
+    site.lock(&holder).await.unlock().await.unwrap();
+    redis.run(&["SAVE"]);
+    let guard = site.lock(&holder).await;
+
+    proxy.refuse();
+    redis.restart_from_snapshot();
+    let rival = site.client_with(settings).await;
+    assert!(site.is_busy(&rival).await);
+    let waiter = site.spawn_waiter(&rival);
+    proxy.heal();
+
+    // Granted when the pause in grants is over.
+    in_time("another lock", rival.mutex("other").lock())
+        .await
+        .unwrap()
+        .unlock()
+        .await
+        .unwrap();
+    a_moment().await;
+    assert!(!waiter.is_finished());
+    let token = guard.token();
+    guard.unlock().await.unwrap();
+    assert!(granted(waiter).await.token() > token);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn namespaces_keep_locks_apart() {
+    let site = Site::new(SHARED.url(), "namespaced");
+    let other = Locks::builder().lease(LONG_LEASE).namespace("other");
+    let _guard = site.lock(&site.client().await).await;
+    assert!(!site.is_busy(&site.client_with(other).await).await);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_wrong_password_is_named_but_not_shown() {
+    let (_redis, site) = own_server(&["--requirepass", "right"]);
+    let error = Locks::connect(&site.url.replace("right", "hunter2"))
+        .await
+        .unwrap_err();
+    assert!(matches!(error, ConnectError::Credentials { .. }));
+    assert!(!format!("{error} {error:?}").contains("hunter2"));
+    assert!(!site.is_busy(&site.client().await).await);
+}

@@ -1,0 +1,82 @@
+//! Holders and waiters that are killed or paused. They have the short lease and the survivor the
+//! long one, so it is the dead lease that lets the survivor in, and not its own timer.
+
+use std::time::Instant;
+
+use testkit::in_time;
+
+use crate::actor;
+use crate::site::{SHORT_LEASE, Site, a_moment, granted};
+
+pub async fn a_killed_holder_frees_the_lock(site: &Site) {
+    let (mut holder, locks) = (actor::spawn(site), site.client().await);
+    let token = actor::take(&mut holder, "lock").await;
+    let waiter = site.spawn_waiter(&locks);
+    a_moment().await;
+    assert!(!waiter.is_finished());
+    holder.kill();
+    assert!(granted(waiter).await.token() > token);
+}
+
+pub async fn a_paused_holder_wakes_up_invalid_and_fenced(site: &Site) {
+    let (mut holder, locks) = (actor::spawn(site), site.client().await);
+    let token = actor::take(&mut holder, "lock").await;
+    holder.freeze();
+    let guard = site.lock(&locks).await;
+    assert!(guard.token() > token);
+
+    holder.say("valid?");
+    holder.say("unlock");
+    holder.thaw();
+    holder.expect("false").await;
+    holder.expect("Err(Lost)").await;
+    holder.say("try");
+    holder.expect("busy").await;
+    guard.unlock().await.unwrap();
+}
+
+pub async fn a_killed_reader_lets_the_writer_in(site: &Site) {
+    let (mut reader, lock) = (actor::spawn(site), site.client().await.rwlock(&site.name));
+    let token = actor::take(&mut reader, "read").await;
+    assert!(lock.try_write().await.unwrap().is_none());
+    reader.kill();
+    assert!(
+        in_time("the write lock", lock.write())
+            .await
+            .unwrap()
+            .token()
+            > token
+    );
+}
+
+pub async fn a_killed_process_gives_its_permits_back(site: &Site) {
+    let semaphore = site.client().await.semaphore(&site.name, 3);
+    let mut holder = actor::spawn(site);
+    actor::take(&mut holder, "permits").await;
+    assert!(semaphore.try_acquire_many(2).await.unwrap().is_none());
+    holder.kill();
+    assert!(
+        in_time("the permits", semaphore.acquire_many(3))
+            .await
+            .is_ok()
+    );
+}
+
+pub async fn killed_waiters_drop_out_together(site: &Site) {
+    let (a, b) = (site.client().await, site.short_lease_client().await);
+    let guard = site.lock(&a).await;
+    let mut doomed: Vec<_> = (0..5).map(|_| actor::spawn(site)).collect();
+    doomed.iter_mut().for_each(|actor| actor.say("lock"));
+    site.until_waiting(&a, 5).await;
+    let sixth = site.spawn_waiter(&b);
+    site.until_waiting(&a, 6).await;
+
+    drop(doomed);
+    let killed = Instant::now();
+    guard.unlock().await.unwrap();
+    granted(sixth).await.unlock().await.unwrap();
+    assert!(
+        killed.elapsed() < SHORT_LEASE * 3,
+        "one lease each would be five"
+    );
+}
