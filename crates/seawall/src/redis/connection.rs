@@ -4,23 +4,27 @@ use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
 use redis::{
-    AsyncConnectionConfig, Cmd, ErrorKind, FromRedisValue, InfoDict, PushInfo, PushKind,
-    RedisError, Value,
+    AsyncConnectionConfig, Cmd, ErrorKind, FromRedisValue, InfoDict, Pipeline, PushInfo, PushKind,
+    RedisError, RedisResult, Value,
 };
 use tokio::sync::SetOnce;
 
 use super::link::{Event, Listener};
 use super::{Call, Failure, Server};
+use crate::clock::Moment;
 
 /// How many requests may wait to be written before callers wait too.
 const WRITE_QUEUE: usize = 4096;
+/// How many timeouts a call may take on a busy connection.
+const MOST_TIMEOUTS: u32 = 10;
+const GRACE: Duration = Duration::from_millis(20);
 
 /// One socket, and so one server process for its whole life. Every call has a time limit.
 pub(crate) struct Connection {
     socket: MultiplexedConnection,
     run_id: String,
     timeout: Duration,
-    replies: AtomicU64,
+    last_reply: AtomicU64,
     ended: Arc<SetOnce<Failure>>,
 }
 
@@ -60,7 +64,7 @@ impl Connection {
             socket,
             run_id: info.get("run_id").unwrap_or_default(),
             timeout,
-            replies: AtomicU64::new(0),
+            last_reply: AtomicU64::new(0),
             ended,
         })
     }
@@ -71,18 +75,54 @@ impl Connection {
     }
 
     pub(crate) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
-        let replies_before = self.replies.load(Relaxed);
+        self.in_time(command.query_async(&mut self.socket.clone()))
+            .await
+    }
+
+    pub(crate) async fn run<T: FromRedisValue>(&self, call: &Call) -> Result<T, Failure> {
+        let outcome = self.query(&call.by_sha).await;
+        self.teach_if_unknown(call, outcome).await
+    }
+
+    /// Runs `call` after the commands of `first`, in one round trip. Fails if any of them does.
+    pub(crate) async fn run_after<T: FromRedisValue>(
+        &self,
+        mut first: Pipeline,
+        call: &Call,
+    ) -> Result<T, Failure> {
+        first.add_command(call.by_sha.clone()).ignore_errors();
         let mut socket = self.socket.clone();
-        let reply = tokio::time::timeout(self.timeout, command.query_async(&mut socket)).await;
-        let Ok(reply) = reply else {
-            let failure = Failure::TimedOut(self.timeout);
-            // A connection that answered others meanwhile is busy, not dead.
-            if self.replies.load(Relaxed) == replies_before {
-                self.end(failure.clone());
+        let outcome = self.in_time(async {
+            let mut last = Value::Nil;
+            let replies: Vec<RedisResult<Value>> = first.query_async(&mut socket).await?;
+            for reply in replies {
+                last = reply?;
             }
-            return Err(failure);
+            Ok(T::from_redis_value(last)?)
+        });
+        self.teach_if_unknown(call, outcome.await).await
+    }
+
+    async fn teach_if_unknown<T: FromRedisValue>(
+        &self,
+        call: &Call,
+        outcome: Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        match outcome {
+            Err(failure) if failure.code() == Some("NOSCRIPT") => {
+                self.query(&call.by_source()).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn in_time<T>(&self, reply: impl Future<Output = RedisResult<T>>) -> Result<T, Failure> {
+        let reply = tokio::select! {
+            biased;
+            reply = reply => reply,
+            () = self.out_of_time() => return Err(Failure::TimedOut(self.timeout)),
         };
-        self.replies.fetch_add(1, Relaxed);
+        self.last_reply.store(Moment::now().to_nanos(), Relaxed);
         reply.map_err(Failure::from).inspect_err(|failure| {
             // A demoted primary says READONLY; its name may lead to the new one by now.
             if matches!(failure, Failure::Broken(_)) || failure.code() == Some("READONLY") {
@@ -91,12 +131,22 @@ impl Connection {
         })
     }
 
-    pub(crate) async fn run<T: FromRedisValue>(&self, call: &Call) -> Result<T, Failure> {
-        match self.query(&call.by_sha).await {
-            Err(failure) if failure.code() == Some("NOSCRIPT") => {
-                self.query(&call.by_source()).await
+    /// The timeout counts silence: a connection that still answers earlier calls is busy, not
+    /// dead, and giving up on it would send its load to the database.
+    async fn out_of_time(&self) {
+        let sent = Moment::now();
+        let mut deadline = sent + self.timeout;
+        while deadline <= sent + self.timeout * MOST_TIMEOUTS {
+            tokio::time::sleep(deadline.remaining()).await;
+            if deadline.elapsed() > GRACE {
+                // This process was held up; the reply may be waiting in the socket.
+                tokio::time::sleep(GRACE).await;
             }
-            outcome => outcome,
+            let last_reply = Moment::from_nanos(self.last_reply.load(Relaxed));
+            if last_reply + self.timeout <= deadline {
+                return self.end(Failure::TimedOut(self.timeout));
+            }
+            deadline = last_reply + self.timeout;
         }
     }
 

@@ -34,6 +34,8 @@ pub(super) type Listener = Arc<dyn Fn(Event<'_>) + Send + Sync>;
 enum State {
     /// An attempt that is expected to succeed is under way; calls wait for it.
     Connecting,
+    /// That attempt has taken longer than a call may.
+    Slow(Arc<Failure>),
     Up(Arc<Connection>),
     Down(Arc<Failure>),
 }
@@ -72,6 +74,10 @@ impl Link {
 
     /// Waits for the first attempt to connect.
     pub(crate) async fn established(&self) -> Result<Arc<Connection>, ConnectError> {
+        let mut state = self.state.clone();
+        let _ = state
+            .wait_for(|state| matches!(state, State::Up(_) | State::Down(_)))
+            .await;
         self.settled().await.map_err(|failure| {
             let server = self.address.to_string();
             if failure.is_about_credentials() {
@@ -86,13 +92,16 @@ impl Link {
     /// The present connection, for calls that must know which server process answered.
     pub(crate) async fn connection(&self) -> Result<Arc<Connection>, Failure> {
         let known = usable(&self.state.borrow());
-        let outcome = match known {
+        match known {
             Some(outcome) => outcome,
-            None => tokio::time::timeout(self.timeout, self.settled())
-                .await
-                .unwrap_or_else(|_| Err(Arc::new(Failure::TimedOut(self.timeout)))),
-        };
-        outcome.map_err(Failure::Down)
+            None => self.settled().await,
+        }
+        .map_err(Failure::Down)
+    }
+
+    /// Whether calls fail at once just now.
+    pub(crate) fn is_down(&self) -> bool {
+        matches!(usable(&self.state.borrow()), Some(Err(_)))
     }
 
     /// Waits, without a limit, until there is a connection.
@@ -129,7 +138,7 @@ impl Link {
 fn usable(state: &State) -> Option<Result<Arc<Connection>, Arc<Failure>>> {
     match state {
         State::Connecting => None,
-        State::Down(failure) => Some(Err(Arc::clone(failure))),
+        State::Slow(failure) | State::Down(failure) => Some(Err(Arc::clone(failure))),
         State::Up(connection) => match connection.end_cause() {
             None => Some(Ok(Arc::clone(connection))),
             Some(cause) => usable(&after_loss(cause.clone())),
@@ -152,12 +161,15 @@ async fn keep_connected(
     listener: Listener,
     state: watch::Sender<State>,
 ) {
-    let connect_timeout = timeout.max(LEAST_CONNECT_TIMEOUT);
     let mut pause = Duration::ZERO;
     loop {
         let attempt = Connection::open(&server, timeout, &channels, Arc::clone(&listener));
-        let attempt = tokio::time::timeout(connect_timeout, attempt).await;
-        match attempt.unwrap_or(Err(Failure::TimedOut(connect_timeout))) {
+        let attempt = tokio::select! {
+            biased;
+            attempt = attempt => attempt,
+            failure = give_up(&state, timeout) => Err(failure),
+        };
+        match attempt {
             Ok(connection) => {
                 let opened = tokio::time::Instant::now();
                 let connection = Arc::new(connection);
@@ -177,7 +189,20 @@ async fn keep_connected(
             }
         }
         // Jittered, so that a fleet doesn't return in step.
-        tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        tokio::select! {
+            () = tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)) => {}
+            _ = give_up(&state, timeout) => {}
+        }
         pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
     }
+}
+
+/// Lets waiting calls go after their own `timeout`, and ends the attempt to connect later.
+async fn give_up(state: &watch::Sender<State>, timeout: Duration) -> Failure {
+    tokio::time::sleep(timeout).await;
+    if matches!(*state.borrow(), State::Connecting) {
+        state.send_replace(State::Slow(Arc::new(Failure::TimedOut(timeout))));
+    }
+    tokio::time::sleep(LEAST_CONNECT_TIMEOUT.saturating_sub(timeout)).await;
+    Failure::TimedOut(timeout.max(LEAST_CONNECT_TIMEOUT))
 }
