@@ -10,6 +10,8 @@ mod lock;
 mod redis;
 
 pub use connect_error::ConnectError;
+#[cfg(feature = "sql")]
+pub use lock::LockPool;
 pub use lock::{
     ClaimInfo, Guard, LockError, LockInfo, LockMode, Locks, LocksBuilder, MultiGuard, Mutex, Owner,
     RwLock, Semaphore, WriteGuard,

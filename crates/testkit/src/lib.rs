@@ -6,6 +6,7 @@
 
 mod child;
 mod mariadb;
+mod pgbouncer;
 mod port;
 mod postgres;
 mod process;
@@ -16,6 +17,7 @@ mod wait;
 
 pub use child::{Child, Role};
 pub use mariadb::MariaDb;
+pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
 pub use seawall_proxy::Proxy;
 pub use wait::{PATIENCE, eventually, eventually_within, in_time};

@@ -10,7 +10,7 @@ use crate::server::{Recipe, Server};
 use crate::{Proxy, program};
 
 /// PostgreSQL refuses to run as root, so root runs it as `nobody`.
-const NOBODY: u32 = 65_534;
+pub(crate) const NOBODY: u32 = 65_534;
 
 /// A PostgreSQL server of the test's own. It never waits for the disk.
 pub struct Postgres(Server);

@@ -66,9 +66,35 @@ impl LocksBuilder {
     /// If a setting or the URL is wrong, or the backend cannot be reached or is unfit for locks.
     pub async fn connect(self, url: &str) -> Result<Locks, ConnectError> {
         let address = Address::parse(url)?;
+        self.establish(|client| backend::open(&address, client))
+            .await
+    }
+
+    /// Keeps the locks in the database of a sqlx pool, and borrows a connection for each call.
+    ///
+    /// Renewals wait for the pool as any query does, so one that is used up for half a lease
+    /// costs the locks. [`connect`](Self::connect) has connections of its own.
+    ///
+    /// # Errors
+    ///
+    /// As for `connect`, and if the tables are missing and cannot be created.
+    #[cfg(feature = "sql")]
+    pub async fn connect_pool(
+        self,
+        pool: impl Into<super::LockPool>,
+    ) -> Result<Locks, ConnectError> {
+        let pool = pool.into();
+        self.establish(|client| Ok(Box::new(backend::sql::Sql::start(pool, client))))
+            .await
+    }
+
+    async fn establish(
+        self,
+        open: impl FnOnce(Client) -> Result<Box<dyn Backend>, ConnectError>,
+    ) -> Result<Locks, ConnectError> {
         let client = self.client()?;
         let (claims, lease) = (client.claims.clone(), client.lease);
-        let backend = backend::open(&address, client)?;
+        let backend = open(client)?;
         backend.established().await?;
         Ok(self.start(backend, claims, lease))
     }

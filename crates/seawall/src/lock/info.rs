@@ -88,7 +88,7 @@ pub struct ClaimInfo {
     pub host: Option<String>,
     /// The claimant's process id.
     pub pid: Option<u32>,
-    /// When the claim was granted, or queued if it waits, by the backend's clock.
+    /// When the claim was queued, by the backend's clock. On Redis a holder's is when it was granted.
     pub since: Option<SystemTime>,
     /// The first fencing token given out under this grant.
     pub token: Option<u64>,

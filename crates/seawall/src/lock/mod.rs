@@ -21,6 +21,8 @@ mod rwlock;
 mod semaphore;
 mod target;
 
+#[cfg(feature = "sql")]
+pub use backend::sql::LockPool;
 pub use builder::LocksBuilder;
 pub use error::LockError;
 pub use guard::Guard;

@@ -5,7 +5,7 @@ use std::process::Command;
 use seawall::Guard;
 use testkit::{Child, Role};
 
-use crate::site::{SHORT_LEASE, Site};
+use crate::site::Site;
 
 pub fn spawn(site: &Site) -> Child {
     Child::spawn("actor", &[&site.url, &site.name])

@@ -5,4 +5,6 @@ mod history;
 mod memory;
 mod redis;
 mod site;
+#[cfg(all(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+mod sql;
 mod suite;

@@ -1,10 +1,14 @@
 //! Where claims are kept. A backend only queues, grants, renews, releases and lists them.
 
+#[cfg(any(feature = "redis", feature = "sql"))]
+mod batcher;
 mod client;
 mod memory;
 mod queue;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "sql")]
+pub(super) mod sql;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,11 +24,18 @@ use crate::address::Address;
 
 /// Starts connecting to the backend that `address` names.
 pub(super) fn open(address: &Address, client: Client) -> Result<Box<dyn Backend>, ConnectError> {
+    #[cfg(feature = "sql")]
+    if let Some(pool) = sql::LockPool::open(address) {
+        return Ok(Box::new(sql::Sql::start(pool?, client)));
+    }
     match address.scheme() {
         "memory" => Ok(Box::new(memory::Memory::new(client))),
         #[cfg(feature = "redis")]
         "redis" => redis::open(address, client),
-        _ => Err(address.unsupported("memory:// or, with its cargo feature, redis://")),
+        _ => Err(address.unsupported(
+            "memory:// or, each with its cargo feature, \
+             redis://, zookeeper://, postgres://, mysql:// or sqlite://",
+        )),
     }
 }
 

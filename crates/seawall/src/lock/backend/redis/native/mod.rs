@@ -3,7 +3,6 @@
 //! That leaves no key per name, lets one script call serve many locks, and, since the hash has no
 //! TTL, keeps the locks out of reach of the `volatile-*` eviction policies.
 
-mod batcher;
 mod format;
 mod table;
 
@@ -13,12 +12,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use redis::Value;
 
-use self::batcher::Batcher;
 use self::format::{Operation, Verb};
 use self::table::Table;
 use crate::ConnectError;
 use crate::address::Address;
 use crate::lock::LockInfo;
+use crate::lock::backend::batcher::{Apply, Batcher};
 use crate::lock::backend::queue::QUEUE_FULL;
 use crate::lock::backend::{Backend, Client, IfBusy, Standing};
 use crate::lock::engine::Claim;
@@ -28,7 +27,7 @@ const SWEEP_SAMPLE: usize = 256;
 
 pub(super) struct Native {
     table: Arc<Table>,
-    batcher: Batcher,
+    batcher: Batcher<Table>,
 }
 
 impl Native {

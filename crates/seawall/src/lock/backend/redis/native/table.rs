@@ -7,6 +7,7 @@ use crate::ConnectError;
 use crate::address::Address;
 use crate::lock::LockInfo;
 use crate::lock::backend::Client;
+use crate::lock::backend::batcher::Apply;
 use crate::lock::backend::redis::store::Store;
 use crate::lock::error::{LockError, Result};
 use crate::redis::Script;
@@ -36,32 +37,6 @@ impl Table {
             format::read_grants(message).for_each(|(serial, grant)| claims.granted(serial, grant));
         })?;
         Ok(Self { store, client, key })
-    }
-
-    /// Carries out the operations in one script call, and returns a reply for each.
-    pub async fn apply(&self, operations: &[Operation]) -> Result<Vec<Value>> {
-        if operations.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut fields = vec![STATE_FIELD];
-        let mut positions = HashMap::with_capacity(operations.len());
-        let mut packed = Vec::with_capacity(operations.len() * OPERATION_BYTES);
-        for operation in operations {
-            let position = *positions.entry(&*operation.name).or_insert_with(|| {
-                fields.push(&operation.name);
-                fields.len() as u16
-            });
-            operation.write(&self.client, position, &mut packed);
-        }
-
-        let connection = self.store.link.connection().await?;
-        let header = format::header(&self.client, connection.run_id());
-        let mut call = APPLY.call(&[&self.key]);
-        call.arg(header).arg(packed).arg(fields);
-        match connection.run(&call).await? {
-            Value::Array(replies) if replies.len() == operations.len() => Ok(replies),
-            _ => Err(LockError::malformed()),
-        }
     }
 
     pub async fn read(&self, name: &str) -> Result<LockInfo> {
@@ -101,5 +76,37 @@ impl Table {
             Ok(LockInfo::of(name, live))
         });
         Ok((cursor, locks.collect::<Result<_>>()?))
+    }
+}
+
+impl Apply for Table {
+    type Operation = Operation;
+    type Reply = Value;
+    const LARGEST_BATCH: usize = 500;
+
+    /// Carries out the operations in one script call, and returns a reply for each.
+    async fn apply(&self, operations: &[Operation]) -> Result<Vec<Value>> {
+        if operations.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut fields = vec![STATE_FIELD];
+        let mut positions = HashMap::with_capacity(operations.len());
+        let mut packed = Vec::with_capacity(operations.len() * OPERATION_BYTES);
+        for operation in operations {
+            let position = *positions.entry(&*operation.name).or_insert_with(|| {
+                fields.push(&operation.name);
+                fields.len() as u16
+            });
+            operation.write(&self.client, position, &mut packed);
+        }
+
+        let connection = self.store.link.connection().await?;
+        let header = format::header(&self.client, connection.run_id());
+        let mut call = APPLY.call(&[&self.key]);
+        call.arg(header).arg(packed).arg(fields);
+        match connection.run(&call).await? {
+            Value::Array(replies) if replies.len() == operations.len() => Ok(replies),
+            _ => Err(LockError::malformed()),
+        }
     }
 }

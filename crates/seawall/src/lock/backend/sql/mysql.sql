@@ -1,0 +1,21 @@
+CREATE TABLE IF NOT EXISTS seawall_claims_v1 (
+    namespace    VARBINARY(64) NOT NULL,
+    name         VARBINARY(1024) NOT NULL,
+    place        BIGINT NOT NULL,
+    client       BIGINT NOT NULL,
+    number       BIGINT NOT NULL,
+    mode         BIGINT NOT NULL,
+    permits      BIGINT NOT NULL,
+    permit_limit BIGINT NOT NULL,
+    queued_at    BIGINT NOT NULL,
+    expires_at   BIGINT NOT NULL,
+    revoked      BIGINT NOT NULL,
+    pid          BIGINT NOT NULL,
+    host         VARBINARY(64) NOT NULL,
+    PRIMARY KEY (client, number),
+    UNIQUE (namespace, name, place)
+) ENGINE = InnoDB;
+CREATE TABLE IF NOT EXISTS seawall_stripes_v1 (
+    stripe     BIGINT PRIMARY KEY,
+    last_place BIGINT NOT NULL
+) ENGINE = InnoDB;

@@ -1,0 +1,241 @@
+//! The SQL that is sent.
+//!
+//! A whole transaction goes as one text, without bound parameters. So it costs one round trip,
+//! needs no prepared statement that a pooler could lose, and a client that is paused cannot keep
+//! it open. Only numbers, hexadecimal digits and the checked namespace are put into the text.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::dialect::Dialect;
+use super::row::COLUMNS;
+use crate::lock::LockMode;
+use crate::lock::backend::queue::MAX_QUEUE;
+use crate::lock::backend::{Client, IfBusy};
+use crate::lock::engine::Claim;
+
+const CLAIMS: &str = "seawall_claims_v1";
+const STRIPES: &str = "seawall_stripes_v1";
+/// Part of the stored format: clients that disagreed on a name's stripe would not take turns.
+const STRIPE_COUNT: u64 = 64;
+const IS_EXCLUSIVE: &str = "mode < 3";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verb {
+    Request(IfBusy),
+    Renew,
+    Downgrade,
+    Release,
+}
+
+pub(super) type Operation = (Verb, Arc<Claim>);
+
+pub(super) struct Statements {
+    pub dialect: &'static Dialect,
+    pub client: Client,
+    /// The client's id as it is stored.
+    pub id: i64,
+}
+
+impl Statements {
+    pub fn new(dialect: &'static Dialect, client: Client) -> Self {
+        let id = (xxh3_64(client.id.as_bytes()) >> 1) as i64;
+        Self {
+            dialect,
+            client,
+            id,
+        }
+    }
+
+    /// Fails unless the tables are there.
+    pub fn probe(&self) -> String {
+        format!(
+            "{}; SELECT last_place FROM {STRIPES} LIMIT 0",
+            self.select("1 = 0")
+        )
+    }
+
+    pub fn channel(&self) -> String {
+        format!("seawall_{}", self.id)
+    }
+
+    /// Returns the queues of the locks that are requested, and the other operations' own claims
+    /// as they were before their release.
+    pub fn apply(&self, operations: &[Operation]) -> String {
+        let having = |wanted: fn(Verb) -> bool| {
+            let picked = operations.iter().filter(|(verb, _)| wanted(*verb));
+            let claims: Vec<&Claim> = picked.map(|(_, claim)| &**claim).collect();
+            (!claims.is_empty()).then_some(claims)
+        };
+        let locks = |claims: Vec<&Claim>| self.named(claims.iter().map(|claim| &*claim.name));
+        let requested = having(|verb| matches!(verb, Verb::Request(_))).map(locks);
+        let now = self.dialect.now;
+
+        let names = operations.iter().map(|(_, claim)| &*claim.name);
+        let mut sql = vec![self.begin(names, operations.len())];
+        if let Some(claims) = having(|verb| !matches!(verb, Verb::Request(_))) {
+            sql.push(self.select(&self.own(&claims)));
+        }
+        if let Some(claims) = having(|verb| verb == Verb::Release) {
+            sql.push(format!("DELETE FROM {CLAIMS} WHERE {}", self.own(&claims)));
+        }
+        if let Some(claims) = having(|verb| verb == Verb::Downgrade) {
+            let read = LockMode::Read.to_parts().0;
+            sql.push(self.update(&format!("mode = {read}"), &claims));
+        }
+        if let Some(claims) = having(|verb| matches!(verb, Verb::Request(_) | Verb::Renew)) {
+            sql.push(self.update(&format!("expires_at = {}", self.lease_end()), &claims));
+        }
+        if let Some(locks) = &requested {
+            sql.push(format!(
+                "DELETE FROM {CLAIMS} WHERE {locks} AND expires_at <= {now}"
+            ));
+        }
+        for ((verb, claim), later) in operations.iter().zip((0..operations.len()).rev()) {
+            if let Verb::Request(if_busy) = verb {
+                sql.push(self.enqueue(claim, *if_busy, later));
+            }
+        }
+        if self.dialect.can_notify
+            && let Some(claims) = having(|verb| matches!(verb, Verb::Release | Verb::Downgrade))
+        {
+            sql.push(self.notify(&locks(claims)));
+        }
+        sql.push("COMMIT".into());
+        // Afterwards, so that a long reply to a slow client keeps no stripe locked.
+        sql.extend(requested.map(|locks| self.select(&locks)));
+        sql.join(";\n")
+    }
+
+    pub fn read<'a>(&self, names: impl Iterator<Item = &'a str>) -> String {
+        self.select(&self.named(names))
+    }
+
+    /// Up to `limit` claims that have expired.
+    pub fn read_expired(&self, limit: usize) -> String {
+        let expired = format!("expires_at <= {} LIMIT {limit}", self.dialect.now);
+        self.select(&format!("{} AND {expired}", self.in_namespace()))
+    }
+
+    /// The whole queues of the next `limit` locks by name.
+    pub fn read_page(&self, after: &str, limit: usize) -> String {
+        let (namespace, after) = (self.in_namespace(), self.dialect.literal(after));
+        self.select(&format!(
+            "{namespace} AND name IN (SELECT name FROM (SELECT DISTINCT name FROM {CLAIMS} \
+             WHERE {namespace} AND name > {after} ORDER BY name LIMIT {limit}) page)"
+        ))
+    }
+
+    pub fn revoke(&self, name: &str, last_holder: u64) -> String {
+        let (begin, lock) = (self.begin([name], 1), self.named([name]));
+        format!(
+            "{begin}; UPDATE {CLAIMS} SET revoked = 1 WHERE {lock} AND place <= {last_holder}; \
+             COMMIT"
+        )
+    }
+
+    pub fn delete_expired<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> String {
+        let (begin, locks) = (self.begin(names.clone(), 1), self.named(names));
+        let now = self.dialect.now;
+        format!("{begin}; DELETE FROM {CLAIMS} WHERE {locks} AND expires_at <= {now}; COMMIT")
+    }
+
+    /// Every write first takes its names' stripes, in order, so writers take turns and cannot
+    /// deadlock. That also sets aside `places` numbers in each, which end at its `last_place`.
+    fn begin<'a>(&self, names: impl IntoIterator<Item = &'a str>, places: usize) -> String {
+        let Dialect {
+            begin,
+            now,
+            greatest,
+            or_update,
+            ..
+        } = self.dialect;
+        let stripes: BTreeSet<u64> = names.into_iter().map(stripe).collect();
+        let rows = list(stripes.iter().map(|stripe| format!("({stripe}, {now})")));
+        format!(
+            "{begin}; INSERT INTO {STRIPES} (stripe, last_place) VALUES {rows} \
+             {or_update} last_place = {greatest}({STRIPES}.last_place + {places}, {now})"
+        )
+    }
+
+    /// Adds the claim, unless it is there, the name is in use as another kind, the queue is full,
+    /// or the claim would have to wait and will not.
+    fn enqueue(&self, claim: &Claim, if_busy: IfBusy, later_operations: usize) -> String {
+        let (code, permits, limit) = claim.mode().to_parts();
+        let (conflicts, room) = match (if_busy, claim.mode()) {
+            (IfBusy::Wait, _) => ("1 = 0", i64::MAX),
+            (_, LockMode::Permits { .. }) => ("1 = 0", i64::from(limit - permits)),
+            (_, LockMode::Read) => (IS_EXCLUSIVE, 0),
+            _ => ("1 = 1", 0),
+        };
+        let Self { dialect, id, .. } = self;
+        let Client { namespace, pid, .. } = &self.client;
+        let (name, host) = (
+            dialect.literal(&claim.name),
+            dialect.literal(&self.client.host),
+        );
+        let (serial, stripe) = (claim.serial, stripe(&claim.name));
+        let (now, lease_end, lock) = (dialect.now, self.lease_end(), self.named([&*claim.name]));
+        format!(
+            "INSERT INTO {CLAIMS} (namespace, {COLUMNS}) \
+             SELECT '{namespace}', {name}, {host}, \
+                (SELECT last_place - {later_operations} FROM {STRIPES} WHERE stripe = {stripe}), \
+                {id}, {serial}, {code}, {permits}, {limit}, {now}, {lease_end}, 0, {pid} \
+             FROM (SELECT count(*) AS claims, coalesce(sum(permits), 0) AS taken, \
+                    count(CASE WHEN (client = {id} AND number = {serial}) \
+                        OR permit_limit <> {limit} OR {conflicts} THEN 1 END) AS obstacles \
+                FROM {CLAIMS} WHERE {lock}) queue \
+             WHERE obstacles = 0 AND claims < {MAX_QUEUE} AND taken <= {room}"
+        )
+    }
+
+    /// Tells the clients that are queued up to the first exclusive claim to look at the lock.
+    fn notify(&self, locks: &str) -> String {
+        format!(
+            "SELECT pg_notify('seawall_' || client, encode(name, 'hex')) \
+             FROM {CLAIMS} claim WHERE {locks} AND NOT EXISTS (SELECT FROM {CLAIMS} \
+                WHERE namespace = claim.namespace AND name = claim.name \
+                AND place < claim.place AND {IS_EXCLUSIVE} OFFSET 0)"
+        )
+    }
+
+    fn select(&self, condition: &str) -> String {
+        let now = self.dialect.now;
+        format!("SELECT {COLUMNS}, {now} FROM {CLAIMS} WHERE {condition}")
+    }
+
+    fn update(&self, change: &str, claims: &[&Claim]) -> String {
+        let own = self.own(claims);
+        format!("UPDATE {CLAIMS} SET {change} WHERE {own} AND revoked = 0")
+    }
+
+    fn lease_end(&self) -> String {
+        let lease = self.client.lease.length().as_micros();
+        format!("{} + {lease}", self.dialect.now)
+    }
+
+    fn own(&self, claims: &[&Claim]) -> String {
+        let serials = list(claims.iter().map(|claim| claim.serial.to_string()));
+        format!("client = {} AND number IN ({serials})", self.id)
+    }
+
+    fn named<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> String {
+        let names: BTreeSet<&str> = names.into_iter().collect();
+        let names = list(names.iter().map(|name| self.dialect.literal(name)));
+        format!("{} AND name IN ({names})", self.in_namespace())
+    }
+
+    fn in_namespace(&self) -> String {
+        format!("namespace = '{}'", self.client.namespace)
+    }
+}
+
+fn stripe(name: &str) -> u64 {
+    xxh3_64(name.as_bytes()) % STRIPE_COUNT
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(", ")
+}

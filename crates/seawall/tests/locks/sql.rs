@@ -1,0 +1,223 @@
+//! The suite on each database and through PgBouncer, and the faults that are a database's own.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use seawall::{ConnectError, LockError, LockPool, Locks};
+use sqlx::pool::PoolOptions;
+use tempfile::TempDir;
+use testkit::{MariaDb, PgBouncer, Postgres, eventually};
+
+use crate::site::{LONG_LEASE, Site, a_moment, granted};
+
+static POSTGRES: LazyLock<Postgres> = LazyLock::new(Postgres::start);
+static MARIADB: LazyLock<MariaDb> = LazyLock::new(MariaDb::start);
+
+fn sqlite_url(directory: &TempDir) -> String {
+    format!("sqlite://{}/locks.db", directory.path().display())
+}
+
+mod postgres {
+    crate::suite::conformance! {
+        #[ignore = "needs postgresql"]
+        url: super::POSTGRES.url(),
+        rwlock: yes, semaphore: yes, queue: yes, processes: yes, network: yes,
+    }
+}
+
+mod pgbouncer {
+    use super::{LazyLock, PgBouncer, Postgres};
+
+    static SERVERS: LazyLock<(PgBouncer, Postgres)> = LazyLock::new(|| {
+        let postgres = Postgres::start();
+        (PgBouncer::start(&postgres), postgres)
+    });
+
+    crate::suite::conformance! {
+        #[ignore = "needs postgresql and pgbouncer"]
+        url: SERVERS.0.url(),
+        rwlock: yes, semaphore: yes, queue: yes, processes: yes, network: yes,
+    }
+}
+
+mod mysql {
+    crate::suite::conformance! {
+        #[ignore = "needs mariadb-server"]
+        url: super::MARIADB.url(),
+        rwlock: yes, semaphore: yes, queue: yes, processes: yes, network: yes,
+    }
+}
+
+mod sqlite {
+    thread_local! {
+        /// A test runs on a thread of its own, so each has its own file.
+        static DIRECTORY: super::TempDir = super::TempDir::new().unwrap();
+    }
+
+    crate::suite::conformance! {
+        url: DIRECTORY.with(super::sqlite_url),
+        rwlock: yes, semaphore: yes, queue: yes, processes: yes, network: no,
+    }
+}
+
+/// Holds one lock and awaits another through a pool of one connection, which must stay free.
+async fn share_a_pool_of_one<DB: sqlx::Database>(url: &str)
+where
+    sqlx::Pool<DB>: Into<LockPool>,
+{
+    let site = Site::new(url, "pool of one");
+    let pool = PoolOptions::<DB>::new().max_connections(1);
+    let pool = pool.connect(url).await.unwrap();
+    let settings = Locks::builder().lease(LONG_LEASE);
+    let lent = settings.connect_pool(pool.clone()).await.unwrap();
+    let other = site.client().await;
+
+    let held = lent.mutex("held through a pool").lock().await.unwrap();
+    let guard = site.lock(&other).await;
+    let waiter = site.spawn_waiter(&lent);
+    site.until_waiting(&other, 1).await;
+    drop(pool.acquire().await.unwrap());
+    guard.unlock().await.unwrap();
+    granted(waiter).await.unlock().await.unwrap();
+    held.unlock().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs postgresql and mariadb-server"]
+async fn the_callers_pool_is_not_held_while_a_lock_is_held_or_awaited() {
+    let directory = TempDir::new().unwrap();
+    let sqlite = sqlite_url(&directory) + "?mode=rwc";
+    share_a_pool_of_one::<sqlx::Postgres>(&POSTGRES.url()).await;
+    share_a_pool_of_one::<sqlx::MySql>(&MARIADB.url()).await;
+    share_a_pool_of_one::<sqlx::Sqlite>(&sqlite).await;
+    sqlx::any::install_default_drivers();
+    for url in [POSTGRES.url(), MARIADB.url(), sqlite] {
+        share_a_pool_of_one::<sqlx::Any>(&url).await;
+    }
+}
+
+/// Also has several clients create the tables at once.
+async fn survive(url: &str, restart: impl FnOnce()) {
+    let site = Site::new(url, "m");
+    let clients = join_all([(); 6].map(|()| site.client())).await;
+    let guard = site.lock(&clients[0]).await;
+    let waiter = site.spawn_waiter(&clients[1]);
+    site.until_waiting(&clients[0], 1).await;
+
+    restart();
+    assert!(site.is_busy(&clients[2]).await);
+    let token = guard.token();
+    guard.unlock().await.unwrap();
+    assert!(granted(waiter).await.token() > token);
+}
+
+#[tokio::test]
+#[ignore = "needs postgresql"]
+async fn locks_and_tokens_survive_a_crash_of_postgres() {
+    let mut postgres = Postgres::start();
+    survive(&postgres.url(), || postgres.restart()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs mariadb-server"]
+async fn locks_and_tokens_survive_a_crash_of_mariadb() {
+    let mut mariadb = MariaDb::start();
+    survive(&mariadb.url(), || mariadb.restart()).await;
+}
+
+#[tokio::test]
+async fn tokens_rise_when_a_sqlite_file_is_made_anew() {
+    let mut last = 0;
+    for _ in 0..2 {
+        let directory = TempDir::new().unwrap();
+        let site = Site::new(sqlite_url(&directory), "m");
+        let clients = join_all([(); 6].map(|()| site.client())).await;
+        let token = site.lock(&clients[0]).await.token();
+        assert!(token > std::mem::replace(&mut last, token));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs postgresql"]
+async fn a_waiter_on_postgres_is_notified_and_does_not_poll() {
+    let site = Site::new(POSTGRES.url(), "notified");
+    let (far_site, proxy) = site.behind_proxy();
+    let (far, near) = (far_site.client().await, site.client().await);
+    let guard = site.lock(&near).await;
+    let waiter = site.spawn_waiter(&far);
+    site.until_waiting(&near, 1).await;
+    eventually("the waiter is silent", async || {
+        proxy.hold_requests();
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        let is_silent = !proxy.is_holding("");
+        proxy.heal();
+        a_moment().await;
+        is_silent
+    })
+    .await;
+
+    proxy.hold_replies();
+    guard.unlock().await.unwrap();
+    let name_in_hex = "6e6f746966696564\0";
+    eventually("a notification", async || proxy.is_holding(name_in_hex)).await;
+    proxy.heal();
+    granted(waiter).await.unlock().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs postgresql"]
+async fn a_user_who_may_not_create_tables_can_use_those_of_the_manual() {
+    let postgres = Postgres::start();
+    postgres.query("REVOKE CREATE ON SCHEMA public FROM PUBLIC; CREATE USER app");
+    postgres.query("ALTER USER app SET default_transaction_isolation = serializable");
+    let site = Site::new(postgres.url().replace("//postgres@", "//app@"), "m");
+    let Err(ConnectError::Unfit { source, .. }) = Locks::connect(&site.url).await else {
+        panic!("connected without tables");
+    };
+    assert!(matches!(source, LockError::Refused(cause) if cause.to_string().contains("denied")));
+
+    let manual = include_str!("../../../../docs/locks-sql.md");
+    let mut blocks = manual.split("```").filter_map(|b| b.strip_prefix("sql"));
+    postgres.query(blocks.next().unwrap());
+    crate::suite::storm::a_mutex_keeps_its_promises_under_random_cancellation(&site).await;
+}
+
+#[tokio::test]
+#[ignore = "needs mariadb-server"]
+async fn a_wrong_password_is_named_but_not_shown() {
+    let url = MARIADB.url().replace("root@", "root:hunter2@");
+    let error = Locks::connect(&url).await.unwrap_err();
+    assert!(matches!(error, ConnectError::Credentials { .. }));
+    assert!(!format!("{error} {error:?}").contains("hunter2"));
+}
+
+#[tokio::test]
+async fn sqlite_without_a_file_is_refused() {
+    for url in ["sqlite://", "sqlite://x?mode=memory", "sqlite::memory:"] {
+        let outcome = Locks::connect(url).await;
+        assert!(matches!(outcome, Err(ConnectError::BadUrl { .. })), "{url}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs postgresql and mariadb-server"]
+async fn many_locks_are_listed_and_those_of_a_dead_client_are_swept() {
+    let postgres: &(dyn Fn(&str) -> String + Sync) = &|sql| POSTGRES.query(sql);
+    for (url, query) in [
+        (POSTGRES.url(), postgres),
+        (MARIADB.url(), &|sql| MARIADB.query(sql)),
+    ] {
+        let site = Site::new(url, "");
+        let settings = Locks::builder().lease(LONG_LEASE).namespace("swept");
+        let locks = site.client_with(settings.clone()).await;
+        let take = async |name: u32| locks.mutex(name.to_string()).lock().await.unwrap();
+        let _guards = join_all((0..1200).map(take)).await;
+        assert_eq!(locks.list().await.unwrap().len(), 1200);
+
+        query("UPDATE seawall_claims_v1 SET expires_at = 0 WHERE namespace = 'swept'");
+        let _newcomer = site.client_with(settings).await;
+        let count = "SELECT count(*) FROM seawall_claims_v1 WHERE namespace = 'swept'";
+        eventually("the sweep", async || query(count) == "0").await;
+    }
+}
