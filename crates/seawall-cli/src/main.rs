@@ -1,5 +1,7 @@
 //! The `seawall` command. Each subcommand is a module with its `Args` and a `run`.
 
+mod lock;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -9,24 +11,26 @@ use clap::{Parser, Subcommand};
 #[command(name = "seawall", version)]
 struct Cli {
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Command,
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Run a command under a distributed lock, and look at locks
+    Lock(lock::Args),
+}
 
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Lock(args) => lock::run(args).await,
+        }
     }
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Some(command) = Cli::parse().command else {
-        eprintln!("seawall: name a command; see --help");
-        return ExitCode::FAILURE;
-    };
+    let command = Cli::parse().command;
     command.run().await.unwrap_or_else(|error| {
         eprintln!("seawall: {error:#}");
         ExitCode::FAILURE

@@ -1,0 +1,120 @@
+//! The user's command, in a process group that cannot outlive this process.
+
+use std::ffi::OsString;
+use std::io;
+use std::process::{ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, Command};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::signals::Signals;
+use super::terminal::Loan;
+
+/// Leads the group, and kills it when its input closes, which the system sees to however we end.
+/// A parent-death signal would reach only the command itself, and not what that has started.
+const KEEPER: &str =
+    "trap '' HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU; echo; read -r _; kill -s KILL 0";
+
+pub struct Job {
+    keeper: Child,
+    group: Pid,
+    command: Option<Child>,
+    terminal: Option<Loan>,
+}
+
+impl Job {
+    pub async fn prepare() -> io::Result<Self> {
+        let mut keeper = Command::new("/bin/sh")
+            .args(["-c", KEEPER])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        // It speaks once it is deaf to the signals that are meant for the command.
+        keeper
+            .stdout
+            .take()
+            .expect("stdout is piped")
+            .read_u8()
+            .await?;
+        Ok(Self {
+            group: pid(&keeper).expect("the keeper has not been waited for"),
+            keeper,
+            command: None,
+            terminal: None,
+        })
+    }
+
+    /// Runs the command to its end, passing signals on to it.
+    pub async fn run(
+        &mut self,
+        words: &[OsString],
+        token: u64,
+        signals: &mut Signals,
+    ) -> io::Result<ExitStatus> {
+        let mut stops = signal(SignalKind::child())?;
+        // Suspended, we could not renew the lock, and the command would run on without it.
+        let _never_suspended = signal(SignalKind::from_raw(Signal::TSTP.as_raw()))?;
+        let command = Command::new(&words[0])
+            .args(&words[1..])
+            .env("SEAWALL_FENCING_TOKEN", token.to_string())
+            .process_group(self.group.as_raw_pid())
+            .spawn()?;
+        self.command = Some(command);
+        loop {
+            tokio::select! {
+                status = self.exit() => return status,
+                signal = signals.next() => self.signal(signal),
+                _ = stops.recv() => self.resume_if_stopped_by_terminal(),
+            }
+        }
+    }
+
+    pub async fn exit(&mut self) -> io::Result<ExitStatus> {
+        self.command
+            .as_mut()
+            .ok_or(io::ErrorKind::NotFound)?
+            .wait()
+            .await
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        _ = kill_process_group(self.group, signal);
+    }
+
+    /// Kills whatever is left of the group, so that none of it runs on without the lock.
+    pub async fn end(mut self) {
+        self.signal(Signal::KILL);
+        if let Some(command) = &mut self.command {
+            // It may have left the group.
+            _ = command.kill().await;
+        }
+        _ = self.keeper.wait().await;
+    }
+
+    /// The terminal is lent only on demand, so that a pager further down a pipe can keep it.
+    fn resume_if_stopped_by_terminal(&mut self) {
+        let Some(command) = self.command.as_ref().and_then(pid) else {
+            return;
+        };
+        let stopped = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG;
+        let stop = waitid(WaitId::Pid(command), stopped).ok().flatten();
+        match stop.and_then(|stop| Signal::from_named_raw(stop.stopping_signal()?)) {
+            Some(Signal::TSTP) => self.signal(Signal::CONT),
+            Some(Signal::TTIN | Signal::TTOU) => {
+                if let Some(loan) = Loan::to(self.group) {
+                    self.terminal = Some(loan);
+                    self.signal(Signal::CONT);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn pid(child: &Child) -> Option<Pid> {
+    Pid::from_raw(child.id()?.try_into().ok()?)
+}

@@ -1,0 +1,105 @@
+//! Runs the lock examples, each in several processes.
+
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use testkit::{Redis, in_time};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, Command};
+
+struct Stage {
+    redis: Redis,
+    directory: TempDir,
+}
+
+impl Stage {
+    fn new() -> Self {
+        let (redis, directory) = (Redis::start(), TempDir::new().unwrap());
+        Self { redis, directory }
+    }
+
+    fn start(&self, program: &str, args: &[&str]) -> Child {
+        Command::new(program)
+            .arg(self.redis.url())
+            .args(args)
+            .current_dir(&self.directory)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap()
+    }
+}
+
+async fn next_line(process: &mut Child) -> String {
+    let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
+    in_time("a line", lines.next_line()).await.unwrap().unwrap()
+}
+
+/// What the process printed, or its complaint if it failed.
+async fn outcome(process: Child) -> Result<String, String> {
+    let output = in_time("the end", process.wait_with_output())
+        .await
+        .unwrap();
+    let [printed, complaint] =
+        [output.stdout, output.stderr].map(|o| String::from_utf8(o).unwrap());
+    output.status.success().then_some(printed).ok_or(complaint)
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_counter_loses_nothing() {
+    let stage = Stage::new();
+    for process in [(); 4].map(|()| stage.start(env!("CARGO_BIN_EXE_counter"), &[])) {
+        outcome(process).await.unwrap();
+    }
+    assert_eq!(stage.redis.query::<u32>(&["GET", "counter"]), 4000);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn exactly_the_stock_is_sold() {
+    let (stage, mut seats) = (Stage::new(), Vec::new());
+    for process in [(); 4].map(|()| stage.start(env!("CARGO_BIN_EXE_tickets"), &["sale.db"])) {
+        let sales = outcome(process).await.unwrap();
+        seats.extend(
+            sales
+                .split_whitespace()
+                .filter_map(|word| word.parse::<u32>().ok()),
+        );
+    }
+    seats.sort();
+    assert_eq!(seats, Vec::from_iter(1..=200));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_write_of_a_holder_paused_past_its_lease_is_refused() {
+    let stage = Stage::new();
+    let start = || stage.start(env!("CARGO_BIN_EXE_fencing"), &["bank.db"]);
+    let add = async |mut process: Child, amount: &str| {
+        let keyboard = process.stdin.as_mut().unwrap();
+        keyboard.write_all(amount.as_bytes()).await.unwrap();
+        outcome(process).await
+    };
+    let mut paused = start();
+    assert!(
+        next_line(&mut paused)
+            .await
+            .starts_with("The balance is 0.")
+    );
+    let pid = Pid::from_raw(paused.id().unwrap() as i32).unwrap();
+    kill_process(pid, Signal::STOP).unwrap();
+    add(start(), "10").await.unwrap();
+
+    kill_process(pid, Signal::CONT).unwrap();
+    assert!(add(paused, "5").await.unwrap_err().contains("refused"));
+    assert!(
+        add(start(), "1")
+            .await
+            .unwrap()
+            .ends_with("The balance is now 11.\n")
+    );
+}
