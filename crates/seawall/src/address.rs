@@ -5,9 +5,17 @@ use std::fmt;
 use url::Url;
 
 use crate::ConnectError;
+use crate::credentials::CredentialSource;
 
 #[derive(Clone)]
-pub(crate) struct Address(Url);
+pub(crate) struct Address {
+    /// Has the first host of a list.
+    url: Url,
+    /// Each `host:port`, as it was written.
+    hosts: Vec<String>,
+    /// Takes the place of the URL's user name and password.
+    pub credentials: Option<CredentialSource>,
+}
 
 impl Address {
     /// Errors never quote `text`: in a malformed URL the password could be anywhere.
@@ -15,29 +23,48 @@ impl Address {
         const FORM: &str = "expected a form like redis://user:password@host:6379, \
                             with any of / ? # @ in the password percent-encoded";
 
-        if !text.contains("://") {
+        let Some((before, hosts, after)) = split_at_hosts(text) else {
             return Err(ConnectError::bad_url(format!("it has no scheme; {FORM}")));
-        }
-        let url =
-            Url::parse(text).map_err(|cause| ConnectError::bad_url(format!("{cause}; {FORM}")))?;
+        };
+        let with_host = |host| {
+            Url::parse(&format!("{before}{host}{after}"))
+                .map_err(|cause| ConnectError::bad_url(format!("{cause}; {FORM}")))
+        };
+        let urls: Vec<Url> = hosts.iter().map(with_host).collect::<Result<_, _>>()?;
+        let url = urls[0].clone();
 
         // `redis://user:12/34@host` parses, as host "user", port 12 and a path with the rest.
         let after_host = &url[url::Position::BeforePath..];
-        if url.port().is_some() && after_host.contains('@') {
+        if (url.port().is_some() || urls.len() > 1) && after_host.contains('@') {
             return Err(ConnectError::bad_url(format!(
                 "it has an @ after the port; {FORM}"
             )));
         }
-        Ok(Self(url))
+        let host = |url: &Url| url[url::Position::BeforeHost..url::Position::AfterPort].to_owned();
+        Ok(Self {
+            hosts: urls.iter().map(host).collect(),
+            url,
+            credentials: None,
+        })
+    }
+
+    pub(crate) fn with_credentials(mut self, source: Option<CredentialSource>) -> Self {
+        self.credentials = source;
+        self
+    }
+
+    /// Each host, with its port if it has one.
+    pub(crate) fn hosts(&self) -> &[String] {
+        &self.hosts
     }
 
     pub(crate) fn scheme(&self) -> &str {
-        self.0.scheme()
+        self.url.scheme()
     }
 
     /// The whole URL, password included: for a driver, never for a message.
     pub(crate) fn with_password(&self) -> &Url {
-        &self.0
+        &self.url
     }
 
     /// The error for a scheme that is none of `supported`.
@@ -49,11 +76,21 @@ impl Address {
     }
 }
 
+/// Schemes like `redis+cluster` take a list of hosts, which no URL parser does.
+fn split_at_hosts(text: &str) -> Option<(&str, Vec<&str>, &str)> {
+    let (scheme, rest) = text.split_once("://")?;
+    let (authority, after) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let hosts = authority.rsplit('@').next()?;
+    let before = &text[..text.len() - hosts.len() - after.len()];
+    let most = if scheme.contains('+') { usize::MAX } else { 1 };
+    Some((before, hosts.splitn(most, ',').collect(), after))
+}
+
 /// Leaves out the user name and the query too: people put passwords in both.
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = &self.0[url::Position::BeforeHost..url::Position::AfterPath];
-        write!(f, "{}://{place}", self.scheme())
+        let (hosts, path) = (self.hosts().join(","), self.url.path());
+        write!(f, "{}://{hosts}{path}", self.scheme())
     }
 }
 
@@ -78,6 +115,8 @@ mod tests {
             "redis://user:hunter2/x@db",
             "redis://user:hunter2",
             "hunter2:x@db:6379",
+            "redis+cluster://:hunter2,x@a:1,b:2",
+            "redis+cluster://user:1,hunter2/x@a:1,b:2",
         ] {
             let shown = format!("{:?}", Address::parse(text));
             assert!(!shown.contains("hunter2"), "{text} printed as {shown}");

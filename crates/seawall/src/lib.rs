@@ -5,11 +5,13 @@
 mod address;
 mod clock;
 mod connect_error;
+mod credentials;
 mod lock;
 #[cfg(feature = "redis")]
 mod redis;
 
 pub use connect_error::ConnectError;
+pub use credentials::Credentials;
 #[cfg(feature = "sql")]
 pub use lock::LockPool;
 pub use lock::{

@@ -4,7 +4,9 @@
 //! killed. Failures panic, with the server's log where there is one. Mark a test that starts a
 //! server `#[ignore = "needs redis-server"]` or the like, so that plain `cargo test` needs none.
 
+mod certificates;
 mod child;
+mod deployment;
 mod mariadb;
 mod pgbouncer;
 mod port;
@@ -15,7 +17,9 @@ mod redis;
 mod server;
 mod wait;
 
+pub use certificates::Certificates;
 pub use child::{Child, Role};
+pub use deployment::{Access, Deployment, Node, Topology};
 pub use mariadb::MariaDb;
 pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;

@@ -22,6 +22,17 @@ impl Port {
             .expect("no free loopback port")
     }
 
+    /// A port, and the one 10,000 above it, where a node of a Redis cluster listens to its peers.
+    pub fn reserve_with_bus() -> (Self, Self) {
+        let pair = |_| {
+            let number = fastrand::u16(PORTS.start..PORTS.end - 10_000);
+            Self::try_reserve(number).zip(Self::try_reserve(number + 10_000))
+        };
+        (0..PORTS.len())
+            .find_map(pair)
+            .expect("no free loopback ports")
+    }
+
     fn try_reserve(number: u16) -> Option<Self> {
         let _reservation = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
         // Bound but never listening: a process forked just now may keep a copy for a moment.

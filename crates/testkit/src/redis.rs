@@ -3,6 +3,7 @@ use std::fs;
 use redis::{Connection, FromRedisValue};
 use rustix::process::Signal;
 
+use crate::port::Port;
 use crate::process::Scratch;
 use crate::server::{Recipe, Server};
 use crate::{PATIENCE, Proxy, program};
@@ -21,6 +22,17 @@ impl Redis {
 
     /// Starts an empty server with more options, such as `["--maxmemory", "2mb"]`.
     pub fn start_with(options: &[&str]) -> Self {
+        Self::launch(Port::reserve(), "", options)
+    }
+
+    /// `settings` go into a file, where the server can keep its role across a restart.
+    pub(crate) fn launch(port: Port, settings: &str, options: &[&str]) -> Self {
+        let scratch = Scratch::new();
+        fs::write(scratch.path().join("redis.conf"), settings).expect("cannot write the settings");
+        let ready = match options.contains(&"--sentinel") {
+            true => "Sentinel ID is",
+            false => "Ready to accept connections",
+        };
         let options: Vec<String> = options.iter().map(ToString::to_string).collect();
         let mut from_password = options.iter().skip_while(|word| *word != "--requirepass");
         let password = from_password.nth(1).cloned();
@@ -28,15 +40,16 @@ impl Redis {
             command: Box::new(move |_, port| {
                 let mut command = program::find("redis-server", "redis-server");
                 command
+                    .arg("redis.conf")
                     .args(["--bind", "127.0.0.1", "--port", &port.to_string()])
                     .args(["--save", ""])
                     .args(&options);
                 command
             }),
-            ready: "Ready to accept connections",
+            ready,
             fatal: Signal::KILL,
         };
-        let server = Server::start(Scratch::new(), recipe);
+        let server = Server::start_at(port, scratch, recipe);
         Self { server, password }
     }
 
@@ -73,10 +86,20 @@ impl Redis {
     /// Sends one command on a new connection, and returns its reply.
     #[track_caller]
     pub fn query<T: FromRedisValue>(&self, words: &[&str]) -> T {
-        match redis::Cmd::new().arg(words).query(&mut self.connection()) {
+        match self.try_query(words) {
             Ok(reply) => reply,
             Err(error) => panic!("{words:?} failed: {error}"),
         }
+    }
+
+    /// Like [`query`](Self::query), for a command that the server may refuse.
+    pub fn try_query<T: FromRedisValue>(&self, words: &[&str]) -> redis::RedisResult<T> {
+        redis::Cmd::new().arg(words).query(&mut self.connection())
+    }
+
+    /// Whether the server has been started and not stopped.
+    pub fn is_running(&self) -> bool {
+        self.server.is_running()
     }
 
     /// Sends one command on a new connection, for its effect.

@@ -36,10 +36,14 @@ pub(crate) struct Server {
 
 impl Server {
     pub fn start(scratch: Scratch, recipe: Recipe) -> Self {
+        Self::start_at(Port::reserve(), scratch, recipe)
+    }
+
+    pub fn start_at(port: Port, scratch: Scratch, recipe: Recipe) -> Self {
         let mut server = Self {
             process: None,
             scratch,
-            port: Port::reserve(),
+            port,
             recipe,
         };
         server.restart();
@@ -56,6 +60,10 @@ impl Server {
 
     pub fn process(&self) -> &Process {
         self.process.as_ref().expect("the server is stopped")
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
     }
 
     pub fn proxy(&self) -> Proxy {

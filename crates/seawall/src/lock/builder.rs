@@ -4,8 +4,9 @@ use std::time::Duration;
 use super::Locks;
 use super::backend::{self, Backend, Client};
 use super::engine::{Claims, Engine, Lease};
-use crate::ConnectError;
 use crate::address::Address;
+use crate::credentials::CredentialSource;
+use crate::{BoxError, ConnectError, Credentials};
 
 /// Settings for [`Locks`]. Made by [`Locks::builder`].
 #[derive(Debug, Clone)]
@@ -15,6 +16,7 @@ pub struct LocksBuilder {
     lease: Duration,
     max_hold: Option<Duration>,
     allow_eviction: bool,
+    credentials: Option<CredentialSource>,
 }
 
 impl Default for LocksBuilder {
@@ -24,6 +26,7 @@ impl Default for LocksBuilder {
             lease: Duration::from_secs(10),
             max_hold: None,
             allow_eviction: false,
+            credentials: None,
         }
     }
 }
@@ -59,13 +62,24 @@ impl LocksBuilder {
         self
     }
 
+    /// Asks `fetch` for Redis's user and password before each attempt to connect, in place of
+    /// those in the URL. In an outage that is several times a second, so keep its answer at hand.
+    pub fn credentials<F, E>(mut self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.credentials = Some(CredentialSource::new(fetch));
+        self
+    }
+
     /// Connects to the backend that the URL names.
     ///
     /// # Errors
     ///
     /// If a setting or the URL is wrong, or the backend cannot be reached or is unfit for locks.
     pub async fn connect(self, url: &str) -> Result<Locks, ConnectError> {
-        let address = Address::parse(url)?;
+        let address = Address::parse(url)?.with_credentials(self.credentials.clone());
         self.establish(|client| backend::open(&address, client))
             .await
     }

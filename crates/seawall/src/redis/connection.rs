@@ -1,31 +1,33 @@
+//! Sends each call to the primary that has its keys.
+
+use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
-use redis::{
-    AsyncConnectionConfig, Cmd, ErrorKind, FromRedisValue, InfoDict, Pipeline, PushInfo, PushKind,
-    RedisError, RedisResult, Value,
-};
-use tokio::sync::SetOnce;
+use futures_util::future::try_join_all;
+use redis::{Cmd, FromRedisValue, InfoDict, Pipeline, RedisResult, Value};
+use xxhash_rust::xxh3::xxh3_128;
 
-use super::link::{Event, Listener};
-use super::{Call, Failure, Server};
+use super::link::Listener;
+use super::node::{Ending, Node};
+use super::oversight::{check_role, history_of};
+use super::slots::{Slots, key_of, slot_of};
+use super::{Call, Failure, Server, cluster};
 use crate::clock::Moment;
 
-/// How many requests may wait to be written before callers wait too.
-const WRITE_QUEUE: usize = 4096;
-/// How many timeouts a call may take on a busy connection.
-const MOST_TIMEOUTS: u32 = 10;
-const GRACE: Duration = Duration::from_millis(20);
+/// The pause before a call is sent again to a slot whose keys are on the move.
+const MIGRATION_PAUSE: Duration = Duration::from_millis(2);
 
-/// One socket, and so one server process for its whole life. Every call has a time limit.
+/// A socket to each primary. It ends as a whole when one breaks or a primary is replaced, so all
+/// its replies come from the processes that its [`run_id`](Self::run_id) names.
 pub(crate) struct Connection {
-    socket: MultiplexedConnection,
+    pub(super) server: Server,
+    pub(super) nodes: Vec<Node>,
+    pub(super) timeout: Duration,
+    /// On a cluster.
+    slots: Option<Slots>,
     run_id: String,
-    timeout: Duration,
-    last_reply: AtomicU64,
-    ended: Arc<SetOnce<Failure>>,
+    ending: Ending,
 }
 
 impl Connection {
@@ -35,157 +37,263 @@ impl Connection {
         channels: &[String],
         listener: Listener,
     ) -> Result<Self, Failure> {
-        let ended = Arc::new(SetOnce::new());
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None)
-            .set_pipeline_buffer_size(WRITE_QUEUE)
-            .set_push_sender({
-                let ended = Arc::clone(&ended);
-                move |push: PushInfo| {
-                    deliver(&push, &listener, &ended);
-                    Ok::<(), std::convert::Infallible>(())
-                }
-            });
-        let mut socket = server
-            .client
-            .get_multiplexed_async_connection_with_config(&config)
-            .await
-            .map_err(without_arguments)?;
+        let dial = server.dialer.prepare().await?;
+        let primaries = server.discover(&dial).await?;
+        let ending = Ending::default();
+        let nodes = try_join_all(primaries.iter().map(|primary| {
+            Node::open(
+                &dial,
+                primary,
+                timeout,
+                Arc::clone(&listener),
+                Arc::clone(&ending),
+            )
+        }))
+        .await?;
+        nodes.iter().try_for_each(|node| check_role(server, node))?;
 
-        for channel in channels {
-            socket.subscribe(channel).await?;
-        }
-        let info: InfoDict = redis::cmd("INFO")
-            .arg("server")
-            .query_async(&mut socket)
-            .await?;
-        Ok(Self {
-            socket,
-            run_id: info.get("run_id").unwrap_or_default(),
+        let connection = Self {
+            server: server.clone(),
+            run_id: run_id(server, &nodes),
+            nodes,
             timeout,
-            last_reply: AtomicU64::new(0),
-            ended,
-        })
+            slots: server.is_cluster().then(|| Slots::of(&primaries)),
+            ending,
+        };
+        // A cluster passes each message to all its nodes.
+        let node = |channel: &str| &connection.nodes[connection.node_of(channel.as_bytes())];
+        try_join_all(
+            channels
+                .iter()
+                .map(|channel| node(channel).subscribe(channel)),
+        )
+        .await?;
+        Ok(connection)
     }
 
-    /// Names the server process: it changes with every restart and failover.
+    /// Names the server processes: it changes with every restart and failover.
     pub(crate) fn run_id(&self) -> &str {
         &self.run_id
     }
 
+    /// How many unrelated keys one call may have, if that is `most` on one server.
+    pub(crate) fn keys_a_call(&self, most: usize) -> usize {
+        if self.slots.is_some() { 1 } else { most }
+    }
+
+    /// One section of each primary's `INFO`.
+    pub(crate) async fn info(&self, section: &str) -> Result<Vec<InfoDict>, Failure> {
+        let command = redis::cmd("INFO").arg(section).clone();
+        try_join_all(self.nodes.iter().map(|node| node.query(&command))).await
+    }
+
+    /// The command's keys must share a slot, and the first must be its first argument.
     pub(crate) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
-        self.in_time(command.query_async(&mut self.socket.clone()))
-            .await
+        Ok(self.route(command).await?.0)
     }
 
     pub(crate) async fn run<T: FromRedisValue>(&self, call: &Call) -> Result<T, Failure> {
-        let outcome = self.query(&call.by_sha).await;
-        self.teach_if_unknown(call, outcome).await
+        Ok(self.route_call(call).await?.0)
     }
 
-    /// Runs `call` after the commands of `first`, in one round trip. Fails if any of them does.
+    /// Like [`run`](Self::run), but fails unless the server that answered was still the primary
+    /// after the call was sent. The script must write, or there is nothing to replicate.
+    pub(crate) async fn run_confirmed<T: FromRedisValue>(&self, call: &Call) -> Result<T, Failure> {
+        let (reply, node) = self.route_call(call).await?;
+        if self.server.can_fail_over() {
+            Box::pin(self.confirm(node)).await?;
+        }
+        Ok(reply)
+    }
+
+    /// Runs `call` after the commands of `first`, which must be safe to send twice. Those in one
+    /// slot take effect in order. Fails if any command does.
     pub(crate) async fn run_after<T: FromRedisValue>(
         &self,
         mut first: Pipeline,
         call: &Call,
     ) -> Result<T, Failure> {
-        first.add_command(call.by_sha.clone()).ignore_errors();
-        let mut socket = self.socket.clone();
-        let outcome = self.in_time(async {
-            let mut last = Value::Nil;
-            let replies: Vec<RedisResult<Value>> = first.query_async(&mut socket).await?;
-            for reply in replies {
-                last = reply?;
+        if self.slots.is_some() {
+            Box::pin(self.scatter_in_order(&first)).await?;
+            return self.run(call).await;
+        }
+        let (node, mut last) = (&self.nodes[0], Value::Nil);
+        for reply in node
+            .query_all(first.add_command(call.by_sha.clone()))
+            .await?
+        {
+            match reply.map_err(|error| node.note(error)) {
+                Ok(reply) => last = reply,
+                Err(failure) => return Ok(self.teach_if_unknown(call, failure).await?.0),
             }
-            Ok(T::from_redis_value(last)?)
-        });
-        self.teach_if_unknown(call, outcome.await).await
+        }
+        convert(last)
+    }
+
+    /// The strings at keys of any slots, in one round trip.
+    pub(crate) async fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, Failure> {
+        // Unlike `GET`, it takes a key of another type for a missing one.
+        let get = |keys: &[Vec<u8>]| {
+            let mut command = Cmd::with_capacity(keys.len() + 1, keys.len() * 64);
+            command.arg("MGET");
+            keys.iter().for_each(|key| _ = command.arg(key));
+            command
+        };
+        if self.slots.is_none() {
+            return self.query(&get(keys)).await;
+        }
+        let commands: Vec<_> = keys.chunks(1).map(get).collect();
+        let mut strings = Vec::with_capacity(keys.len());
+        for (command, reply) in commands.iter().zip(self.scatter(commands.iter()).await?) {
+            let (string,) = match reply {
+                Ok(reply) => convert(reply)?,
+                Err(_) => self.query(command).await?,
+            };
+            strings.push(string);
+        }
+        Ok(strings)
+    }
+
+    /// Resolves once the connection is of no more use.
+    pub(super) async fn ended(&self) -> Failure {
+        self.ending.wait().await.clone()
+    }
+
+    pub(super) fn end_cause(&self) -> Option<&Failure> {
+        self.ending.get()
+    }
+
+    fn node_of(&self, key: &[u8]) -> usize {
+        self.slots.as_ref().map_or(0, |slots| slots.node_of(key))
+    }
+
+    async fn route_call<T: FromRedisValue>(&self, call: &Call) -> Result<(T, &Node), Failure> {
+        match self.route(&call.by_sha).await {
+            Ok(reply) => Ok(reply),
+            Err(failure) => Box::pin(self.teach_if_unknown(call, failure)).await,
+        }
     }
 
     async fn teach_if_unknown<T: FromRedisValue>(
         &self,
         call: &Call,
-        outcome: Result<T, Failure>,
-    ) -> Result<T, Failure> {
-        match outcome {
-            Err(failure) if failure.code() == Some("NOSCRIPT") => {
-                self.query(&call.by_source()).await
-            }
-            outcome => outcome,
-        }
-    }
-
-    async fn in_time<T>(&self, reply: impl Future<Output = RedisResult<T>>) -> Result<T, Failure> {
-        let reply = tokio::select! {
-            biased;
-            reply = reply => reply,
-            () = self.out_of_time() => return Err(Failure::TimedOut(self.timeout)),
+        failure: Failure,
+    ) -> Result<(T, &Node), Failure> {
+        let outcome = match failure.code() {
+            Some("NOSCRIPT") => self.route(&call.by_source()).await,
+            _ => Err(failure),
         };
-        self.last_reply.store(Moment::now().to_nanos(), Relaxed);
-        reply.map_err(Failure::from).inspect_err(|failure| {
-            // A demoted primary says READONLY; its name may lead to the new one by now.
-            if matches!(failure, Failure::Broken(_)) || failure.code() == Some("READONLY") {
-                self.end(failure.clone());
-            }
-        })
+        outcome.map_err(|failure| call.naming_the_command(failure))
     }
 
-    /// The timeout counts silence: a connection that still answers earlier calls is busy, not
-    /// dead, and giving up on it would send its load to the database.
-    async fn out_of_time(&self) {
-        let sent = Moment::now();
-        let mut deadline = sent + self.timeout;
-        while deadline <= sent + self.timeout * MOST_TIMEOUTS {
-            tokio::time::sleep(deadline.remaining()).await;
-            if deadline.elapsed() > GRACE {
-                // This process was held up; the reply may be waiting in the socket.
-                tokio::time::sleep(GRACE).await;
+    /// Gives the reply, and the node that it came from.
+    async fn route<T: FromRedisValue>(&self, command: &Cmd) -> Result<(T, &Node), Failure> {
+        let Some(slots) = &self.slots else {
+            return Ok((self.nodes[0].query(command).await?, &self.nodes[0]));
+        };
+        let (reply, node) = Box::pin(self.follow_redirects(slots, command)).await?;
+        Ok((convert(reply)?, node))
+    }
+
+    async fn follow_redirects(
+        &self,
+        slots: &Slots,
+        command: &Cmd,
+    ) -> Result<(Value, &Node), Failure> {
+        let deadline = Moment::now() + self.timeout;
+        let mut importer = None;
+        loop {
+            let node = importer.unwrap_or(&self.nodes[slots.node_of(key_of(command))]);
+            let outcome = match importer.take() {
+                Some(importer) => ask(importer, command).await,
+                None => node.query(command).await,
+            };
+            let error = match outcome {
+                Err(Failure::Refused(error)) if Moment::now() < deadline => error,
+                outcome => return outcome.map(|reply| (reply, node)),
+            };
+            let target = error.redirect_node().and_then(|(target, slot)| {
+                let (host, port) = target.rsplit_once(':')?;
+                let place = cluster::place(host, port.parse().ok()?, &node.place);
+                Some((
+                    self.nodes.iter().position(|node| node.place == place)?,
+                    slot,
+                ))
+            });
+            match (error.code(), target) {
+                (Some("MOVED"), Some((target, slot))) => slots.set(slot, target),
+                (Some("MOVED"), None) => {
+                    return Err(node.note(Failure::broken("the cluster has a new primary")));
+                }
+                (Some("ASK"), Some((target, _))) => importer = Some(&self.nodes[target]),
+                // A node that is getting its first slot is not covered by the run id yet.
+                (Some("ASK" | "TRYAGAIN"), _) => tokio::time::sleep(MIGRATION_PAUSE).await,
+                _ => return Err(Failure::Refused(error)),
             }
-            let last_reply = Moment::from_nanos(self.last_reply.load(Relaxed));
-            if last_reply + self.timeout <= deadline {
-                return self.end(Failure::TimedOut(self.timeout));
-            }
-            deadline = last_reply + self.timeout;
         }
     }
 
-    /// Resolves once the connection is of no more use.
-    pub(super) async fn ended(&self) -> Failure {
-        self.ended.wait().await.clone()
+    /// Sends each node its commands in one pipeline, and follows no redirect.
+    async fn scatter(
+        &self,
+        commands: impl Iterator<Item = &Cmd>,
+    ) -> Result<Vec<RedisResult<Value>>, Failure> {
+        let mut pipelines = vec![Pipeline::new(); self.nodes.len()];
+        let assign = |command: &Cmd| {
+            let node = self.node_of(key_of(command));
+            pipelines[node].add_command(command.clone());
+            node
+        };
+        let order: Vec<usize> = commands.map(assign).collect();
+        let send = async |(node, pipeline): (&Node, &mut Pipeline)| match pipeline.is_empty() {
+            true => Ok(Vec::new().into_iter()),
+            false => node.query_all(pipeline).await.map(Vec::into_iter),
+        };
+        let sends: Vec<_> = self.nodes.iter().zip(&mut pipelines).map(send).collect();
+        let mut replies = try_join_all(sends).await?;
+        Ok(order
+            .into_iter()
+            .filter_map(|node| replies[node].next())
+            .collect())
     }
 
-    pub(super) fn end_cause(&self) -> Option<&Failure> {
-        self.ended.get()
-    }
-
-    fn end(&self, cause: Failure) {
-        // The first cause stands.
-        let _ = self.ended.set(cause);
+    /// A command may have overtaken one that was redirected, so the rest of that slot's go again.
+    async fn scatter_in_order(&self, commands: &Pipeline) -> Result<(), Failure> {
+        let replies = self.scatter(commands.cmd_iter()).await?;
+        let commands: Vec<_> = commands.cmd_iter().collect();
+        let mut unsettled = HashSet::new();
+        for (command, reply) in commands.into_iter().zip(replies) {
+            let slot = slot_of(key_of(command));
+            if reply.is_err() || unsettled.contains(&slot) {
+                unsettled.insert(slot);
+                self.query::<Value>(command).await?;
+            }
+        }
+        Ok(())
     }
 }
 
-fn deliver(push: &PushInfo, listener: &Listener, ended: &SetOnce<Failure>) {
-    match (&push.kind, push.data.as_slice()) {
-        (PushKind::Message, [Value::BulkString(channel), Value::BulkString(payload)]) => {
-            listener(Event::Message { channel, payload });
-        }
-        (PushKind::Disconnection, _) => {
-            let closed = std::io::Error::from(std::io::ErrorKind::ConnectionReset);
-            let _ = ended.set(Failure::Broken(closed.into()));
-        }
-        _ => {}
-    }
+/// Sends a command to the node that its slot is moving to.
+async fn ask(importer: &Node, command: &Cmd) -> Result<Value, Failure> {
+    let mut pair = Pipeline::new();
+    pair.cmd("ASKING").add_command(command.clone());
+    let mut replies = importer.query_all(&mut pair).await?.into_iter();
+    Ok(replies.try_fold(Value::Nil, |_, reply| reply)?)
 }
 
-/// A server that doesn't know a command quotes its arguments, and `HELLO`'s hold the password.
-fn without_arguments(error: RedisError) -> RedisError {
-    match error.detail() {
-        Some(detail) if detail.contains("unknown command") => (
-            ErrorKind::RESP3NotSupported,
-            "the server lacks the command HELLO; Redis 6.2 or later is needed",
-        )
-            .into(),
-        _ => error,
+fn convert<T: FromRedisValue>(reply: Value) -> Result<T, Failure> {
+    T::from_redis_value(reply).map_err(|error| Failure::Refused(error.into()))
+}
+
+fn run_id(server: &Server, nodes: &[Node]) -> String {
+    let process = |node: &Node| node.info.get::<String>("run_id").unwrap_or_default();
+    if !server.can_fail_over() {
+        return process(&nodes[0]);
     }
+    let mut parts: Vec<_> = nodes
+        .iter()
+        .map(|node| process(node) + &history_of(&node.info))
+        .collect();
+    parts.sort();
+    format!("{:032x}", xxh3_128(parts.concat().as_bytes()))
 }

@@ -24,6 +24,26 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
+    /// For a connection that cannot be made or used, for a reason other than its socket.
+    pub(super) fn broken(reason: impl Into<String>) -> Self {
+        Self::Broken(std::io::Error::other(reason.into()).into())
+    }
+
+    /// Whether the server is expected to take the same call soon.
+    pub(crate) fn is_passing(&self) -> bool {
+        const CODES: [&str; 8] = [
+            "ASK",
+            "BUSY",
+            "CLUSTERDOWN",
+            "LOADING",
+            "MOVED",
+            "NOREPLICAS",
+            "READONLY",
+            "TRYAGAIN",
+        ];
+        self.code().is_some_and(|code| CODES.contains(&code))
+    }
+
     /// The first word of the server's error, such as `OOM` or `NOSCRIPT`.
     pub(crate) fn code(&self) -> Option<&str> {
         match self {

@@ -66,7 +66,7 @@ impl Link {
         );
         Self {
             state,
-            address: server.address.clone(),
+            address: server.address().clone(),
             timeout,
             _keeper: AbortOnDropHandle::new(tokio::spawn(keeper)),
         }
@@ -176,8 +176,11 @@ async fn keep_connected(
                 state.send_replace(State::Up(Arc::clone(&connection)));
                 listener(Event::Connected);
 
-                let cause = connection.ended().await;
-                tracing::warn!(server = %server.address, %cause, "lost the connection to Redis");
+                let cause = tokio::select! {
+                    cause = connection.ended() => cause,
+                    cause = connection.superseded() => cause,
+                };
+                tracing::warn!(server = %server.address(), %cause, "lost the connection to Redis");
                 state.send_replace(after_loss(cause));
                 listener(Event::Disconnected);
                 if opened.elapsed() > LONGEST_PAUSE {

@@ -1,6 +1,8 @@
 use std::sync::OnceLock;
 
-use redis::{Arg, Cmd, ToRedisArgs};
+use redis::{Arg, Cmd, ErrorKind, RedisError, ToRedisArgs};
+
+use super::Failure;
 
 /// A Lua script, for a `static`.
 pub(crate) struct Script {
@@ -55,5 +57,33 @@ impl Call {
             }
         }
         command
+    }
+
+    /// Where a script may not run a command, many servers name only the script's line.
+    pub(super) fn naming_the_command(&self, failure: Failure) -> Failure {
+        const REFUSALS: [&str; 3] = [
+            "can't run this command",
+            "nknown Redis command",
+            "nknown command",
+        ];
+
+        let message = failure.to_string();
+        let command = || {
+            let (_, place) = message.rsplit_once("user_script:")?;
+            let mut numbers = place.trim_start().split(|c: char| !c.is_ascii_digit());
+            let number: usize = numbers.next()?.parse().ok()?;
+            let line = self.source.lines().nth(number.checked_sub(1)?)?;
+            let calls = line.split("call('").skip(1);
+            let commands: Vec<_> = calls.filter_map(|call| call.split('\'').next()).collect();
+            (!commands.is_empty()).then(|| commands.join(" or "))
+        };
+        match command().filter(|_| REFUSALS.iter().any(|words| message.contains(words))) {
+            Some(command) => Failure::Refused(RedisError::from((
+                ErrorKind::Client,
+                "the server lacks or forbids a command",
+                command,
+            ))),
+            None => failure,
+        }
     }
 }

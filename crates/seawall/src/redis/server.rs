@@ -1,40 +1,208 @@
-use redis::io::tcp::TcpSettings;
-use redis::{Client, IntoConnectionInfo, ProtocolVersion};
+//! What a URL names.
 
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
+use url::{Position, Url};
+
+use super::Failure;
+use super::cluster::Seeds;
+use super::dialer::{Dial, Dialer};
+use super::sentinel::Sentinels;
 use crate::ConnectError;
 use crate::address::Address;
 
-/// A Redis server that connections can be opened to.
+const SCHEMES: [&str; 7] = [
+    "redis",
+    "rediss",
+    "redis+unix",
+    "redis+sentinel",
+    "rediss+sentinel",
+    "redis+cluster",
+    "rediss+cluster",
+];
+const MOST_HOSTS: usize = 1000;
+const SENTINEL_PORT: u16 = 26379;
+
+/// One Redis, the primary that some Sentinels watch, or a cluster.
 #[derive(Clone)]
 pub(crate) struct Server {
-    pub(super) client: Client,
-    pub(super) address: Address,
+    address: Address,
+    pub(super) dialer: Dialer,
+    pub(super) topology: Arc<Topology>,
+    /// Whether this is itself one of the Sentinels.
+    pub(super) is_sentinel: bool,
+}
+
+pub(super) enum Topology {
+    Single(ConnectionAddr),
+    Sentinel(Sentinels),
+    Cluster(Seeds),
+}
+
+/// What discovery says of a primary.
+pub(super) struct Primary {
+    pub place: ConnectionAddr,
+    /// How many replicas could take its place.
+    pub replicas: usize,
+    /// Empty outside a cluster.
+    pub slots: Vec<RangeInclusive<u16>>,
 }
 
 impl Server {
+    /// Whether the URL's scheme is one of Redis's.
+    pub(crate) fn serves(address: &Address) -> bool {
+        SCHEMES.contains(&address.scheme())
+    }
+
     /// Checks the URL; opens no connection.
     pub(crate) fn new(address: &Address) -> Result<Self, ConnectError> {
-        let bad_url = |cause: redis::RedisError| ConnectError::bad_url(cause.to_string());
-        let info = address.with_password().as_str().into_connection_info();
-        let info = info.map_err(bad_url)?;
-
-        // RESP3 lets one connection carry both commands and subscriptions.
-        let settings = info.redis_settings().clone();
-        let settings = settings
-            .set_protocol(ProtocolVersion::RESP3)
-            .set_skip_set_lib_name();
-        let info = info
-            .set_redis_settings(settings)
-            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-
+        let url = address.with_password();
+        check_parameters(url)?;
+        if address.hosts().len() > MOST_HOSTS {
+            return Err(ConnectError::bad_url("it has more than 1,000 hosts"));
+        }
+        let (info, topology) = match address.scheme().split_once('+') {
+            Some((_, "sentinel")) => behind_sentinels(address)?,
+            Some((_, "cluster")) => cluster(address)?,
+            Some(_) => single(parse(url.as_str())?),
+            None => single(at_host(url, &address.hosts()[0], url.path())?),
+        };
         Ok(Self {
-            client: Client::open(info).map_err(bad_url)?,
             address: address.clone(),
+            dialer: Dialer::new(url, info.redis_settings(), address.credentials.clone())?,
+            topology: Arc::new(topology),
+            is_sentinel: false,
         })
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        &self.address
     }
 
     /// The database number. Channels are shared by all databases of a server, unlike keys.
     pub(crate) fn database(&self) -> i64 {
-        self.client.get_connection_info().redis_settings().db()
+        self.dialer.database()
     }
+
+    /// Whether the keys of one call must share a slot.
+    pub(crate) fn is_cluster(&self) -> bool {
+        matches!(*self.topology, Topology::Cluster(_))
+    }
+
+    /// Whether a replica may be promoted while the primary still answers.
+    pub(crate) fn can_fail_over(&self) -> bool {
+        !matches!(*self.topology, Topology::Single(_))
+    }
+
+    pub(super) async fn discover(&self, dial: &Dial) -> Result<Vec<Primary>, Failure> {
+        match &*self.topology {
+            Topology::Single(place) => Ok(vec![Primary {
+                place: place.clone(),
+                replicas: 0,
+                slots: Vec::new(),
+            }]),
+            Topology::Sentinel(sentinels) => Ok(vec![sentinels.ask().await?.primary]),
+            Topology::Cluster(seeds) => seeds.discover(dial).await,
+        }
+    }
+}
+
+fn single(info: ConnectionInfo) -> (ConnectionInfo, Topology) {
+    let topology = Topology::Single(info.addr().clone());
+    (info, topology)
+}
+
+fn cluster(address: &Address) -> Result<(ConnectionInfo, Topology), ConnectError> {
+    let url = address.with_password();
+    let seeds = address
+        .hosts()
+        .iter()
+        .map(|host| at_host(url, host, url.path()));
+    let seeds: Vec<_> = seeds.collect::<Result<_, _>>()?;
+    if seeds[0].redis_settings().db() != 0 {
+        return Err(ConnectError::bad_url("a cluster has only database 0"));
+    }
+    let places = seeds.iter().map(|seed| seed.addr().clone()).collect();
+    Ok((seeds[0].clone(), Topology::Cluster(Seeds::new(places))))
+}
+
+/// The path is `/NAME` or `/NAME/DATABASE`. The user and password are the primary's.
+fn behind_sentinels(address: &Address) -> Result<(ConnectionInfo, Topology), ConnectError> {
+    let url = address.with_password();
+    let path = url.path().trim_start_matches('/');
+    let (name, database) = path.split_once('/').unwrap_or((path, ""));
+    if name.is_empty() {
+        return Err(ConnectError::bad_url(
+            "it doesn't name the primary; expected a form like redis+sentinel://a,b,c/mymaster",
+        ));
+    }
+    let info = at_host(url, &address.hosts()[0], &format!("/{database}"))?;
+
+    let mut settings = redis::RedisConnectionInfo::default();
+    if let Some(user) = parameter(url, "sentinel_user") {
+        settings = settings.set_username(user);
+    }
+    if let Some(password) = parameter(url, "sentinel_password") {
+        settings = settings.set_password(password);
+    }
+    let dialer = Dialer::new(url, &settings, None)?;
+    let sentinel = |host: &String| {
+        let has_port = host.contains(':') && !host.ends_with(']');
+        let port = if has_port {
+            String::new()
+        } else {
+            format!(":{SENTINEL_PORT}")
+        };
+        let text = format!("redis://{host}{port}");
+        Ok(Server {
+            address: Address::parse(&text)?,
+            dialer: dialer.clone(),
+            topology: Arc::new(single(parse(&text)?).1),
+            is_sentinel: true,
+        })
+    };
+    let sentinels = address.hosts().iter().map(sentinel);
+    let sentinels = sentinels.collect::<Result<_, ConnectError>>()?;
+    Ok((info, Topology::Sentinel(Sentinels::new(name, sentinels))))
+}
+
+/// One host with the URL's user and password. TLS is the dialer's business.
+fn at_host(url: &Url, host: &str, database: &str) -> Result<ConnectionInfo, ConnectError> {
+    let user = &url[Position::BeforeUsername..Position::BeforeHost];
+    parse(&format!("redis://{user}{host}{database}"))
+}
+
+fn parse(text: &str) -> Result<ConnectionInfo, ConnectError> {
+    text.into_connection_info()
+        .map_err(|cause| ConnectError::bad_url(cause.to_string()))
+}
+
+pub(super) fn parameter(url: &Url, name: &str) -> Option<String> {
+    let found = url.query_pairs().find(|(key, _)| key == name);
+    found.map(|(_, value)| value.into_owned())
+}
+
+/// A misspelt or misplaced `ca` must not pass for a setting.
+fn check_parameters(url: &Url) -> Result<(), ConnectError> {
+    let scheme = url.scheme();
+    let groups: [(bool, &[&str]); 4] = [
+        (true, &["layout"]),
+        (scheme.starts_with("rediss"), &["ca", "cert", "key"]),
+        (
+            scheme.ends_with("sentinel"),
+            &["sentinel_user", "sentinel_password"],
+        ),
+        (scheme.ends_with("unix"), &["db", "user", "pass"]),
+    ];
+    let known = groups.iter().filter(|(applies, _)| *applies);
+    let known: Vec<&str> = known.flat_map(|(_, names)| *names).copied().collect();
+    if url.fragment().is_some() || url.query_pairs().any(|(name, _)| !known.contains(&&*name)) {
+        return Err(ConnectError::bad_url(format!(
+            "it has a # or an unknown parameter; {scheme}:// takes only {}",
+            known.join(", ")
+        )));
+    }
+    Ok(())
 }

@@ -8,3 +8,4 @@ mod site;
 #[cfg(all(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 mod sql;
 mod suite;
+mod topologies;

@@ -31,7 +31,7 @@ pub(super) fn open(address: &Address, client: Client) -> Result<Box<dyn Backend>
     match address.scheme() {
         "memory" => Ok(Box::new(memory::Memory::new(client))),
         #[cfg(feature = "redis")]
-        "redis" => redis::open(address, client),
+        _ if crate::redis::Server::serves(address) => redis::open(address, client),
         _ => Err(address.unsupported(
             "memory:// or, each with its cargo feature, \
              redis://, zookeeper://, postgres://, mysql:// or sqlite://",

@@ -35,6 +35,13 @@ impl Claims {
         }
     }
 
+    /// Makes a waiter ask again, where a message from the backend is no proof of a grant.
+    pub fn hint(&self, serial: u64) {
+        if let Some(claim) = self.get(serial) {
+            claim.nudge();
+        }
+    }
+
     /// Has every claim checked at once, because messages or data may have been lost.
     pub fn doubt(&self) {
         let waiting = self

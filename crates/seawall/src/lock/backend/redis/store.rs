@@ -2,7 +2,6 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use redis::InfoDict;
 
 use crate::ConnectError;
 use crate::address::Address;
@@ -25,11 +24,11 @@ pub(super) struct Store {
 
 impl Store {
     pub fn open(
-        address: &Address,
+        server: &Server,
         client: &Client,
         channels: Vec<String>,
         on_message: impl Fn(&[u8], &[u8]) + Send + Sync + 'static,
-    ) -> Result<Self, ConnectError> {
+    ) -> Self {
         let claims = client.claims.clone();
         let listener = move |event: Event<'_>| match event {
             Event::Message { channel, payload } => on_message(channel, payload),
@@ -37,12 +36,12 @@ impl Store {
             Event::Disconnected => {}
         };
         let timeout = client.lease.call_timeout();
-        Ok(Self {
-            link: Link::open(&Server::new(address)?, timeout, channels, listener),
-            address: address.clone(),
+        Self {
+            link: Link::open(server, timeout, channels, listener),
+            address: server.address().clone(),
             allow_eviction: client.allow_eviction,
             checked: Mutex::new((Weak::new(), Moment::PAST)),
-        })
+        }
     }
 
     pub async fn established(&self) -> Result<(), ConnectError> {
@@ -58,10 +57,11 @@ impl Store {
         if self.allow_eviction || self.was_checked(&connection) {
             return Ok(());
         }
-        let memory: InfoDict = connection.query(redis::cmd("INFO").arg("memory")).await?;
-        let policy: String = memory.get("maxmemory_policy").unwrap_or_default();
-        if policy.starts_with("allkeys-") {
-            return Err(LockError::Evicting { policy });
+        for memory in connection.info("memory").await? {
+            let policy: String = memory.get("maxmemory_policy").unwrap_or_default();
+            if policy.starts_with("allkeys-") {
+                return Err(LockError::Evicting { policy });
+            }
         }
         *self.checked.lock() = (Arc::downgrade(&connection), Moment::now() + CHECK_PERIOD);
         Ok(())
@@ -75,9 +75,8 @@ impl Store {
 
 impl From<Failure> for LockError {
     fn from(failure: Failure) -> Self {
-        let passing = matches!(failure.code(), Some("LOADING" | "BUSY" | "READONLY"));
         match failure {
-            Failure::Refused(_) if !passing => Self::Refused(Arc::new(failure)),
+            Failure::Refused(_) if !failure.is_passing() => Self::Refused(Arc::new(failure)),
             _ => Self::Unavailable(Arc::new(failure)),
         }
     }

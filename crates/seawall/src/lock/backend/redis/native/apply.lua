@@ -2,7 +2,8 @@
 --
 -- KEYS[1]    the hash of locks
 -- ARGV[1]    the lease, the start of the server's run_id (16 bytes), the client's pid (4) and host
--- ARGV[2]    the operations: verb (1), position of the lock in ARGV[3..] (2), a claim up to its grant
+-- ARGV[2]    the operations: verb (1), position of the lock in ARGV[3..] (2), a claim up to its grant.
+--            With none, the script only stores the state field.
 -- ARGV[3..]  the hash's state field, '', and then the locks' names
 -- Returns    for QUEUE and TRY: the grant; 0 if revoked; minus the time until a lease ahead ends;
 --            the claim in front if that is of another kind; nil if the queue is full.
@@ -167,7 +168,7 @@ end
 if freed[1] then
   redis.call('HDEL', key, unpack(freed))
 end
-if kept[1] or writer ~= run_id then
+if kept[1] or writer ~= run_id or operations == '' then
   -- A full Redis refuses a script whose first write adds, but not one that has deleted.
   if serves_old_claim then redis.call('HDEL', key, '') end
   local state = pack('<ddddc16', last_grant, longest, longest_until, frozen_until, run_id)

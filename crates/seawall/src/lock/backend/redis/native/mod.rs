@@ -1,4 +1,4 @@
-//! Seawall's own layout: all locks of a namespace are fields of one hash.
+//! Seawall's own layout: all locks of a namespace are fields of one hash, or of 16 on a cluster.
 //!
 //! That leaves no key per name, lets one script call serve many locks, and, since the hash has no
 //! TTL, keeps the locks out of reach of the `volatile-*` eviction policies.
@@ -49,7 +49,7 @@ fn is_yes(reply: &Value) -> bool {
 #[async_trait]
 impl Backend for Native {
     async fn established(&self) -> Result<(), ConnectError> {
-        self.table.store.established().await
+        self.table.established().await
     }
 
     async fn request(&self, claim: &Arc<Claim>, if_busy: IfBusy) -> Result<Standing> {

@@ -1,6 +1,8 @@
 use std::collections::HashMap;
 
+use futures_util::future::{join_all, try_join_all};
 use redis::Value;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::format::{self, OPERATION_BYTES, Operation};
 use crate::ConnectError;
@@ -10,7 +12,7 @@ use crate::lock::backend::Client;
 use crate::lock::backend::batcher::Apply;
 use crate::lock::backend::redis::store::Store;
 use crate::lock::error::{LockError, Result};
-use crate::redis::Script;
+use crate::redis::{Script, Server};
 
 static APPLY: Script = Script::new(include_str!("apply.lua"));
 static READ: Script = Script::new(include_str!("read.lua"));
@@ -18,36 +20,101 @@ static READ: Script = Script::new(include_str!("read.lua"));
 /// The field for the hash's own state. No lock has an empty name.
 const STATE_FIELD: &str = "";
 
+/// Few enough for batches to stay batches, and enough to spread over a cluster's primaries.
+const HASHES_ON_A_CLUSTER: usize = 16;
+
 /// The server's time, the cursor of a scan, and names with their stored claims.
 type Page = (u64, u64, Vec<(String, Vec<Vec<u8>>)>);
 
-/// The hash that holds a namespace's locks.
+/// The hashes that hold a namespace's locks.
 pub(super) struct Table {
     pub store: Store,
     client: Client,
-    key: String,
+    keys: Vec<String>,
+    can_fail_over: bool,
 }
 
 impl Table {
     pub fn open(address: &Address, client: Client) -> Result<Self, ConnectError> {
+        let server = Server::new(address)?;
         let key = format!("{}:locks:v1", client.namespace);
-        let channel = format!("{key}:{}", client.id);
-        let claims = client.claims.clone();
-        let store = Store::open(address, &client, vec![channel], move |_, message| {
-            format::read_grants(message).for_each(|(serial, grant)| claims.granted(serial, grant));
-        })?;
-        Ok(Self { store, client, key })
+        let keys: Vec<_> = match server.is_cluster() {
+            true => (0..HASHES_ON_A_CLUSTER)
+                .map(|n| format!("{key}:{n}"))
+                .collect(),
+            false => vec![key],
+        };
+        let channels = keys.iter().map(|key| format!("{key}:{}", client.id));
+        let (claims, can_fail_over) = (client.claims.clone(), server.can_fail_over());
+        let store = Store::open(&server, &client, channels.collect(), move |_, message| {
+            for (serial, grant) in format::read_grants(message) {
+                // A primary that has been replaced without knowing it still sends grants.
+                match can_fail_over {
+                    true => claims.hint(serial),
+                    false => claims.granted(serial, grant),
+                }
+            }
+        });
+        Ok(Self {
+            store,
+            client,
+            keys,
+            can_fail_over,
+        })
+    }
+
+    pub async fn established(&self) -> Result<(), ConnectError> {
+        self.store.established().await?;
+        if self.can_fail_over {
+            // A replica pauses grants after its promotion only if it has the hash, so the hash
+            // should not wait for the first lock. A client that may only read goes on without.
+            join_all(self.keys.iter().map(|key| self.apply_in(key, &[]))).await;
+        }
+        Ok(())
+    }
+
+    fn hash_of(&self, name: &str) -> usize {
+        (xxh3_64(name.as_bytes()) % self.keys.len() as u64) as usize
+    }
+
+    async fn apply_in(&self, key: &str, operations: &[&Operation]) -> Result<Vec<Value>> {
+        let mut fields = vec![STATE_FIELD];
+        let mut positions = HashMap::with_capacity(operations.len());
+        let mut packed = Vec::with_capacity(operations.len() * OPERATION_BYTES);
+        for operation in operations {
+            let position = *positions.entry(&*operation.name).or_insert_with(|| {
+                fields.push(&operation.name);
+                fields.len() as u16
+            });
+            operation.write(&self.client, position, &mut packed);
+        }
+
+        let connection = self.store.link.connection().await?;
+        let header = format::header(&self.client, connection.run_id());
+        let mut call = APPLY.call(&[key]);
+        call.arg(header).arg(packed).arg(fields);
+        match connection.run_confirmed(&call).await? {
+            Value::Array(replies) if replies.len() == operations.len() => Ok(replies),
+            _ => Err(LockError::malformed()),
+        }
     }
 
     pub async fn read(&self, name: &str) -> Result<LockInfo> {
-        let (_, mut locks) = self.read_page(name, 0).await?;
+        let (_, mut locks) = self
+            .read_page(&self.keys[self.hash_of(name)], name, 0)
+            .await?;
         Ok(locks.pop().unwrap_or_else(|| LockInfo::of(name, [])))
     }
 
     pub async fn read_all(&self) -> Result<Vec<LockInfo>> {
-        let (mut cursor, mut all) = self.read_page("", 0).await?;
+        let hashes = try_join_all(self.keys.iter().map(|key| self.read_hash(key))).await?;
+        Ok(hashes.into_iter().flatten().collect())
+    }
+
+    async fn read_hash(&self, key: &str) -> Result<Vec<LockInfo>> {
+        let (mut cursor, mut all) = self.read_page(key, "", 0).await?;
         while cursor != 0 {
-            let (next, locks) = self.read_page("", cursor).await?;
+            let (next, locks) = self.read_page(key, "", cursor).await?;
             all.extend(locks);
             cursor = next;
         }
@@ -56,18 +123,18 @@ impl Table {
 
     /// The names of up to `count` locks, picked at random.
     pub async fn sample(&self, count: usize) -> Result<Vec<String>> {
-        let mut pick = redis::cmd("HRANDFIELD");
-        let mut names: Vec<String> = self
-            .store
-            .link
-            .query(pick.arg(&self.key).arg(count))
-            .await?;
+        let picks = self.keys.iter().map(async |key| {
+            let mut pick = redis::cmd("HRANDFIELD");
+            pick.arg(key).arg(count / self.keys.len());
+            self.store.link.query::<Vec<String>>(&pick).await
+        });
+        let mut names = try_join_all(picks).await?.concat();
         names.retain(|name| name != STATE_FIELD);
         Ok(names)
     }
 
-    async fn read_page(&self, name: &str, cursor: u64) -> Result<(u64, Vec<LockInfo>)> {
-        let mut call = READ.call(&[&self.key]);
+    async fn read_page(&self, key: &str, name: &str, cursor: u64) -> Result<(u64, Vec<LockInfo>)> {
+        let mut call = READ.call(&[key]);
         let (now, cursor, page): Page = self.store.link.run(call.arg(name).arg(cursor)).await?;
         let locks = page.iter().map(|(name, queue)| {
             let claims = queue.iter().map(|stored| format::read_claim(stored));
@@ -86,27 +153,19 @@ impl Apply for Table {
 
     /// Carries out the operations in one script call, and returns a reply for each.
     async fn apply(&self, operations: &[Operation]) -> Result<Vec<Value>> {
-        if operations.is_empty() {
-            return Ok(Vec::new());
+        let mut parts = vec![Vec::new(); self.keys.len()];
+        let hashes: Vec<_> = operations.iter().map(|o| self.hash_of(&o.name)).collect();
+        for (operation, &hash) in operations.iter().zip(&hashes) {
+            parts[hash].push(operation);
         }
-        let mut fields = vec![STATE_FIELD];
-        let mut positions = HashMap::with_capacity(operations.len());
-        let mut packed = Vec::with_capacity(operations.len() * OPERATION_BYTES);
-        for operation in operations {
-            let position = *positions.entry(&*operation.name).or_insert_with(|| {
-                fields.push(&operation.name);
-                fields.len() as u16
-            });
-            operation.write(&self.client, position, &mut packed);
-        }
-
-        let connection = self.store.link.connection().await?;
-        let header = format::header(&self.client, connection.run_id());
-        let mut call = APPLY.call(&[&self.key]);
-        call.arg(header).arg(packed).arg(fields);
-        match connection.run(&call).await? {
-            Value::Array(replies) if replies.len() == operations.len() => Ok(replies),
-            _ => Err(LockError::malformed()),
-        }
+        let calls = self.keys.iter().zip(&parts).map(async |(key, part)| {
+            Ok(match part.is_empty() {
+                true => Vec::new().into_iter(),
+                false => self.apply_in(key, part).await?.into_iter(),
+            })
+        });
+        let mut replies: Vec<_> = join_all(calls).await.into_iter().collect::<Result<_>>()?;
+        let in_order = hashes.into_iter().filter_map(|hash| replies[hash].next());
+        Ok(in_order.collect())
     }
 }

@@ -1,0 +1,142 @@
+//! Whether a connection's nodes are still the primaries. One that has been replaced may not know.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::InfoDict;
+
+use super::cluster::Map;
+use super::node::Node;
+use super::server::{Primary, Topology};
+use super::{Connection, Failure, Server};
+use crate::clock::Moment;
+
+/// Well under the second for which a new primary's first invalidations wait.
+const SENTINEL_PERIOD: Duration = Duration::from_millis(250);
+/// A replaced node of a cluster redirects or refuses by itself; this is for idle connections.
+const CLUSTER_PERIOD: Duration = Duration::from_millis(500);
+/// `WAIT` holds up the calls behind it.
+const LONGEST_WAIT: Duration = Duration::from_millis(50);
+/// How long replicas that were too slow are not waited for.
+const LAG_PAUSE: Duration = Duration::from_secs(1);
+
+impl Connection {
+    /// Ends the connection once discovery names other primaries.
+    pub(super) async fn superseded(&self) -> Failure {
+        let period = match *self.server.topology {
+            Topology::Single(_) => return std::future::pending().await,
+            Topology::Sentinel(_) => SENTINEL_PERIOD,
+            Topology::Cluster(_) => CLUSTER_PERIOD,
+        };
+        loop {
+            tokio::time::sleep(period).await;
+            // Calls don't depend on discovery, so they go on while it fails.
+            if self.is_current().await.is_ok_and(|is_current| !is_current) {
+                return self.nodes[0].note(Failure::broken("the primary has changed"));
+            }
+        }
+    }
+
+    /// Succeeds if `node` was the primary at some moment after its last reply was asked for.
+    ///
+    /// A promoted replica no longer acknowledges, so it is proof enough that all of them do. When
+    /// one doesn't, it may only be slow or dead, and discovery decides.
+    pub(super) async fn confirm(&self, node: &Node) -> Result<(), Failure> {
+        let replicas = node.replicas.load(Relaxed);
+        if replicas == 0 {
+            return Ok(());
+        }
+        if node.lags_until.load(Relaxed) < Moment::now().to_nanos() {
+            let mut wait = redis::cmd("WAIT");
+            wait.arg(replicas).arg(LONGEST_WAIT.as_millis());
+            if node
+                .query(&wait)
+                .await
+                .is_ok_and(|acks: usize| acks >= replicas)
+            {
+                return Ok(());
+            }
+            node.lags_until
+                .store((Moment::now() + LAG_PAUSE).to_nanos(), Relaxed);
+        }
+        match self.is_vouched_for(node).await {
+            true => Ok(()),
+            false => Err(Failure::broken(format!(
+                "neither its replicas nor a majority confirm that {} is still the primary",
+                node.place
+            ))),
+        }
+    }
+
+    async fn is_current(&self) -> Result<bool, Failure> {
+        let primaries = match &*self.server.topology {
+            Topology::Sentinel(sentinels) => vec![sentinels.ask().await?.primary],
+            _ => primaries_by(&self.nodes[fastrand::usize(..self.nodes.len())]).await?,
+        };
+        let discovered = |node: &Node| primaries.iter().find(|known| known.place == node.place);
+        if primaries.len() != self.nodes.len()
+            || !self.nodes.iter().all(|node| discovered(node).is_some())
+        {
+            return Ok(false);
+        }
+        for (node, info) in self.nodes.iter().zip(self.info("replication").await?) {
+            if !is_primary(&info) || history_of(&info) != history_of(&node.info) {
+                return Ok(false);
+            }
+            // Or a replica that discovery doesn't count could acknowledge for one that it does.
+            let attached = info.get("connected_slaves").unwrap_or(0);
+            let promotable = discovered(node).map_or(0, |primary| primary.replicas);
+            node.replicas.store(promotable.max(attached), Relaxed);
+        }
+        Ok(true)
+    }
+
+    async fn is_vouched_for(&self, node: &Node) -> bool {
+        if let Topology::Sentinel(sentinels) = &*self.server.topology {
+            let verdict = sentinels.ask().await;
+            return verdict.is_ok_and(|v| v.is_settled && v.primary.place == node.place);
+        }
+        let mut answers: FuturesUnordered<_> = self.nodes.iter().map(primaries_by).collect();
+        let mut votes = 0;
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(primaries) if primaries.iter().any(|known| known.place == node.place) => {
+                    votes += 1
+                }
+                Ok(_) => return false,
+                Err(_) => {}
+            }
+        }
+        votes > self.nodes.len() / 2
+    }
+}
+
+async fn primaries_by(node: &Node) -> Result<Vec<Primary>, Failure> {
+    Ok(Map::read(&node.query(&Map::question()).await?, &node.place)?.primaries)
+}
+
+/// Fails if the node is not what the URL takes it for.
+pub(super) fn check_role(server: &Server, node: &Node) -> Result<(), Failure> {
+    let fault = if node.info.get("cluster_enabled") == Some(1) && !server.is_cluster() {
+        "is a node of a cluster; use redis+cluster://"
+    } else if node.info.contains_key(&"sentinel_masters") && !server.is_sentinel {
+        "is a Sentinel; use redis+sentinel://"
+    } else if node.info.contains_key(&"master_link_status") {
+        "is a replica, not a primary"
+    } else {
+        return Ok(());
+    };
+    Err(Failure::broken(format!("{} {fault}", node.place)))
+}
+
+fn is_primary(info: &InfoDict) -> bool {
+    info.get::<String>("role")
+        .is_some_and(|role| role == "master")
+}
+
+/// Changes when a process is demoted and promoted again, which can lose data with no restart.
+pub(super) fn history_of(info: &InfoDict) -> String {
+    info.get("master_replid").unwrap_or_default()
+}

@@ -1,0 +1,158 @@
+//! URLs, users and passwords.
+
+use std::sync::{Arc, Mutex};
+
+use seawall::{ConnectError, Credentials, Locks};
+use testkit::{Access, Deployment, Redis, Topology, eventually};
+
+use crate::{assert_has, complaint, works};
+
+#[tokio::test]
+async fn a_bad_url_is_refused_with_its_cause() {
+    for (rest, cause) in [
+        (
+            "+sentinel://:hunter2@127.0.0.1:1,127.0.0.1:2",
+            "name the primary",
+        ),
+        ("+sentinel://127.0.0.1:1/main/first", "database"),
+        ("+cluster://:hunter2@127.0.0.1:1/3", "database 0"),
+        ("+cluster://127.0.0.1:1,127.0.0.1:port", "port"),
+        ("+cluster://127.0.0.1:1,", "host"),
+        ("://127.0.0.1:1?password=hunter2", "unknown parameter"),
+        ("://127.0.0.1:1?ca=ca.pem", "unknown parameter"),
+        ("s://127.0.0.1:1#insecure", "has a #"),
+    ] {
+        let complaint = complaint(&format!("redis{rest}")).await;
+        assert_has(&complaint, "bad URL");
+        assert_has(&complaint, cause);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_database_number_keeps_the_keys_there() {
+    let redis = Redis::start();
+    works(&format!("{}/5", redis.url())).await;
+    assert!(redis.info("db0").is_none() && redis.info("db5").is_some());
+    assert_has(&complaint(&format!("{}/99", redis.url())).await, "database");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_unix_socket_works_with_a_password_and_a_database() {
+    let redis = Redis::start_with(&["--unixsocket", "socket", "--requirepass", "right"]);
+    let directory: Vec<String> = redis.query(&["CONFIG", "GET", "dir"]);
+    let url = format!("redis+unix://{}/socket", directory[1]);
+    works(&format!("{url}?db=2&pass=right")).await;
+    assert!(redis.info("db2").is_some());
+    assert_has(&complaint(&format!("{url}?pass=hunter2")).await, "password");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server, and IPv6 on loopback"]
+async fn an_ipv6_address_works() {
+    let redis = Redis::start_with(&["--bind", "127.0.0.1", "::1"]);
+    works(&format!("redis://[::1]:{}", redis.port())).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn rotated_credentials_are_fetched_for_the_next_connection() {
+    let redis = Redis::start_with(&["--requirepass", "admin"]);
+    redis.run(&["ACL", "SETUSER", "app", "on", ">first", "~*", "&*", "+@all"]);
+    let vault = Arc::new(Mutex::new(Ok("first")));
+    let builder = Locks::builder().credentials({
+        let vault = vault.clone();
+        move || {
+            let password: Result<_, &str> = *vault.lock().unwrap();
+            async move { password.map(|password| Credentials::new("app", password)) }
+        }
+    });
+    let url = format!("redis://127.0.0.1:{}", redis.port());
+    let locks = builder.clone().connect(&url).await.unwrap();
+    let guard = locks.mutex("m").lock().await.unwrap();
+
+    redis.run(&["ACL", "SETUSER", "app", "resetpass", ">second"]);
+    redis.run(&["CLIENT", "KILL", "USER", "app"]);
+    let refusal = builder.clone().connect(&url).await;
+    assert!(matches!(refusal, Err(ConnectError::Credentials { .. })));
+    *vault.lock().unwrap() = Err("the vault is sealed");
+    let failure = builder.connect(&url).await.unwrap_err();
+    assert_has(&failure.to_string(), "the vault is sealed");
+
+    *vault.lock().unwrap() = Ok("second");
+    eventually("it is back", async || locks.inspect("m").await.is_ok()).await;
+    guard.unlock().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_forbidden_or_missing_command_is_named() {
+    for command in [
+        "hello",
+        "info",
+        "subscribe",
+        "evalsha",
+        "eval",
+        "time",
+        "hmget",
+        "hset",
+    ] {
+        let lacking = Redis::start_with(&["--rename-command", command, ""]);
+        let forbidding = Redis::start();
+        forbidding.run(&["ACL", "SETUSER", "default", &format!("-{command}")]);
+        // No rule can forbid HELLO.
+        let servers = [Some(&lacking), (command != "hello").then_some(&forbidding)];
+        for redis in servers.into_iter().flatten() {
+            let failure = match Locks::connect(&redis.url()).await {
+                Ok(locks) => format!("{:?}", locks.mutex("m").lock().await.unwrap_err()),
+                Err(error) => error.to_string(),
+            };
+            assert_has(&failure.to_lowercase(), command);
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn sentinels_have_passwords_of_their_own_and_one_is_enough() {
+    let mut deployment = Deployment::start(Topology::Sentinel, Access::Direct);
+    let at = |node: &testkit::Node| format!("redis://127.0.0.1:{}", node.public_port);
+    assert_has(
+        &complaint(&at(&deployment.sentinels[0])).await,
+        "redis+sentinel://",
+    );
+    assert_has(&complaint(&at(&deployment.nodes[1])).await, "is a replica");
+    let url = deployment.url();
+    assert_has(
+        &complaint(&url.replace("/main", "/other")).await,
+        "called other",
+    );
+
+    deployment.sentinels[0].redis.freeze();
+    deployment.sentinels[1].redis.stop();
+    let rule = ["ACL", "SETUSER", "default", "resetpass", ">watcher"];
+    deployment.sentinels[2].redis.run(&rule);
+    let primary = &deployment.nodes[0].redis;
+    primary.run(&["ACL", "SETUSER", "app", "on", ">a/b", "~*", "&*", "+@all"]);
+
+    let url = url.replace("://", "://app:a%2Fb@") + "/4?sentinel_password=";
+    assert_has(&complaint(&format!("{url}hunter2")).await, "no Sentinel");
+    works(&format!("{url}watcher")).await;
+    assert!(primary.info("db4").is_some());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_wrong_scheme_for_a_cluster_is_named() {
+    let (single, cluster) = (
+        Redis::start(),
+        Deployment::start(Topology::Cluster, Access::Direct),
+    );
+    assert_has(
+        &complaint(&cluster.nodes[0].redis.url()).await,
+        "redis+cluster://",
+    );
+    let url = single.url().replace("redis:", "redis+cluster:");
+    assert_has(&complaint(&url).await, "cluster support disabled");
+}

@@ -1,0 +1,130 @@
+//! L1 and L2 when the primary changes.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use seawall::{Guard, Locks};
+use testkit::{Access, Deployment, Topology, eventually, in_time};
+use tokio::task::block_in_place;
+
+const LEASE: Duration = Duration::from_secs(6);
+
+async fn client(url: &str, lease: Duration) -> Locks {
+    Locks::builder().lease(lease).connect(url).await.unwrap()
+}
+
+/// Enough names to reach every shard.
+fn names() -> impl Iterator<Item = String> {
+    (0..40).map(|number| format!("{{lock}} {number}"))
+}
+
+async fn lock(locks: &Locks, name: String) -> Guard {
+    let granted = async {
+        loop {
+            match locks.mutex(&name).lock().await {
+                Ok(guard) => return guard,
+                Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
+        }
+    };
+    in_time("the lock", granted).await
+}
+
+async fn a_lagging_replica_gives_no_lock_twice(topology: Topology) {
+    let mut deployment = Deployment::start(topology, Access::Direct);
+    let (holder, rival) = (
+        client(&deployment.url(), LEASE).await,
+        client(&deployment.url(), LEASE).await,
+    );
+    let replica = deployment.replica_of(0).unwrap();
+    deployment.stall(replica);
+    let guards = join_all(names().map(|name| lock(&holder, name))).await;
+    block_in_place(|| {
+        deployment.nodes[0].redis.stop();
+        deployment.promote(replica);
+    });
+
+    let next = async |(name, old): (String, &Guard)| {
+        let new = lock(&rival, name).await;
+        assert!(!old.is_valid() && new.token() > old.token());
+    };
+    tokio::select! {
+        _ = join_all(names().zip(&guards).map(next)) => {}
+        // Granted once the pause is over. By then the holder has its locks back, or has lost them.
+        _ = async {
+            join_all(names().map(|name| lock(&rival, name + " too"))).await;
+            tokio::time::sleep(Duration::from_millis(300)).await;
+        } => {}
+    }
+    let tokens: Vec<u64> = guards.into_iter().map(|guard| guard.token()).collect();
+    let guards = join_all(names().map(|name| lock(&rival, name))).await;
+    assert!(
+        guards
+            .iter()
+            .zip(tokens)
+            .all(|(new, old)| new.token() > old)
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn behind_sentinels_a_lagging_replica_gives_no_lock_twice() {
+    a_lagging_replica_gives_no_lock_twice(Topology::Sentinel).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn on_a_cluster_a_lagging_replica_gives_no_lock_twice() {
+    a_lagging_replica_gives_no_lock_twice(Topology::Cluster).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_primary_that_was_replaced_behind_its_back_renews_nothing() {
+    let deployment = Deployment::start(Topology::Sentinel, Access::Proxied);
+    let holder = client(&deployment.url(), LEASE / 3).await;
+    let guard = lock(&holder, "m".into()).await;
+
+    // The holder keeps the old primary, which keeps its role; neither reaches the rest.
+    deployment
+        .sentinels
+        .iter()
+        .for_each(|sentinel| sentinel.redis.freeze());
+    let promoted = &deployment.nodes[1].redis;
+    promoted.run(&["REPLICAOF", "NO", "ONE"]);
+
+    let _second = lock(&client(&promoted.url(), LEASE / 3).await, "m".into()).await;
+    assert!(!guard.is_valid());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn locks_spread_over_the_shards_and_move_with_their_slots() {
+    let deployment = Deployment::start(Topology::Cluster, Access::Direct);
+    let (holder, rival) = (
+        client(&deployment.url(), LEASE).await,
+        client(&deployment.url(), LEASE).await,
+    );
+    let guards = join_all(names().map(|name| lock(&holder, name))).await;
+    let hashes = |node: usize| deployment.nodes[node].redis.keys();
+    assert!((0..3).all(|node| hashes(node).len() >= 3));
+
+    let all_are_busy = async || {
+        for name in names() {
+            assert!(rival.mutex(name).try_lock().await.unwrap().is_none());
+        }
+    };
+    let runtime = tokio::runtime::Handle::current();
+    for hash in &hashes(0)[..3] {
+        let slot = deployment.slot_of(hash);
+        block_in_place(|| deployment.move_slot(slot, || runtime.block_on(all_are_busy())));
+    }
+    all_are_busy().await;
+    for guard in guards {
+        guard.unlock().await.unwrap();
+    }
+    eventually("all are free", async || {
+        rival.list().await.unwrap().is_empty()
+    })
+    .await;
+}
