@@ -104,14 +104,6 @@ impl Link {
         matches!(usable(&self.state.borrow()), Some(Err(_)))
     }
 
-    /// Waits, without a limit, until there is a connection.
-    pub(crate) async fn up(&self) {
-        let mut state = self.state.clone();
-        let _ = state
-            .wait_for(|state| matches!(usable(state), Some(Ok(_))))
-            .await;
-    }
-
     pub(crate) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
         self.connection().await?.query(command).await
     }

@@ -24,6 +24,5 @@ mod tls;
 pub(crate) use connection::Connection;
 pub(crate) use failure::Failure;
 pub(crate) use link::{Event, Link};
-#[allow(unused_imports)]
 pub(crate) use script::{Call, Script};
 pub(crate) use server::Server;

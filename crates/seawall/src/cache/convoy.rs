@@ -1,0 +1,190 @@
+//! The way through Redis: read, then claim a lease, then load or wait for the process that does.
+//!
+//! Flights that start together travel together, so each step costs one round trip for them all.
+//! Whenever Redis fails, the flights that are left go straight to the loader.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::shared::Shared;
+use super::trip::{Source, Trip};
+use super::{Key, Value};
+use crate::Error;
+use crate::clock::Moment;
+use crate::coherence::Basis;
+use crate::store::{Claim, Claimed, Header, Store, Stored, Wait, Wake, identity};
+
+/// After this many loads by others that were of no use (another `version`, a tag invalidated
+/// each time), a flight loads without the lease rather than starve.
+const MOST_LETDOWNS: u8 = 3;
+
+/// Sends for the flights that are boarding.
+pub(super) fn call<K: Key, V: Value>(cache: &Arc<Shared<K, V>>) {
+    let departure = Departure(Some(Arc::clone(cache)));
+    cache.spawn(async move {
+        // Lets the callers that are ready to run board too. It adds no timer and no delay.
+        tokio::task::yield_now().await;
+        if let Some(mut convoy) = departure.depart() {
+            let outcome = convoy.read_and_claim().await;
+            convoy.load_the_rest(outcome);
+        }
+    });
+}
+
+/// If its task never runs, it drops the boarding trips, which fails their waiters.
+struct Departure<K, V>(Option<Arc<Shared<K, V>>>);
+
+impl<K, V> Departure<K, V> {
+    fn depart(mut self) -> Option<Convoy<K, V>> {
+        self.take()
+    }
+
+    fn take(&mut self) -> Option<Convoy<K, V>> {
+        let cache = self.0.take()?;
+        let trips = cache.flights.lock().depart();
+        Some(Convoy { cache, trips })
+    }
+}
+
+impl<K, V> Drop for Departure<K, V> {
+    fn drop(&mut self) {
+        self.take();
+    }
+}
+
+struct Convoy<K, V> {
+    cache: Arc<Shared<K, V>>,
+    /// Those that have neither landed nor gone their own way.
+    trips: Vec<Trip<K, V>>,
+}
+
+impl<K: Key, V: Value> Convoy<K, V> {
+    async fn read_and_claim(&mut self) -> Stored<()> {
+        let Some(store) = self.store() else {
+            return Ok(());
+        };
+        let (coherence, name) = (&self.cache.coherence, &self.cache.name);
+        let run = store.run().await?;
+        let keys: Vec<&[u8]> = self.trips.iter().map(|t| &*t.flight.text).collect();
+        let (basis, entries) = tokio::try_join!(
+            coherence.basis(&store, run, name),
+            store.read(run, name, &keys)
+        )?;
+        self.offer(&store, &basis, &entries, Source::Stored).await?;
+        self.claim(&store, basis).await
+    }
+
+    /// Offers each trip its entry, if that still counts.
+    async fn offer(
+        &mut self,
+        store: &Arc<dyn Store>,
+        basis: &Basis,
+        entries: &[Option<Vec<u8>>],
+        source: Source,
+    ) -> Stored<()> {
+        let cache = &self.cache;
+        let mut offers = Vec::new();
+        for (trip, entry) in self.trips.iter_mut().zip(entries) {
+            let decoded = entry.as_deref().and_then(Header::decode);
+            let ours = decoded.filter(|(header, _)| header.version == cache.version);
+            offers.extend(ours.map(|(header, encoded)| (trip, header, encoded)));
+        }
+        let stamps: Vec<_> = offers.iter().map(|(_, h, _)| (h.stamp, &*h.tags)).collect();
+        let admitted = cache
+            .coherence
+            .admits(store, basis, &cache.name, &stamps)
+            .await?;
+        for ((trip, header, encoded), is_admitted) in offers.into_iter().zip(admitted) {
+            if is_admitted {
+                trip.offer(&header, encoded, basis.clock, source);
+            }
+        }
+
+        for (trip, entry) in self.trips.iter_mut().zip(entries) {
+            if let Some(entry) = entry.as_ref().filter(|_| !trip.has_landed()) {
+                trip.rejected = identity(entry).to_vec();
+            }
+        }
+        self.trips.retain(|trip| !trip.has_landed());
+        Ok(())
+    }
+
+    /// The claim reads each entry again, in case it has arrived since.
+    async fn claim(&mut self, store: &Arc<dyn Store>, basis: Basis) -> Stored<()> {
+        while !self.trips.is_empty() {
+            let claims = self.trips.iter().map(|trip| Claim {
+                key: &trip.flight.text,
+                rejected: &trip.rejected,
+            });
+            let claims: Vec<_> = claims.collect();
+            let claimed = store.claim(basis.run, &self.cache.name, &claims).await?;
+
+            let (mut to_load, mut entries) = (Vec::new(), Vec::new());
+            for (mut trip, claimed) in std::mem::take(&mut self.trips).into_iter().zip(claimed) {
+                match claimed {
+                    Claimed::Lease(lease) => {
+                        trip.lease = Some((lease, basis));
+                        to_load.push(trip);
+                    }
+                    _ if trip.letdowns >= MOST_LETDOWNS => to_load.push(trip),
+                    Claimed::Busy(wait) => self.cache.spawn(Self::wait(trip, wait)),
+                    Claimed::Entry(entry) => {
+                        trip.letdowns += 1;
+                        self.trips.push(trip);
+                        entries.push(Some(entry));
+                    }
+                }
+            }
+            self.cache.load(to_load);
+            self.offer(store, &basis, &entries, Source::Stored).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for another flight's lease, and goes on as a convoy of one.
+    fn wait(mut trip: Trip<K, V>, wait: Wait) -> BoxFuture<'static, ()> {
+        let waiting = async move {
+            let since = *trip.waiting_since.get_or_insert_with(Moment::now);
+            let patience = trip.cache.patience(&trip.key);
+            let pushed = match wait.woken().await {
+                Wake::Loaded(entry) => {
+                    trip.letdowns += 1;
+                    entry
+                }
+                Wake::Vacant if since.elapsed() < patience => None,
+                Wake::Vacant => return trip.fail(Error::TimedOut(patience)),
+            };
+            let mut convoy = Self {
+                cache: Arc::clone(&trip.cache),
+                trips: vec![trip],
+            };
+            let outcome = convoy.take_or_claim(pushed).await;
+            convoy.load_the_rest(outcome);
+        };
+        waiting.boxed()
+    }
+
+    async fn take_or_claim(&mut self, pushed: Option<Vec<u8>>) -> Stored<()> {
+        let Some(store) = self.store() else {
+            return Ok(());
+        };
+        let (coherence, name) = (&self.cache.coherence, &self.cache.name);
+        let basis = coherence.basis(&store, store.run().await?, name).await?;
+        self.offer(&store, &basis, &[pushed], Source::Pushed)
+            .await?;
+        self.claim(&store, basis).await
+    }
+
+    fn load_the_rest(self, outcome: Stored<()>) {
+        if let Err(cause) = outcome {
+            tracing::debug!(cache = &*self.cache.name, %cause, "loading without Redis");
+        }
+        self.cache.load(self.trips);
+    }
+
+    fn store(&self) -> Option<Arc<dyn Store>> {
+        self.cache.coherence.usable_store().cloned()
+    }
+}

@@ -1,0 +1,166 @@
+//! Keeps every process's copies in step with invalidations (promise C2).
+//!
+//! Each namespace has one log in the store. A process that keeps copies is a *member*: its
+//! follower syncs with the log, and each sync buys one second of trust. A writer appends, then
+//! waits until each member has acknowledged or run out of trust. So when an invalidation returns,
+//! every process has either applied it or stopped answering from memory. Pushes only make this
+//! quick; losing one costs time, never correctness.
+
+mod backlog;
+mod basis;
+mod change;
+mod follower;
+mod inbox;
+mod invalidator;
+mod tags;
+mod trust;
+mod view;
+mod writer;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+
+pub(crate) use basis::Basis;
+pub(crate) use change::{Change, Subject};
+pub(crate) use follower::{PACE, UNPACED_MEMBERS};
+pub(crate) use inbox::Inbox;
+pub use invalidator::Invalidator;
+use parking_lot::RwLock;
+pub(crate) use tags::{Tag, TagMarks};
+use tokio::sync::SetOnce;
+use tokio_util::sync::CancellationToken;
+pub(crate) use trust::{TRUST_TIME, Trust};
+pub(crate) use view::{ServerClock, Stamp, View};
+pub(crate) use writer::Manner;
+use writer::Writer;
+
+use crate::clock::Moment;
+use crate::store::Store;
+
+/// Something that keeps copies: a cache's local tier, or a gate.
+pub(crate) trait Subscriber: Send + Sync {
+    /// May be called twice for one change.
+    fn apply(&self, subject: &Subject);
+
+    /// The store lost data, and with it perhaps changes that this process never saw.
+    fn doubt(&self);
+}
+
+type Subscribers = Vec<Weak<dyn Subscriber>>;
+
+pub(crate) struct Coherence {
+    pub trust: Trust,
+    /// `None` on `memory://`, where this process is the whole fleet.
+    store: Option<Arc<dyn Store>>,
+    view: RwLock<View>,
+    subscribers: RwLock<HashMap<Arc<str>, Subscribers>>,
+    inbox: Arc<Inbox>,
+    writer: Writer,
+    is_member: AtomicBool,
+    tried_to_join: SetOnce<()>,
+    closing: CancellationToken,
+}
+
+impl Coherence {
+    pub(crate) fn new(store: Option<Arc<dyn Store>>, inbox: Arc<Inbox>) -> Self {
+        let trust = Trust::default();
+        if store.is_none() {
+            trust.set_until(Moment::NEVER);
+        }
+        Self {
+            trust,
+            store,
+            view: RwLock::new(View::blank()),
+            subscribers: RwLock::default(),
+            inbox,
+            writer: Writer::default(),
+            is_member: AtomicBool::new(false),
+            tried_to_join: SetOnce::new(),
+            closing: CancellationToken::new(),
+        }
+    }
+
+    pub(crate) fn subscribe(&self, cache: &str, subscriber: Weak<dyn Subscriber>) {
+        let mut subscribers = self.subscribers.write();
+        subscribers
+            .entry(cache.into())
+            .or_default()
+            .push(subscriber);
+    }
+
+    /// Makes this process a member. Gives the follower to spawn, the first time.
+    pub(crate) fn join(self: &Arc<Self>) -> Option<impl Future<Output = ()> + use<>> {
+        let store = self.store.clone()?;
+        let was_member = self.is_member.swap(true, SeqCst);
+        (!was_member).then(|| follower::follow(Arc::clone(self), store))
+    }
+
+    /// Resolves once a joining process has had its first answer, or its first failure.
+    pub(crate) async fn settled(&self) {
+        if self.is_joining() {
+            self.tried_to_join.wait().await;
+        }
+    }
+
+    pub(crate) fn is_joining(&self) -> bool {
+        self.is_member.load(SeqCst) && !self.tried_to_join.initialized()
+    }
+
+    /// The store, unless it may hold entries that this process has invalidated.
+    pub(crate) fn usable_store(&self) -> Option<&Arc<dyn Store>> {
+        self.store.as_ref().filter(|_| !self.has_deferred())
+    }
+
+    pub(crate) fn store(&self) -> Option<&Arc<dyn Store>> {
+        self.store.as_ref()
+    }
+
+    pub(crate) fn has_store(&self) -> bool {
+        self.store.is_some()
+    }
+
+    pub(crate) fn has_deferred(&self) -> bool {
+        self.writer.deferral().is_some()
+    }
+
+    /// Whether reads have to do without the store, and so without promise C2.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.has_deferred() || self.store.as_ref().is_some_and(|store| store.is_away())
+    }
+
+    /// Ends the membership, and lets the writer finish.
+    pub(crate) fn close(&self) {
+        self.closing.cancel();
+        if self.store.is_none() {
+            self.trust.set_until(Moment::PAST);
+        }
+    }
+
+    pub(crate) async fn closed(&self) {
+        self.closing.cancelled().await;
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closing.is_cancelled()
+    }
+
+    /// Marks come first: a flight that sees a subscriber's new state must find them.
+    fn apply(&self, change: &Change, at: Option<Stamp>) {
+        if let Some(at) = at
+            && !matches!(change.subject, Subject::Keys(_))
+        {
+            self.view.write().mark(change, at);
+        }
+        let subscribers = self.subscribers.read().get(&change.cache).cloned();
+        for subscriber in subscribers.iter().flatten().filter_map(Weak::upgrade) {
+            subscriber.apply(&change.subject);
+        }
+    }
+
+    fn all_subscribers(&self) -> Vec<Arc<dyn Subscriber>> {
+        let subscribers = self.subscribers.read();
+        let subscribers = subscribers.values().flatten();
+        subscribers.filter_map(Weak::upgrade).collect()
+    }
+}

@@ -1,0 +1,270 @@
+//! The task that appends a process's invalidations, and sends them later if it cannot now.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{sleep, timeout};
+
+use super::backlog::Backlog;
+use super::trust::MEMBERSHIP_TIME;
+use super::{Change, Coherence, Stamp};
+use crate::clock::Moment;
+use crate::store::{Appended, Store, Stored};
+use crate::{Error, SharedError};
+
+/// One append takes changes until it has this much.
+const BATCH_BYTES: usize = 128 * 1024;
+const RETRY: Duration = Duration::from_millis(50);
+/// How far back invalidations are sent again after the store has lost data.
+const REMEMBERED: Duration = Duration::from_secs(60);
+
+/// How an invalidation is sent.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Manner {
+    pub eventual: bool,
+    pub repeat_after: Duration,
+}
+
+struct Request {
+    change: Arc<Change>,
+    /// On the last part of an invalidation: its caller, and whether that waits for the members.
+    caller: Option<(oneshot::Sender<Stored<Appended>>, bool)>,
+}
+
+#[derive(Default)]
+struct Queues {
+    /// Bounded by the callers, who wait; whatever cannot be sent moves to `owed`.
+    fresh: VecDeque<Request>,
+    /// Changes that nobody waits for and that are due: deferred ones, and repeats.
+    owed: Backlog,
+    repeats: Backlog,
+    sent: Backlog,
+    epoch: u64,
+    has_ended: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Writer {
+    queues: Mutex<Queues>,
+    stirred: Notify,
+    /// Why changes are waiting to be sent, while any are.
+    deferral: RwLock<Option<SharedError>>,
+}
+
+impl Writer {
+    pub(super) fn deferral(&self) -> Option<SharedError> {
+        self.deferral.read().clone()
+    }
+
+    /// A new epoch may have lost recent changes before every member saw them.
+    pub(super) fn saw_epoch(&self, epoch: u64) {
+        let mut queues = self.queues.lock();
+        if std::mem::replace(&mut queues.epoch, epoch) == epoch {
+            return;
+        }
+        while let Some(change) = queues.sent.pop_due(Moment::NEVER) {
+            queues.owed.push(Moment::PAST, change);
+        }
+        self.stirred.notify_one();
+    }
+}
+
+impl Coherence {
+    /// Hands `changes` to the writer at the first poll; cancelling after that stops nothing.
+    pub(crate) async fn invalidate(
+        &self,
+        changes: Vec<Arc<Change>>,
+        manner: Manner,
+    ) -> Result<(), Error> {
+        let Some(reply) = self.submit(changes, manner)? else {
+            return Ok(());
+        };
+        let appended = reply.await.map_err(|_| Error::Closed)?;
+        let appended = appended.map_err(|cause| Error::Deferred { cause })?;
+        if !manner.eventual {
+            self.await_members(appended).await;
+        }
+        Ok(())
+    }
+
+    fn submit(
+        &self,
+        changes: Vec<Arc<Change>>,
+        manner: Manner,
+    ) -> Result<Option<oneshot::Receiver<Stored<Appended>>>, Error> {
+        let mut queues = self.writer.queues.lock();
+        if queues.has_ended {
+            return Err(Error::Closed);
+        }
+        if !manner.repeat_after.is_zero() {
+            let due = Moment::now() + manner.repeat_after;
+            for change in &changes {
+                queues.repeats.push(due, Arc::clone(change));
+            }
+            self.writer.stirred.notify_one();
+        }
+        if !self.has_store() || changes.is_empty() {
+            drop(queues);
+            changes.iter().for_each(|change| self.apply(change, None));
+            return Ok(None);
+        }
+
+        let (sender, reply) = oneshot::channel();
+        let mut caller = Some((sender, !manner.eventual));
+        let last = changes.len() - 1;
+        for (index, change) in changes.into_iter().enumerate() {
+            let caller = caller.take_if(|_| index == last);
+            queues.fresh.push_back(Request { change, caller });
+        }
+        self.writer.stirred.notify_one();
+        Ok(Some(reply))
+    }
+
+    async fn await_members(&self, appended: Appended) {
+        // Members of the epoch before are unknown to the store, and may still have trust.
+        let strangers_gone = Moment::now() + MEMBERSHIP_TIME.saturating_sub(appended.epoch_age);
+
+        if !appended.members_last.is_zero() {
+            let Stamp { epoch, position } = appended.stamp;
+            let mut acknowledged = self.inbox.acknowledged.subscribe();
+            let all = acknowledged.wait_for(|all| all.epoch == epoch && all.position >= position);
+            // A member that syncs later than the append finds the change in the reply.
+            let _ = timeout(appended.members_last.min(MEMBERSHIP_TIME), all).await;
+        }
+        if appended.epoch_age < MEMBERSHIP_TIME {
+            sleep(strangers_gone.remaining()).await;
+        }
+    }
+
+    /// The writer's task. After `close` it ends once all is sent, or once sending fails.
+    pub(crate) async fn write(self: Arc<Self>) {
+        loop {
+            let was_closed = self.is_closed();
+            self.take_due_repeats();
+            let outcome = match &self.store {
+                Some(store) => self.send_all(&**store).await,
+                None => Ok(()),
+            };
+            if let Err(cause) = &outcome {
+                self.defer(cause);
+            }
+
+            let pause = {
+                let mut queues = self.writer.queues.lock();
+                let next_repeat = queues.repeats.next_due();
+                let is_done = next_repeat.is_none() || outcome.is_err();
+                if was_closed && is_done && queues.fresh.is_empty() {
+                    queues.has_ended = true;
+                    return;
+                }
+                let retry = outcome.is_err().then_some(RETRY);
+                retry.or(next_repeat.map(Moment::remaining))
+            };
+            tokio::select! {
+                () = self.writer.stirred.notified() => {}
+                () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
+                () = self.closing.cancelled(), if !was_closed => {}
+            }
+        }
+    }
+
+    /// Why some invalidations have not been sent, if there are any.
+    pub(crate) fn unsent(&self) -> Result<(), Error> {
+        let deferral = self.writer.deferral();
+        deferral.map_or(Ok(()), |cause| Err(Error::Deferred { cause }))
+    }
+
+    fn take_due_repeats(&self) {
+        let now = Moment::now();
+        let next = || self.writer.queues.lock().repeats.pop_due(now);
+        while let Some(change) = next() {
+            self.apply(&change, None);
+            if self.has_store() {
+                self.writer.queues.lock().owed.push(Moment::PAST, change);
+            }
+        }
+    }
+
+    async fn send_all(&self, store: &dyn Store) -> Stored<()> {
+        while self.has_work() {
+            store.can_append().await?;
+            let batch = self.take_batch();
+            let changes: Vec<_> = batch.iter().map(|r| Arc::clone(&r.change)).collect();
+            let notify = batch.iter().any(|r| matches!(r.caller, Some((_, true))));
+            match store.append(&changes, notify).await {
+                Ok(appended) => self.confirm(batch, appended),
+                Err(cause) => {
+                    let fresh = &mut self.writer.queues.lock().fresh;
+                    batch.into_iter().rev().for_each(|r| fresh.push_front(r));
+                    return Err(cause);
+                }
+            }
+            self.take_due_repeats();
+        }
+        Ok(())
+    }
+
+    fn has_work(&self) -> bool {
+        let queues = self.writer.queues.lock();
+        !queues.fresh.is_empty() || queues.owed.next_due().is_some()
+    }
+
+    fn take_batch(&self) -> Vec<Request> {
+        let mut queues = self.writer.queues.lock();
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while bytes < BATCH_BYTES {
+            let owed = queues.owed.pop_due(Moment::NEVER).map(|change| Request {
+                change,
+                caller: None,
+            });
+            let Some(request) = owed.or_else(|| queues.fresh.pop_front()) else {
+                break;
+            };
+            bytes += request.change.weight();
+            batch.push(request);
+        }
+        batch
+    }
+
+    fn confirm(&self, batch: Vec<Request>, appended: Appended) {
+        self.writer.saw_epoch(appended.stamp.epoch);
+        let mut at = appended.stamp;
+        for request in batch.iter().rev() {
+            self.apply(&request.change, Some(at));
+            at.position = at.position.saturating_sub(1);
+        }
+
+        let now = Moment::now();
+        let mut queues = self.writer.queues.lock();
+        while queues.sent.pop_due(now - REMEMBERED).is_some() {}
+        if queues.owed.next_due().is_none() && self.writer.deferral.write().take().is_some() {
+            tracing::info!("the deferred invalidations have been sent");
+        }
+        for request in batch {
+            queues.sent.push_forgetting(now, request.change);
+            if let Some((caller, _)) = request.caller {
+                let _ = caller.send(Ok(appended));
+            }
+        }
+    }
+
+    /// The store is shunned before the changes are applied here, or a read in between could
+    /// fetch the old entry from it.
+    fn defer(&self, cause: &SharedError) {
+        let before = self.writer.deferral.write().replace(Arc::clone(cause));
+        if before.is_none() {
+            tracing::warn!(%cause, "deferring invalidations until Redis is back");
+        }
+        let fresh = std::mem::take(&mut self.writer.queues.lock().fresh);
+        for Request { change, caller } in fresh {
+            self.apply(&change, None);
+            self.writer.queues.lock().owed.push(Moment::PAST, change);
+            if let Some((caller, _)) = caller {
+                let _ = caller.send(Err(Arc::clone(cause)));
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The gates of one cache, at work.
+
+use std::sync::{Arc, Weak};
+
+use tokio_util::task::AbortOnDropHandle;
+
+use super::keeper::Keeper;
+use super::sentry::Sentry;
+use super::{Gate, Kind, Predicate};
+use crate::clock::Moment;
+use crate::coherence::{Change, Coherence, Manner, Subject, Subscriber};
+use crate::key::Text;
+use crate::{Seawall, name};
+
+pub(crate) enum Verdict {
+    Pass,
+    Deny,
+    /// Deny, and call [`Gates::check_denial`].
+    DenyAndCheck,
+}
+
+pub(crate) struct Gates<K> {
+    predicates: Vec<Predicate<K>>,
+    filtering: Option<Filtering>,
+}
+
+struct Filtering {
+    cache: Arc<str>,
+    coherence: Arc<Coherence>,
+    sentry: Arc<Sentry>,
+    _keeper: AbortOnDropHandle<()>,
+}
+
+impl<K> Gates<K> {
+    pub(crate) fn start(
+        wall: &Seawall,
+        cache: &Arc<str>,
+        version: u32,
+        gates: Vec<Gate<K>>,
+    ) -> Self {
+        let (mut predicates, mut filtering) = (Vec::new(), None);
+        for gate in gates {
+            match gate.0 {
+                Kind::Predicate(predicate) => predicates.push(predicate),
+                Kind::Filter(design, scan) => {
+                    let keeper = Keeper {
+                        cache: Arc::clone(cache),
+                        version,
+                        design,
+                        scan,
+                        sentry: Arc::new(Sentry::new()),
+                        coherence: Arc::clone(wall.coherence()),
+                    };
+                    filtering = Some(Filtering::start(wall, keeper));
+                }
+            }
+        }
+        Self {
+            predicates,
+            filtering,
+        }
+    }
+
+    /// Whether a predicate rules the key out, which holds whatever has become of Redis.
+    #[inline]
+    pub(crate) fn rule_out(&self, key: impl FnOnce() -> K) -> bool {
+        if self.predicates.is_empty() {
+            return false;
+        }
+        let key = key();
+        !self.predicates.iter().all(|may_exist| may_exist(&key))
+    }
+
+    /// What the filter says, which counts only if the process had trust at `now`.
+    #[inline]
+    pub(crate) fn judge(&self, text: &[u8], now: Moment) -> Verdict {
+        let filtering = self.filtering.as_ref();
+        filtering.map_or(Verdict::Pass, |filtering| filtering.sentry.judge(text, now))
+    }
+
+    /// Rebuilds the gate if a denied key `exists` that no writer announces.
+    pub(crate) async fn check_denial(&self, text: &Text, exists: impl Future<Output = bool>) {
+        let Some(Filtering {
+            cache,
+            coherence,
+            sentry,
+            ..
+        }) = &self.filtering
+        else {
+            return;
+        };
+        if sentry.was_bypassed(text, exists).await {
+            tracing::error!(
+                cache = &**cache,
+                "the gate denied a key that exists: some writer inserts without invalidating"
+            );
+            let changes = Change::parts(&name::gate_of(cache).into(), Subject::Everything);
+            // If it is deferred, it is sent later.
+            let _ = coherence.invalidate(changes, Manner::default()).await;
+        }
+    }
+
+    pub(crate) async fn ready(&self) {
+        if let Some(Filtering {
+            sentry, coherence, ..
+        }) = &self.filtering
+        {
+            let mut is_ready = sentry.is_ready.subscribe();
+            tokio::select! {
+                _ = is_ready.wait_for(|&is_ready| is_ready) => {}
+                () = coherence.closed() => {}
+            }
+        }
+    }
+}
+
+impl Filtering {
+    fn start(wall: &Seawall, keeper: Keeper) -> Self {
+        let subscriber: Weak<dyn Subscriber> = Arc::downgrade(&keeper.sentry) as _;
+        let coherence = wall.coherence();
+        coherence.subscribe(&keeper.cache, Weak::clone(&subscriber));
+        coherence.subscribe(&name::gate_of(&keeper.cache), subscriber);
+        wall.join();
+        Self {
+            cache: Arc::clone(&keeper.cache),
+            coherence: Arc::clone(coherence),
+            sentry: Arc::clone(&keeper.sentry),
+            _keeper: AbortOnDropHandle::new(wall.runtime().spawn(keeper.keep())),
+        }
+    }
+}

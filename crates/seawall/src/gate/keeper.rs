@@ -1,0 +1,134 @@
+//! The task that gets this process a filter: from Redis if one is published, or else by a scan
+//! that it makes for the whole fleet, under a lease.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::time::{sleep, timeout};
+
+use super::filter::{Design, Filter};
+use super::publication::Shelf;
+use super::sentry::Sentry;
+use super::sink::Intake;
+use crate::BoxError;
+use crate::coherence::Coherence;
+use crate::store::{Claimed, Lease, identity};
+
+/// How often it looks whether the filter is overfull, or gone from Redis.
+const ROUND: Duration = Duration::from_secs(1);
+/// Lets a burst of `clear`s end before a scan begins.
+const SETTLE: Duration = Duration::from_millis(50);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A scan that hangs holds the lease, and so keeps every process's gate open.
+const LONGEST_SCAN: Duration = Duration::from_secs(60 * 60);
+
+pub(super) type Scan =
+    Box<dyn Fn(Arc<Intake>) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
+
+pub(super) struct Keeper {
+    pub cache: Arc<str>,
+    pub version: u32,
+    pub design: Design,
+    pub scan: Scan,
+    pub sentry: Arc<Sentry>,
+    pub coherence: Arc<Coherence>,
+}
+
+impl Keeper {
+    pub async fn keep(self) {
+        self.coherence.settled().await;
+        let mut opened = self.sentry.opened.subscribe();
+        loop {
+            opened.mark_unchanged();
+            tokio::select! {
+                () = self.make_rounds() => {}
+                _ = opened.changed() => sleep(SETTLE).await,
+                () = self.coherence.closed() => return,
+            }
+        }
+    }
+
+    async fn make_rounds(&self) {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            match self.make_round().await {
+                Ok(()) => {
+                    pause = FIRST_PAUSE;
+                    sleep(ROUND).await;
+                }
+                Err(_) if self.coherence.is_cut_off() => sleep(FIRST_PAUSE).await,
+                Err(cause) => {
+                    tracing::warn!(cache = &*self.cache, %cause, "cannot build or share the gate");
+                    sleep(pause).await;
+                    pause = LONGEST_PAUSE.min(pause * 2);
+                }
+            }
+        }
+    }
+
+    async fn make_round(&self) -> Result<(), BoxError> {
+        let good = self.sentry.current().filter(|filter| !filter.is_overfull());
+        let Some(store) = self.coherence.store() else {
+            return match good {
+                Some(_) => Ok(()),
+                None => self.scan().await.map(drop),
+            };
+        };
+        let shelf = Shelf::new(store, &self.coherence, &self.cache, self.version);
+
+        let mut rejected = Vec::new();
+        let lease: Lease = loop {
+            if good.is_some() && shelf.is_stocked().await? {
+                return Ok(());
+            }
+            match shelf.claim(&rejected).await? {
+                Claimed::Lease(lease) => break lease,
+                Claimed::Busy(wait) => drop(wait.woken().await),
+                Claimed::Entry(entry) => {
+                    if good.is_none() && shelf.download(&entry, self).await?.is_some() {
+                        return Ok(());
+                    }
+                    rejected = identity(&entry).to_vec();
+                }
+            }
+        };
+
+        let basis = shelf.basis().await?;
+        // What Redis has lost can be put back from memory, without a scan.
+        let filter = match good {
+            Some(filter) => filter,
+            None => self.scan().await?,
+        };
+        shelf.publish(&filter, &self.sentry, lease, basis).await
+    }
+
+    /// Scans beside the old filter, and installs the new one.
+    async fn scan(&self) -> Result<Arc<Filter>, BoxError> {
+        let mut keys = self.known_keys();
+        loop {
+            let filter = self.sentry.begin(self.design.shape(keys)).await;
+            let intake = Intake::new(Arc::clone(&filter));
+            let scan = AssertUnwindSafe(async { (self.scan)(Arc::clone(&intake)).await });
+            timeout(LONGEST_SCAN, scan.catch_unwind())
+                .await
+                .map_err(|_| "the scan took over an hour")?
+                .map_err(|_| "the scan panicked")??;
+            intake.finish()?;
+
+            self.sentry.install(&filter);
+            keys = filter.keys();
+            tracing::info!(cache = &*self.cache, keys, "built the gate");
+            if !filter.is_overfull() {
+                return Ok(filter);
+            }
+        }
+    }
+
+    pub fn known_keys(&self) -> u64 {
+        self.sentry.current().map_or(0, |filter| filter.keys())
+    }
+}

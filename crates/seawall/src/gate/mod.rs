@@ -1,0 +1,133 @@
+//! Gates answer unknown keys from this process's memory (promise C5).
+//!
+//! A filter has every key that a scan found and every key invalidated since the scan began. Whenever
+//! that may not hold (no trust, a gap in the log, a `clear`), the gate is open.
+
+mod bloom;
+mod filter;
+mod gates;
+mod keeper;
+mod publication;
+mod sentry;
+mod sink;
+
+use std::fmt;
+
+use filter::Design;
+use futures_util::FutureExt;
+pub(crate) use gates::{Gates, Verdict};
+use keeper::Scan;
+pub use sink::KeySink;
+
+use crate::{BoxError, BuildError};
+
+type Predicate<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
+
+/// Knows which keys cannot exist, so that a flood of them costs Redis and the database nothing.
+///
+/// A Bloom filter or a whitelist comes from a *scan*: a function that gives every key in the primary
+/// database to a [`KeySink`]. One process of the fleet scans, in the background, and shares the
+/// result through Redis. From then on [`invalidate`](crate::Cache::invalidate) adds keys.
+#[must_use]
+pub struct Gate<K>(Kind<K>);
+
+enum Kind<K> {
+    Filter(Design, Scan),
+    Predicate(Predicate<K>),
+}
+
+impl<K> Gate<K> {
+    /// A Bloom filter for about `expected` keys of any type, at 2 bytes a key. It grows by itself,
+    /// through a new scan.
+    pub fn bloom<F, E>(
+        expected: u64,
+        scan: impl Fn(KeySink<K>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let error_rate = 0.001;
+        Self::filter(
+            Design::Bloom {
+                expected,
+                error_rate,
+            },
+            scan,
+        )
+    }
+
+    /// An exact bitmap of integer ids. It suits ids that lie close together, as a sequence's do:
+    /// it takes from a bit for each of those to about 100 bytes for a random one.
+    pub fn whitelist<F, E>(scan: impl Fn(KeySink<K>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        Self::filter(Design::Whitelist, scan)
+    }
+
+    /// Denies the keys for which `may_exist` is false, such as a negative id.
+    pub fn predicate(may_exist: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        Self(Kind::Predicate(Box::new(may_exist)))
+    }
+
+    /// The share of unknown keys that a Bloom filter lets through when it has the expected count,
+    /// from 0.000001 to 0.5. The default is 0.001. The other gates are exact.
+    pub fn error_rate(mut self, rate: f64) -> Self {
+        if let Kind::Filter(Design::Bloom { error_rate, .. }, _) = &mut self.0 {
+            *error_rate = rate;
+        }
+        self
+    }
+
+    pub(crate) fn check_all(gates: &[Self]) -> Result<(), BuildError> {
+        let mut designs = gates.iter().filter_map(|gate| match gate.0 {
+            Kind::Filter(design, _) => Some(design),
+            Kind::Predicate(_) => None,
+        });
+        if let Some(design @ Design::Bloom { error_rate, .. }) = designs.next() {
+            let is_in_range = (1e-6..=0.5).contains(&error_rate);
+            BuildError::require(is_in_range, "error_rate", "it must be 0.000001 to 0.5")?;
+            let fits = !design.shape(0).is_at_the_limit();
+            BuildError::require(fits, "gate", "the filter would take over 2 GiB")?;
+        }
+        let is_alone = designs.next().is_none();
+        BuildError::require(
+            is_alone,
+            "gate",
+            "a cache has one Bloom filter or whitelist",
+        )
+    }
+
+    fn filter<F, E>(design: Design, scan: impl Fn(KeySink<K>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let scan: Scan = Box::new(move |intake| {
+            let scanning = scan(KeySink::new(intake));
+            scanning.map(|outcome| outcome.map_err(Into::into)).boxed()
+        });
+        Self(Kind::Filter(design, scan))
+    }
+}
+
+impl<K> fmt::Debug for Gate<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Kind::Filter(design, _) => design.fmt(f),
+            Kind::Predicate(_) => f.write_str("Predicate"),
+        }
+    }
+}
+
+/// Work on a whole filter can take seconds, which would cost the process its trust.
+async fn off_the_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and will drop this task too.
+        Err(_) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,158 @@
+//! Invalidations that are committed with the write, and so outlive a crash of the writer.
+
+mod relay;
+mod table;
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+use sqlx::{Pool, Transaction};
+pub use table::OutboxDatabase;
+use table::{BODY_BYTES, Row, Table};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::coherence::{Change, Manner};
+use crate::key::{self, Text};
+use crate::{Cache, Error, Invalidator, Key, Seawall, Value};
+
+/// Relays the invalidations that [`Cache::invalidate_in`] has written to a database, for as long
+/// as it or a clone lives. Made by [`Seawall::outbox`].
+#[derive(Clone)]
+#[must_use = "the relay stops when this is dropped"]
+pub struct Outbox {
+    wall: Seawall,
+    table: Arc<Table>,
+    _relay: Arc<AbortOnDropHandle<()>>,
+}
+
+/// What [`Cache::invalidate_in`] wrote. Give it to [`Outbox::deliver`] after the commit, or drop
+/// it and leave the work to a relay.
+#[derive(Debug)]
+pub struct Receipt {
+    changes: Vec<Arc<Change>>,
+    manner: Manner,
+    rows: Vec<Row>,
+}
+
+impl Seawall {
+    /// Creates the outbox's table if it is missing, and starts a relay, which sends this namespace's
+    /// rows about four times a second. Any number of processes may run one.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Outbox`] if the table can neither be read nor created.
+    pub async fn outbox<DB: OutboxDatabase>(&self, pool: Pool<DB>) -> Result<Outbox, Error> {
+        let table = Arc::new(Table::new(pool, &self.settings().namespace));
+        table.create().await?;
+        let relay = relay::relay(Arc::clone(&table), Arc::clone(self.coherence()));
+        Ok(Outbox {
+            wall: self.clone(),
+            table,
+            _relay: Arc::new(AbortOnDropHandle::new(self.runtime().spawn(relay))),
+        })
+    }
+}
+
+impl Outbox {
+    /// Creates the table if it is missing, for a writer that leaves relaying to other processes.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Outbox`] if the table can neither be read nor created.
+    pub async fn create_table<DB: OutboxDatabase>(pool: Pool<DB>) -> Result<(), Error> {
+        Table::new(pool, "").create().await
+    }
+
+    /// Sends a committed transaction's invalidations now, with all that
+    /// [`invalidate`](Cache::invalidate) promises, and removes their rows.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Deferred`] if Redis is away. The rows stay, as they do if this is cancelled.
+    pub async fn deliver(&self, receipt: Receipt) -> Result<(), Error> {
+        let coherence = self.wall.coherence();
+        coherence
+            .invalidate(receipt.changes, receipt.manner)
+            .await?;
+        if let Err(cause) = self.table.settle(&receipt.rows).await {
+            tracing::debug!(%cause, "leaving delivered rows to the relay");
+        }
+        Ok(())
+    }
+}
+
+impl Invalidator {
+    /// As [`Cache::invalidate_in`].
+    pub async fn invalidate_in<DB: OutboxDatabase>(
+        &self,
+        transaction: &mut Transaction<'_, DB>,
+        key: &(impl Serialize + ?Sized),
+    ) -> Result<Receipt, Error> {
+        self.write_rows(transaction, vec![key::text(key)?]).await
+    }
+
+    /// As [`Cache::invalidate_many_in`].
+    pub fn invalidate_many_in<'a, DB: OutboxDatabase, Q: Serialize + ?Sized + 'a>(
+        &self,
+        transaction: &mut Transaction<'_, DB>,
+        keys: impl IntoIterator<Item = &'a Q>,
+    ) -> impl Future<Output = Result<Receipt, Error>> + Send {
+        let texts: Result<_, _> = keys.into_iter().map(key::text).collect();
+        async { self.write_rows(transaction, texts?).await }
+    }
+
+    async fn write_rows<DB: OutboxDatabase>(
+        &self,
+        transaction: &mut Transaction<'_, DB>,
+        keys: Vec<Text>,
+    ) -> Result<Receipt, Error> {
+        let (changes, manner) = (Change::of_keys(&self.cache, keys, BODY_BYTES), self.manner);
+        let row = |change: &Arc<Change>| Row::new(change, manner.repeat_after);
+        let rows: Vec<Row> = changes.iter().map(row).collect();
+        table::insert::<DB>(transaction, &self.wall.settings().namespace, &rows).await?;
+        Ok(Receipt {
+            changes,
+            manner,
+            rows,
+        })
+    }
+}
+
+impl<K: Key, V: Value> Cache<K, V> {
+    /// Writes an invalidation of the key into the transaction that changes its row. Once that
+    /// commits, an [`Outbox`]'s relay sends it even if this process dies; after a rollback nothing
+    /// happens.
+    ///
+    /// # Errors
+    ///
+    /// If the key is bad, or the insert fails. Roll the transaction back then.
+    pub async fn invalidate_in<DB: OutboxDatabase, Q>(
+        &self,
+        transaction: &mut Transaction<'_, DB>,
+        key: &Q,
+    ) -> Result<Receipt, Error>
+    where
+        Q: Serialize + ToOwned<Owned = K> + ?Sized,
+    {
+        self.invalidator().invalidate_in(transaction, key).await
+    }
+
+    /// As [`invalidate_in`](Self::invalidate_in), for many keys in few rows.
+    pub fn invalidate_many_in<'a, DB: OutboxDatabase, Q>(
+        &self,
+        transaction: &mut Transaction<'_, DB>,
+        keys: impl IntoIterator<Item = &'a Q>,
+    ) -> impl Future<Output = Result<Receipt, Error>> + Send
+    where
+        Q: Serialize + ToOwned<Owned = K> + ?Sized + 'a,
+    {
+        self.invalidator().invalidate_many_in(transaction, keys)
+    }
+}
+
+impl fmt::Debug for Outbox {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Outbox").finish_non_exhaustive()
+    }
+}

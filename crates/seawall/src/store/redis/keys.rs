@@ -1,0 +1,82 @@
+//! The names of keys and channels. See `docs/formats.md`.
+//!
+//! Keys that one script touches share a hash tag. It is a hash of the user's key, not the key,
+//! which may be empty or hold braces.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+pub(super) struct Keys {
+    namespace: String,
+    /// The log's keys, in the order that its scripts take them.
+    pub log: [String; 7],
+    /// Where this process alone is told things; also its name as a member.
+    pub inbox: String,
+    pub hints: String,
+}
+
+impl Keys {
+    pub(super) fn new(namespace: &str, database: i64) -> Self {
+        let parts = [
+            "head", "changes", "expiries", "acks", "writers", "clears", "tags",
+        ];
+        // Seeded by the system: two containers can start with equal clocks and process ids.
+        let process = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
+        Self {
+            namespace: namespace.to_owned(),
+            log: parts.map(|part| in_log_slot(namespace, part)),
+            inbox: format!("{namespace}:inbox:{process:016x}"),
+            hints: format!("{namespace}:hints:{database}"),
+        }
+    }
+
+    pub(super) fn entry(&self, cache: &str, key: &[u8]) -> Vec<u8> {
+        self.name(b"entry", cache, key)
+    }
+
+    pub(super) fn lease(&self, cache: &str, key: &[u8]) -> Vec<u8> {
+        self.name(b"lease", cache, key)
+    }
+
+    pub(super) fn chunk(&self, cache: &str, index: u32) -> Vec<u8> {
+        self.name(b"chunk", cache, index.to_string().as_bytes())
+    }
+
+    pub(super) fn added(&self, cache: &str) -> String {
+        in_log_slot(&self.namespace, &format!("added:{cache}"))
+    }
+
+    /// `NAMESPACE:{TAG}KIND:CACHE|KEY`
+    fn name(&self, kind: &[u8], cache: &str, key: &[u8]) -> Vec<u8> {
+        let (namespace, cache) = (self.namespace.as_bytes(), cache.as_bytes());
+        [namespace, b":", &tag(key), kind, b":", cache, b"|", key].concat()
+    }
+}
+
+fn in_log_slot(namespace: &str, part: &str) -> String {
+    let tag = tag(namespace.as_bytes());
+    format!("{namespace}:{}log:{part}", String::from_utf8_lossy(&tag))
+}
+
+/// Five hex digits in braces, which spread evenly over a cluster's 16,384 slots.
+fn tag(bytes: &[u8]) -> [u8; 7] {
+    let hash = xxh3_64(bytes);
+    std::array::from_fn(|index| match index {
+        0 => b'{',
+        6 => b'}',
+        _ => b"0123456789abcdef"[(hash >> (64 - 4 * index)) as usize & 15],
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_pinned() {
+        let keys = Keys::new("shop", 0);
+        // The XXH3 hash of no bytes is 2d06800538d394c2.
+        assert_eq!(keys.entry("products", b""), b"shop:{2d068}entry:products|");
+        assert_eq!(keys.lease("products", b""), b"shop:{2d068}lease:products|");
+        assert_eq!(Keys::new("", 0).log[0], ":{2d068}log:head");
+    }
+}

@@ -1,0 +1,149 @@
+//! The store in Redis, on two connections.
+//!
+//! Entries travel on one. The log and all pushes have the other: a sync then never queues behind
+//! a large value, and Redis's small output limit for subscribers never applies to values.
+
+mod entries;
+mod gates;
+mod keys;
+mod log;
+mod tender;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use keys::Keys;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::lease::Book;
+use super::{News, ServerRun, Stored, Wake};
+use crate::clock::Moment;
+use crate::coherence::Stamp;
+use crate::redis::{Connection, Event, Failure, Link, Server};
+use crate::{ConnectError, SharedError};
+
+/// No reader waits for the log, so it rides out stalls that would needlessly defer a writer.
+const LEAST_LOG_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long Redis counts as away after a call failed on a connection that stays up.
+const AWAY_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+pub(crate) struct RedisStore {
+    data: Arc<Link>,
+    log: Link,
+    keys: Keys,
+    book: Arc<Book>,
+    next_number: AtomicU64,
+    /// The size of large recent entries, which decides how many one command reads.
+    entry_bytes: AtomicUsize,
+    away_until: AtomicU64,
+    _tender: AbortOnDropHandle<()>,
+}
+
+impl RedisStore {
+    /// Starts connecting in the background. `on_news` must not block.
+    pub(crate) fn open(
+        server: &Server,
+        namespace: &str,
+        timeout: Duration,
+        on_news: impl Fn(News) + Send + Sync + 'static,
+    ) -> Self {
+        let keys = Keys::new(namespace, server.database());
+        let book = Arc::new(Book::default());
+
+        let data = Arc::new(Link::open(server, timeout, Vec::new(), {
+            let book = Arc::clone(&book);
+            move |_| book.wake_all()
+        }));
+        let channels = vec![keys.inbox.clone(), keys.hints.clone()];
+        let log = Link::open(server, timeout.max(LEAST_LOG_TIMEOUT), channels, {
+            let book = Arc::clone(&book);
+            move |event| match event {
+                Event::Message { payload, .. } => {
+                    deliver(payload, &book, &on_news);
+                }
+                Event::Connected => {
+                    book.wake_all();
+                    on_news(News::Reconnected);
+                }
+                Event::Disconnected => book.wake_all(),
+            }
+        });
+
+        let tender = tender::tend(Arc::clone(&data), Arc::clone(&book));
+        Self {
+            data,
+            log,
+            keys,
+            book,
+            next_number: AtomicU64::new(0),
+            entry_bytes: AtomicUsize::new(entries::FIRST_GUESS_BYTES),
+            away_until: AtomicU64::new(0),
+            _tender: AbortOnDropHandle::new(tokio::spawn(tender)),
+        }
+    }
+
+    pub(crate) async fn established(&self) -> Result<(), ConnectError> {
+        self.data.established().await?;
+        self.log.established().await?;
+        Ok(())
+    }
+
+    async fn data_connection(&self, run: ServerRun) -> Stored<Arc<Connection>> {
+        let connection = self.data.connection().await.map_err(shared)?;
+        if run_of(&connection) != run {
+            return Err(Arc::new(std::io::Error::other("Redis was replaced")));
+        }
+        Ok(connection)
+    }
+
+    /// Notes how a call on the data connection went.
+    fn noted<T>(&self, outcome: Result<T, Failure>) -> Stored<T> {
+        let away_until = match &outcome {
+            Ok(_) => Moment::PAST,
+            // The link knows best about a lost connection.
+            Err(Failure::Broken(_) | Failure::Down(_)) => Moment::PAST,
+            Err(cause) => {
+                let now = Moment::now();
+                if self.away_until.load(Relaxed) < now.to_nanos() {
+                    tracing::warn!(%cause, "reading without Redis");
+                }
+                now + AWAY_AFTER_FAILURE
+            }
+        };
+        self.away_until.store(away_until.to_nanos(), Relaxed);
+        outcome.map_err(shared)
+    }
+}
+
+fn shared(failure: Failure) -> SharedError {
+    Arc::new(failure)
+}
+
+fn run_of(connection: &Connection) -> ServerRun {
+    ServerRun(xxhash_rust::xxh3::xxh3_64(connection.run_id().as_bytes()))
+}
+
+/// A message is `kind:number:number:body`. One that is not is dropped, as any may be.
+fn deliver(message: &[u8], book: &Book, on_news: &impl Fn(News)) -> Option<()> {
+    let mut parts = message.splitn(4, |&byte| byte == b':');
+    let kind = parts.next()?;
+    let mut number = || str::from_utf8(parts.next()?).ok()?.parse::<u64>().ok();
+    let (first, second) = (number()?, number()?);
+    let body = parts.next()?;
+    let stamp = Stamp {
+        epoch: first,
+        position: second,
+    };
+    match kind {
+        b"changes" => on_news(News::Changes(stamp, body.to_vec())),
+        b"acknowledged" => on_news(News::Acknowledged(stamp)),
+        b"wake" if second == 0 => book.wake(first, Wake::Vacant),
+        b"wake" => {
+            let entry = (!body.is_empty()).then(|| body.to_vec());
+            book.wake(first, Wake::Loaded(entry));
+        }
+        _ => {}
+    }
+    Some(())
+}

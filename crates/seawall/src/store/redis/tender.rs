@@ -1,0 +1,87 @@
+//! Renews a process's leases together, and ends them.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tokio::time::{MissedTickBehavior, interval};
+
+use super::entries::MOST_KEYS;
+use crate::redis::{Failure, Link, Script};
+use crate::store::lease::{Book, Grant};
+use crate::store::{Keep, LEASE_TIME};
+
+static FILL: Script = Script::new(include_str!("fill.lua"));
+static RENEW: Script = Script::new(include_str!("renew.lua"));
+
+/// One script call carries at most this much beyond its first entry.
+const FILL_BYTES: usize = 1024 * 1024;
+
+type Ending = (Arc<Grant>, Option<(Vec<u8>, Keep)>);
+
+pub(super) async fn tend(link: Arc<Link>, book: Arc<Book>) {
+    let mut renewals = interval(LEASE_TIME / 4);
+    renewals.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            _ = renewals.tick() => renew(&link, &book).await,
+            () = book.has_abandoned.notified() => {
+                let grants = std::mem::take(&mut *book.abandoned.lock());
+                release(&link, grants).await;
+            }
+        }
+    }
+}
+
+async fn renew(link: &Link, book: &Book) {
+    let grants: Vec<_> = book.held.lock().values().cloned().collect();
+    for grants in grants.chunks(MOST_KEYS) {
+        let keys: Vec<_> = grants.iter().map(|grant| &grant.lease_key).collect();
+        let mut call = RENEW.call(&keys);
+        call.arg(LEASE_TIME.as_millis());
+        for grant in grants {
+            call.arg(&grant.token);
+        }
+        if link.run::<()>(&call).await.is_err() {
+            return;
+        }
+    }
+}
+
+pub(super) async fn release(link: &Link, grants: Vec<Arc<Grant>>) {
+    // A lease that cannot be released runs out.
+    let _ = end(link, grants.into_iter().map(|g| (g, None)).collect()).await;
+}
+
+pub(super) async fn end(link: &Link, endings: Vec<Ending>) -> Result<(), Failure> {
+    let (mut count, mut bytes) = (1, 0);
+    let share_a_call = |_: &Ending, (_, entry): &Ending| {
+        count += 1;
+        bytes += entry.as_ref().map_or(0, |(entry, _)| entry.len());
+        let fits = count <= MOST_KEYS && bytes <= FILL_BYTES;
+        if !fits {
+            (count, bytes) = (1, 0);
+        }
+        fits
+    };
+    let calls = endings.chunk_by(share_a_call);
+    let outcomes = join_all(calls.map(|endings| end_some(link, endings))).await;
+    outcomes.into_iter().collect()
+}
+
+async fn end_some(link: &Link, endings: &[Ending]) -> Result<(), Failure> {
+    let keys: Vec<_> = endings
+        .iter()
+        .flat_map(|(grant, _)| [&grant.entry_key, &grant.lease_key])
+        .collect();
+    let mut call = FILL.call(&keys);
+    for (grant, entry) in endings {
+        call.arg(&grant.token);
+        match entry {
+            None => call.arg("").arg("not"),
+            Some((entry, Keep::Not)) => call.arg(entry).arg("not"),
+            Some((entry, Keep::Forever)) => call.arg(entry).arg("forever"),
+            Some((entry, Keep::For(span))) => call.arg(entry).arg(span.as_millis() + 1),
+        };
+    }
+    link.run(&call).await
+}

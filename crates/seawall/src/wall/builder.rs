@@ -1,0 +1,114 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Seawall;
+use crate::address::Address;
+use crate::coherence::{Coherence, Inbox};
+use crate::store::Store;
+use crate::{Codec, ConnectError, name};
+
+/// Settings for a [`Seawall`]. Made by [`Seawall::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SeawallBuilder {
+    pub(crate) namespace: String,
+    pub(crate) codec: Codec,
+    pub(crate) timeout: Duration,
+    is_lazy: bool,
+}
+
+impl Default for SeawallBuilder {
+    fn default() -> Self {
+        Self {
+            namespace: name::DEFAULT_NAMESPACE.to_owned(),
+            codec: Codec::default(),
+            timeout: Duration::from_millis(200),
+            is_lazy: false,
+        }
+    }
+}
+
+impl SeawallBuilder {
+    /// Keeps this fleet's entries and invalidations apart from others on the same server.
+    /// The default is `seawall`.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = namespace.into();
+        self
+    }
+
+    /// How values are written to Redis. The default is JSON.
+    pub fn codec(mut self, codec: Codec) -> Self {
+        self.codec = codec;
+        self
+    }
+
+    /// How long Redis may stay silent before reads go on without it. The default is 200 ms.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Doesn't wait for Redis, so that a process can start during an outage. A wrong password
+    /// then shows only in the log, and as an outage that doesn't end.
+    pub fn lazy(mut self) -> Self {
+        self.is_lazy = true;
+        self
+    }
+
+    /// Connects. Background work runs on the current tokio runtime from then on.
+    ///
+    /// # Errors
+    ///
+    /// If a setting or the URL is wrong, or, unless [`lazy`](Self::lazy), the server cannot be
+    /// reached or refuses the password.
+    pub async fn connect(self, url: &str) -> Result<Seawall, ConnectError> {
+        self.check()?;
+        let address = Address::parse(url)?;
+        let inbox = Arc::new(Inbox::default());
+        let store = match address.scheme() {
+            "memory" => None,
+            _ => Some(self.open_store(&address, Arc::clone(&inbox)).await?),
+        };
+        Ok(Seawall::start(self, address, Coherence::new(store, inbox)))
+    }
+
+    fn check(&self) -> Result<(), ConnectError> {
+        let require = |holds: bool, name, reason: &str| {
+            let reason = reason.to_owned();
+            holds
+                .then_some(())
+                .ok_or(ConnectError::BadSetting { name, reason })
+        };
+        require(name::is_valid(&self.namespace), "namespace", name::RULE)?;
+        let timeouts = Duration::from_millis(1)..=Duration::from_secs(60);
+        let is_in_range = timeouts.contains(&self.timeout);
+        require(is_in_range, "timeout", "it must be 1 ms to 60 s")
+    }
+
+    #[cfg(feature = "redis")]
+    async fn open_store(
+        &self,
+        address: &Address,
+        inbox: Arc<Inbox>,
+    ) -> Result<Arc<dyn Store>, ConnectError> {
+        if !address.scheme().starts_with("redis") {
+            return Err(address.unsupported("redis:// or memory://"));
+        }
+        let server = crate::redis::Server::new(address)?;
+        let on_news = move |news| inbox.receive(news);
+        let store = crate::store::RedisStore::open(&server, &self.namespace, self.timeout, on_news);
+        if !self.is_lazy {
+            store.established().await?;
+        }
+        Ok(Arc::new(store))
+    }
+
+    #[cfg(not(feature = "redis"))]
+    async fn open_store(
+        &self,
+        address: &Address,
+        _: Arc<Inbox>,
+    ) -> Result<Arc<dyn Store>, ConnectError> {
+        Err(address.unsupported("memory://, or turn on the cargo feature `redis`"))
+    }
+}

@@ -1,0 +1,159 @@
+//! The handle that a process's caches are built from.
+
+mod builder;
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+
+pub use builder::SeawallBuilder;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio_util::task::TaskTracker;
+
+use crate::address::Address;
+use crate::coherence::Coherence;
+use crate::origin::Budget;
+use crate::{BuildError, CacheBuilder, ConnectError, Error, Invalidator, Origin};
+
+const MOST_CACHES: usize = 10_000;
+
+/// A process's connection to its fleet. Make one, and clone it freely.
+///
+/// It stays connected while it or anything built from it lives.
+#[derive(Clone)]
+pub struct Seawall(Arc<Shared>);
+
+struct Shared {
+    settings: SeawallBuilder,
+    address: Address,
+    coherence: Arc<Coherence>,
+    runtime: Handle,
+    /// The follower and the writer, which have work to finish at shutdown.
+    tasks: TaskTracker,
+    caches: Mutex<HashSet<Arc<str>>>,
+    budgets: Mutex<HashMap<Arc<str>, Arc<Budget>>>,
+}
+
+impl Seawall {
+    /// Connects with the default settings, to Redis or to `memory://`, where this handle is the
+    /// whole fleet.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is not understood, or the server cannot be reached or refuses the password.
+    pub async fn connect(url: &str) -> Result<Self, ConnectError> {
+        Self::builder().connect(url).await
+    }
+
+    /// Starts from the default settings.
+    pub fn builder() -> SeawallBuilder {
+        SeawallBuilder::default()
+    }
+
+    /// Begins a cache. Processes that build the same name share its entries.
+    pub fn cache<K, V>(&self, name: impl AsRef<str>) -> CacheBuilder<K, V> {
+        CacheBuilder::new(self, name.as_ref())
+    }
+
+    /// A handle that only invalidates the cache of this name, for a writer that has no loader.
+    ///
+    /// # Errors
+    ///
+    /// If no cache can have this name.
+    pub fn invalidator(&self, name: impl AsRef<str>) -> Result<Invalidator, BuildError> {
+        Invalidator::new(self, name.as_ref())
+    }
+
+    /// Sends the invalidations that are waiting, gives up leases, and leaves the fleet. Calls on
+    /// its caches fail from then on. A process that exits without it delays writers by a second.
+    ///
+    /// With `replica_lag` it waits for the last repeat. Cancelling stops only the waiting.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Deferred`] if Redis is away and some invalidations were never sent.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        let Shared {
+            coherence, tasks, ..
+        } = &*self.0;
+        coherence.close();
+        tasks.close();
+        tasks.wait().await;
+        if let Some(store) = coherence.usable_store() {
+            store.release_all().await;
+        }
+        coherence.unsent()
+    }
+
+    fn start(settings: SeawallBuilder, address: Address, coherence: Coherence) -> Self {
+        let coherence = Arc::new(coherence);
+        let tasks = TaskTracker::new();
+        tasks.spawn(Arc::clone(&coherence).write());
+        Self(Arc::new(Shared {
+            settings,
+            address,
+            coherence,
+            runtime: Handle::current(),
+            tasks,
+            caches: Mutex::default(),
+            budgets: Mutex::default(),
+        }))
+    }
+
+    pub(crate) fn settings(&self) -> &SeawallBuilder {
+        &self.0.settings
+    }
+
+    pub(crate) fn coherence(&self) -> &Arc<Coherence> {
+        &self.0.coherence
+    }
+
+    pub(crate) fn runtime(&self) -> &Handle {
+        &self.0.runtime
+    }
+
+    /// Makes this process a member of the fleet, which it must be to answer from memory.
+    pub(crate) fn join(&self) {
+        if let Some(follower) = self.coherence().join() {
+            self.0.tasks.spawn_on(follower, self.runtime());
+        }
+    }
+
+    pub(crate) fn reserve_name(&self, cache: &Arc<str>) -> Result<(), BuildError> {
+        let mut caches = self.0.caches.lock();
+        let has_room = caches.len() < MOST_CACHES;
+        BuildError::require(has_room, "name", "a Seawall has at most 10,000 caches")?;
+        if !caches.insert(Arc::clone(cache)) {
+            return Err(BuildError::AlreadyBuilt(cache.to_string()));
+        }
+        Ok(())
+    }
+
+    /// Origins of one name share one budget.
+    pub(crate) fn budget(&self, origin: &Origin) -> Result<Arc<Budget>, BuildError> {
+        origin.check()?;
+        let mut budgets = self.0.budgets.lock();
+        let budget = budgets
+            .entry(Arc::clone(&origin.name))
+            .or_insert_with(|| Arc::new(Budget::new(origin.clone())));
+        let conflict = format!("`{}` is in use with other settings", origin.name);
+        BuildError::require(budget.origin == *origin, "origin", &conflict)?;
+        Ok(Arc::clone(budget))
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.coherence.close();
+    }
+}
+
+impl fmt::Debug for Seawall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Seawall")
+            .field("server", &self.0.address)
+            .field("namespace", &self.0.settings.namespace)
+            .finish_non_exhaustive()
+    }
+}
