@@ -59,7 +59,7 @@ impl Entries for RedisStore {
     ) -> Stored<Vec<Claimed>> {
         let connection = self.data_connection(run).await?;
         let calls = claims
-            .chunks(MOST_KEYS)
+            .chunks(connection.keys_a_call(MOST_KEYS))
             .map(|claims| self.claim_some(&connection, cache, claims));
         let claimed = self.noted(try_join_all(calls).await)?;
         Ok(claimed.into_iter().flatten().collect())
@@ -88,12 +88,8 @@ impl RedisStore {
         cache: &str,
         keys: &[&[u8]],
     ) -> Result<Vec<Option<Vec<u8>>>, Failure> {
-        let mut command = redis::Cmd::with_capacity(keys.len() + 1, keys.len() * 64);
-        command.arg("MGET");
-        for key in keys {
-            command.arg(self.keys.entry(cache, key));
-        }
-        connection.query(&command).await
+        let names: Vec<_> = keys.iter().map(|key| self.keys.entry(cache, key)).collect();
+        connection.get_many(&names).await
     }
 
     async fn claim_some(

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::entries::MOST_KEYS;
-use crate::redis::{Failure, Link, Script};
+use crate::redis::{Connection, Failure, Link, Script};
 use crate::store::lease::{Book, Grant};
 use crate::store::{Keep, LEASE_TIME};
 
@@ -34,17 +34,24 @@ pub(super) async fn tend(link: Arc<Link>, book: Arc<Book>) {
 
 async fn renew(link: &Link, book: &Book) {
     let grants: Vec<_> = book.held.lock().values().cloned().collect();
-    for grants in grants.chunks(MOST_KEYS) {
-        let keys: Vec<_> = grants.iter().map(|grant| &grant.lease_key).collect();
-        let mut call = RENEW.call(&keys);
-        call.arg(LEASE_TIME.as_millis());
-        for grant in grants {
-            call.arg(&grant.token);
-        }
-        if link.run::<()>(&call).await.is_err() {
-            return;
-        }
+    if grants.is_empty() {
+        return;
     }
+    // A lease that cannot be renewed runs out, which costs a second load at worst.
+    if let Ok(connection) = link.connection().await {
+        let calls = grants.chunks(connection.keys_a_call(MOST_KEYS));
+        join_all(calls.map(|grants| renew_some(&connection, grants))).await;
+    }
+}
+
+async fn renew_some(connection: &Connection, grants: &[Arc<Grant>]) -> Result<(), Failure> {
+    let keys: Vec<_> = grants.iter().map(|grant| &grant.lease_key).collect();
+    let mut call = RENEW.call(&keys);
+    call.arg(LEASE_TIME.as_millis());
+    for grant in grants {
+        call.arg(&grant.token);
+    }
+    connection.run(&call).await
 }
 
 pub(super) async fn release(link: &Link, grants: Vec<Arc<Grant>>) {
@@ -53,22 +60,27 @@ pub(super) async fn release(link: &Link, grants: Vec<Arc<Grant>>) {
 }
 
 pub(super) async fn end(link: &Link, endings: Vec<Ending>) -> Result<(), Failure> {
+    if endings.is_empty() {
+        return Ok(());
+    }
+    let connection = link.connection().await?;
+    let most_keys = connection.keys_a_call(MOST_KEYS);
     let (mut count, mut bytes) = (1, 0);
     let share_a_call = |_: &Ending, (_, entry): &Ending| {
         count += 1;
         bytes += entry.as_ref().map_or(0, |(entry, _)| entry.len());
-        let fits = count <= MOST_KEYS && bytes <= FILL_BYTES;
+        let fits = count <= most_keys && bytes <= FILL_BYTES;
         if !fits {
             (count, bytes) = (1, 0);
         }
         fits
     };
     let calls = endings.chunk_by(share_a_call);
-    let outcomes = join_all(calls.map(|endings| end_some(link, endings))).await;
+    let outcomes = join_all(calls.map(|endings| end_some(&connection, endings))).await;
     outcomes.into_iter().collect()
 }
 
-async fn end_some(link: &Link, endings: &[Ending]) -> Result<(), Failure> {
+async fn end_some(connection: &Connection, endings: &[Ending]) -> Result<(), Failure> {
     let keys: Vec<_> = endings
         .iter()
         .flat_map(|(grant, _)| [&grant.entry_key, &grant.lease_key])
@@ -83,5 +95,5 @@ async fn end_some(link: &Link, endings: &[Ending]) -> Result<(), Failure> {
             Some((entry, Keep::For(span))) => call.arg(entry).arg(span.as_millis() + 1),
         };
     }
-    link.run(&call).await
+    connection.run(&call).await
 }
