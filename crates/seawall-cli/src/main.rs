@@ -1,5 +1,6 @@
 //! The `seawall` command. Each subcommand is a module with its `Args` and a `run`.
 
+mod drill;
 mod lock;
 
 use std::process::ExitCode;
@@ -16,6 +17,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Attack a database behind plain cache-aside, then behind Seawall, and compare
+    Drill(drill::Args),
+    #[command(name = drill::worker::COMMAND, hide = true)]
+    DrillWorker,
     /// Run a command under a distributed lock, and look at locks
     Lock(lock::Args),
 }
@@ -23,6 +28,8 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Drill(args) => drill::run(args).await,
+            Self::DrillWorker => drill::worker::run().await,
             Self::Lock(args) => lock::run(args).await,
         }
     }

@@ -4,8 +4,9 @@ use std::time::Duration;
 use super::Seawall;
 use crate::address::Address;
 use crate::coherence::{Coherence, Inbox};
+use crate::credentials::CredentialSource;
 use crate::store::Store;
-use crate::{Codec, ConnectError, name};
+use crate::{BoxError, Codec, ConnectError, Credentials, name};
 
 /// Settings for a [`Seawall`]. Made by [`Seawall::builder`].
 #[derive(Clone, Debug)]
@@ -15,6 +16,7 @@ pub struct SeawallBuilder {
     pub(crate) codec: Codec,
     pub(crate) timeout: Duration,
     is_lazy: bool,
+    credentials: Option<CredentialSource>,
 }
 
 impl Default for SeawallBuilder {
@@ -24,6 +26,7 @@ impl Default for SeawallBuilder {
             codec: Codec::default(),
             timeout: Duration::from_millis(200),
             is_lazy: false,
+            credentials: None,
         }
     }
 }
@@ -55,6 +58,17 @@ impl SeawallBuilder {
         self
     }
 
+    /// Asks `fetch` for Redis's user and password before each attempt to connect, in place of
+    /// those in the URL. In an outage that is several times a second, so keep its answer at hand.
+    pub fn credentials<F, E>(mut self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.credentials = Some(CredentialSource::new(fetch));
+        self
+    }
+
     /// Connects. Background work runs on the current tokio runtime from then on.
     ///
     /// # Errors
@@ -63,7 +77,7 @@ impl SeawallBuilder {
     /// reached or refuses the password.
     pub async fn connect(self, url: &str) -> Result<Seawall, ConnectError> {
         self.check()?;
-        let address = Address::parse(url)?;
+        let address = Address::parse(url)?.with_credentials(self.credentials.clone());
         let inbox = Arc::new(Inbox::default());
         let store = match address.scheme() {
             "memory" => None,
