@@ -104,10 +104,7 @@ pub(super) struct Table {
 
 impl Table {
     pub fn new<DB: OutboxDatabase>(pool: Pool<DB>, namespace: &str) -> Self {
-        let run: Run = Box::new(move |sql| {
-            let pool = pool.clone();
-            async move { DB::run(&mut *pool.acquire().await?, sql).await }.boxed()
-        });
+        let run: Run = Box::new(move |sql| run_on(pool.clone(), sql).boxed());
         let ours = format!("namespace = '{}'", hex::encode(namespace));
         Self { run, ours }
     }
@@ -138,21 +135,37 @@ impl Table {
     /// Deletes rows that have been sent. One that is to be repeated stays until that is due.
     pub async fn settle(&self, rows: &[Row]) -> Result<(), Error> {
         let (ours, now) = (&self.ours, millis(unix_time()));
-        let same_fate = |a: &Row, b: &Row| a.repeat_after.is_zero() == b.repeat_after.is_zero();
-        for rows in rows.chunks(PAGE).flat_map(|rows| rows.chunk_by(same_fate)) {
-            let action = match rows[0].repeat_after {
-                Duration::ZERO => format!("DELETE FROM {TABLE} WHERE repeat_after_ms = 0"),
-                _ => format!(
-                    "UPDATE {TABLE} SET due_at_ms = {now} + repeat_after_ms, repeat_after_ms = 0 \
-                     WHERE repeat_after_ms > 0"
-                ),
-            };
-            let ids: Vec<&str> = rows.iter().map(|row| &*row.id).collect();
-            let sql = format!("{action} AND {ours} AND id IN ('{}')", ids.join("', '"));
-            (self.run)(sql).await.map_err(failed)?;
+        let repeat = format!(
+            "UPDATE {TABLE} SET due_at_ms = {now} + repeat_after_ms, repeat_after_ms = 0 \
+             WHERE repeat_after_ms > 0"
+        );
+        let delete = format!("DELETE FROM {TABLE} WHERE repeat_after_ms = 0");
+        // A statement a row: given a list, MySQL scans, and waits for rows not yet committed.
+        let statement = |row: &&Row| {
+            let is_last = row.repeat_after.is_zero();
+            let action = if is_last { &delete } else { &repeat };
+            format!("{action} AND {ours} AND id = '{}'", row.id)
+        };
+        // In one order everywhere, so that two processes cannot deadlock.
+        let mut rows: Vec<&Row> = rows.iter().collect();
+        rows.sort_by_key(|row| &row.id);
+        for rows in rows.chunks(PAGE) {
+            let statements: Vec<String> = rows.iter().map(statement).collect();
+            (self.run)(statements.join(";")).await.map_err(failed)?;
         }
         Ok(())
     }
+}
+
+/// Several statements share one transaction, and so one write to the disk.
+async fn run_on<DB: OutboxDatabase>(pool: Pool<DB>, sql: String) -> sqlx::Result<Vec<Row>> {
+    if !sql.contains(';') {
+        return DB::run(&mut *pool.acquire().await?, sql).await;
+    }
+    let mut transaction = pool.begin().await?;
+    let rows = DB::run(&mut *transaction, sql).await?;
+    transaction.commit().await?;
+    Ok(rows)
 }
 
 fn unix_time() -> Duration {
