@@ -1,0 +1,146 @@
+//! A Redis and a database, and members that each have connections of their own.
+
+use std::time::Duration;
+
+use seawall::{Cache, CacheBuilder, Error, Seawall};
+use testkit::{PATIENCE, Redis, eventually};
+use tokio::task::JoinHandle;
+
+use crate::database::Database;
+
+pub type Rows = Cache<u64, u64>;
+pub type Settings = CacheBuilder<u64, u64>;
+
+pub const HOUR: Duration = Duration::from_secs(3600);
+
+pub fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub struct Fleet {
+    pub db: Database,
+    redis: Option<Redis>,
+}
+
+impl Fleet {
+    pub fn memory() -> Self {
+        Self {
+            db: Database::default(),
+            redis: None,
+        }
+    }
+
+    pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    pub fn start_with(options: &[&str]) -> Self {
+        Self {
+            db: Database::default(),
+            redis: Some(Redis::start_with(options)),
+        }
+    }
+
+    pub fn redis(&self) -> &Redis {
+        self.redis.as_ref().unwrap()
+    }
+
+    pub fn redis_mut(&mut self) -> &mut Redis {
+        self.redis.as_mut().unwrap()
+    }
+
+    pub fn url(&self) -> String {
+        self.redis.as_ref().map_or("memory://".into(), Redis::url)
+    }
+
+    pub async fn wall(&self) -> Seawall {
+        patient_wall(&self.url()).await
+    }
+
+    /// A new member's cache, with the default settings.
+    pub async fn member(&self) -> Rows {
+        self.member_with(|settings| settings).await
+    }
+
+    pub async fn member_with(&self, set: impl FnOnce(Settings) -> Settings) -> Rows {
+        self.build(set(self.wall().await.cache("rows")))
+    }
+
+    pub fn build(&self, settings: Settings) -> Rows {
+        let db = self.db.clone();
+        settings.build(move |id| db.clone().find(id)).unwrap()
+    }
+
+    pub fn build_batched(&self, settings: Settings) -> Rows {
+        let db = self.db.clone();
+        let loader = move |ids| db.clone().find_all(ids);
+        settings.build_batched(loader).unwrap()
+    }
+
+    /// The keys in Redis of one kind: `entry`, `lease`, `chunk` or `log`.
+    pub fn keys_of(&self, kind: &str) -> Vec<String> {
+        let mut keys = self.redis().keys();
+        keys.retain(|key| key.contains(&format!("}}{kind}:")));
+        keys
+    }
+
+    /// How many members writers wait for.
+    pub fn members(&self) -> usize {
+        let log = self.keys_of("log");
+        let expiries = log.iter().find(|key| key.ends_with("expiries"));
+        // The set has a placeholder.
+        expiries.map_or(0, |key| self.redis().query::<usize>(&["ZCARD", key]) - 1)
+    }
+
+    /// Resolves once so many flights wait for the only lease.
+    pub async fn until_waiting(&self, flights: usize) {
+        eventually("flights wait for the lease", async || {
+            let fields = |lease: &String| self.redis().query::<usize>(&["HLEN", lease]);
+            self.keys_of("lease").iter().map(fields).sum::<usize>() == flights + 1
+        })
+        .await;
+    }
+}
+
+/// A handle that never takes a busy test machine for an outage.
+pub async fn patient_wall(url: &str) -> Seawall {
+    let builder = Seawall::builder().timeout(PATIENCE);
+    builder.connect(url).await.unwrap()
+}
+
+pub async fn try_get(cache: &Rows, id: u64) -> Result<Option<u64>, Error> {
+    Ok(cache.get(&id).await?.map(|value| *value))
+}
+
+pub async fn get(cache: &Rows, id: u64) -> Option<u64> {
+    try_get(cache, id).await.unwrap()
+}
+
+/// The value, and whether it is stale.
+pub async fn get_marked(cache: &Rows, id: u64) -> (u64, bool) {
+    let entry = cache.get_entry(&id).await.unwrap().unwrap();
+    (*entry.value, entry.is_stale)
+}
+
+pub fn spawn_get(cache: &Rows, id: u64) -> JoinHandle<Result<Option<u64>, Error>> {
+    let cache = cache.clone();
+    tokio::spawn(async move { try_get(&cache, id).await })
+}
+
+pub async fn answer(read: JoinHandle<Result<Option<u64>, Error>>) -> Option<u64> {
+    testkit::in_time("an answer", read).await.unwrap().unwrap()
+}
+
+/// Reads until the key is answered from memory, which takes trust.
+pub async fn hold(cache: &Rows, id: u64) {
+    eventually("a local hit", async || {
+        let before = cache.stats().local_hits;
+        get(cache, id).await;
+        cache.stats().local_hits > before
+    })
+    .await;
+}
+
+pub async fn until_misses(cache: &Rows, misses: u64) {
+    eventually("callers wait", async || cache.stats().misses >= misses).await;
+}

@@ -1,0 +1,79 @@
+//! Filling a cache ahead of a peak.
+
+use std::time::Instant;
+
+use tokio::time::sleep;
+
+use crate::fleet::*;
+
+on_memory_and_redis![
+    it_loads_what_is_missing_and_reports_progress,
+    it_keeps_to_its_rate,
+    a_longer_ttl_replaces_entries_that_would_expire,
+    it_does_not_undo_an_invalidation,
+    it_counts_failures,
+];
+
+async fn it_loads_what_is_missing_and_reports_progress(fleet: Fleet) {
+    let cache = fleet.member().await;
+    fleet.db.fill(0..90);
+    cache.get_many(0..10).await;
+
+    let mut reports = Vec::new();
+    let warming = cache.warm(0..100);
+    let warmed = warming.progress(|w| reports.push(w.found + w.absent)).await;
+    assert_eq!((warmed.found, warmed.absent, warmed.failed), (90, 10, 0));
+    assert!(reports.len() > 1 && reports.is_sorted() && reports.ends_with(&[100]));
+    cache.get_many(0..100).await;
+    assert_eq!(fleet.db.queries(), 100);
+}
+
+async fn it_keeps_to_its_rate(fleet: Fleet) {
+    let cache = fleet.build_batched(fleet.wall().await.cache("rows"));
+    let began = Instant::now();
+    assert_eq!(cache.warm(0..400).rate(1000).await.absent, 400);
+    assert!(began.elapsed() >= ms(300));
+    assert_eq!(fleet.db.queries(), 4);
+}
+
+async fn a_longer_ttl_replaces_entries_that_would_expire(fleet: Fleet) {
+    let cache = fleet.member_with(|c| c.ttl(ms(100))).await;
+    fleet.db.fill([1]);
+    get(&cache, 1).await;
+    assert_eq!(cache.warm([1]).ttl(HOUR).await.found, 1);
+    sleep(ms(120)).await;
+    assert_eq!(get_marked(&cache, 1).await, (1, false));
+    assert_eq!(fleet.db.queries(), 2);
+}
+
+async fn it_does_not_undo_an_invalidation(fleet: Fleet) {
+    let cache = fleet.member().await;
+    fleet.db.set(1, 1);
+    fleet.db.pause(1);
+    tokio::join!(cache.warm([1]).into_future(), async {
+        fleet.db.until_paused(1).await;
+        fleet.db.set(1, 2);
+        cache.invalidate(&1).await.unwrap();
+        fleet.db.resume();
+    });
+    assert_eq!(get(&cache, 1).await, Some(2));
+}
+
+async fn it_counts_failures(fleet: Fleet) {
+    let cache = fleet.member().await;
+    fleet.db.state().is_down = true;
+    let warmed = cache.warm(0..50).await;
+    assert_eq!((warmed.found, warmed.absent, warmed.failed), (0, 0, 50));
+    assert!(warmed.last_error.is_some());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn one_process_warms_the_fleet() {
+    let fleet = Fleet::start();
+    fleet.db.fill(0..50);
+    let warmer = fleet.member_with(|c| c.local_capacity(0)).await;
+    warmer.warm(0..50).await;
+    fleet.member().await.get_many(0..50).await;
+    assert_eq!(fleet.db.queries(), 50);
+}
