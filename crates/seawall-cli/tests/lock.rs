@@ -304,9 +304,15 @@ async fn every_command_works_on(url: &str) {
 }
 
 #[tokio::test]
-#[ignore = "needs redis-server, postgresql and mariadb-server"]
+#[ignore = "needs redis-server, postgresql, mariadb-server and zookeeper"]
 async fn every_backend_is_built_in() {
     let (postgres, mariadb) = (testkit::Postgres::start(), testkit::MariaDb::start());
-    let urls = [postgres.url(), mariadb.url()];
+    let (redis, zookeeper) = (testkit::Redis::start(), testkit::ZooKeeper::start());
+    let layouts = ["/1?layout=redisson", "/2?layout=plain"].map(|end| redis.url() + end);
+    let urls = [
+        &[postgres.url(), mariadb.url(), zookeeper.url()],
+        &layouts[..],
+    ]
+    .concat();
     futures_util::future::join_all(urls.iter().map(|url| every_command_works_on(url))).await;
 }

@@ -82,7 +82,8 @@ fn split_at_hosts(text: &str) -> Option<(&str, Vec<&str>, &str)> {
     let (authority, after) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let hosts = authority.rsplit('@').next()?;
     let before = &text[..text.len() - hosts.len() - after.len()];
-    let most = if scheme.contains('+') { usize::MAX } else { 1 };
+    let takes_list = scheme.contains('+') || scheme == "zookeeper";
+    let most = if takes_list { usize::MAX } else { 1 };
     Some((before, hosts.splitn(most, ',').collect(), after))
 }
 

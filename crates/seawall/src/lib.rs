@@ -33,8 +33,8 @@ pub use gate::{Gate, KeySink};
 #[cfg(feature = "sql")]
 pub use lock::LockPool;
 pub use lock::{
-    ClaimInfo, Guard, LockError, LockInfo, LockMode, Locks, LocksBuilder, MultiGuard, Mutex, Owner,
-    RwLock, Semaphore, WriteGuard,
+    ClaimInfo, Guard, LockError, LockInfo, LockMode, LockStats, Locks, LocksBuilder, MultiGuard,
+    Mutex, Owner, RwLock, Semaphore, WriteGuard,
 };
 pub use origin::Origin;
 #[cfg(feature = "sql")]

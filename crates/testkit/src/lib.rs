@@ -16,6 +16,7 @@ mod program;
 mod redis;
 mod server;
 mod wait;
+mod zookeeper;
 
 pub use certificates::Certificates;
 pub use child::{Child, Role};
@@ -25,5 +26,6 @@ pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
 pub use seawall_proxy::Proxy;
 pub use wait::{PATIENCE, eventually, eventually_within, in_time};
+pub use zookeeper::ZooKeeper;
 
 pub use crate::redis::Redis;

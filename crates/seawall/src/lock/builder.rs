@@ -1,12 +1,11 @@
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::Locks;
-use super::backend::{self, Backend, Client};
-use super::engine::{Claims, Engine, Lease};
+use super::backend::{self, Client, Opener};
+use super::engine::{Engine, Lease};
 use crate::address::Address;
 use crate::credentials::CredentialSource;
-use crate::{BoxError, ConnectError, Credentials};
+use crate::{BoxError, ConnectError, Credentials, name};
 
 /// Settings for [`Locks`]. Made by [`Locks::builder`].
 #[derive(Debug, Clone)]
@@ -22,7 +21,7 @@ pub struct LocksBuilder {
 impl Default for LocksBuilder {
     fn default() -> Self {
         Self {
-            namespace: "seawall".into(),
+            namespace: name::DEFAULT_NAMESPACE.into(),
             lease: Duration::from_secs(10),
             max_hold: None,
             allow_eviction: false,
@@ -80,8 +79,7 @@ impl LocksBuilder {
     /// If a setting or the URL is wrong, or the backend cannot be reached or is unfit for locks.
     pub async fn connect(self, url: &str) -> Result<Locks, ConnectError> {
         let address = Address::parse(url)?.with_credentials(self.credentials.clone());
-        self.establish(|client| backend::open(&address, client))
-            .await
+        self.establish(backend::choose(&address)?).await
     }
 
     /// Keeps the locks in the database of a sqlx pool, and borrows a connection for each call.
@@ -97,23 +95,20 @@ impl LocksBuilder {
         self,
         pool: impl Into<super::LockPool>,
     ) -> Result<Locks, ConnectError> {
-        let pool = pool.into();
-        self.establish(|client| Ok(Box::new(backend::sql::Sql::start(pool, client))))
-            .await
+        self.establish(pool.into().into_opener()).await
     }
 
-    async fn establish(
-        self,
-        open: impl FnOnce(Client) -> Result<Box<dyn Backend>, ConnectError>,
-    ) -> Result<Locks, ConnectError> {
+    async fn establish(self, open: Opener) -> Result<Locks, ConnectError> {
         let client = self.client()?;
         let (claims, lease) = (client.claims.clone(), client.lease);
-        let backend = open(client)?;
+        let backend = open(client);
         backend.established().await?;
-        Ok(self.start(backend, claims, lease))
+        let lease = backend.lease().unwrap_or(lease);
+        let engine = Engine::start(backend, claims, lease, self.max_hold);
+        Ok(Locks { engine })
     }
 
-    fn client(&self) -> Result<Client, ConnectError> {
+    pub(super) fn client(&self) -> Result<Client, ConnectError> {
         let bad = |name, reason: &str| {
             let reason = reason.into();
             ConnectError::BadSetting { name, reason }
@@ -122,15 +117,9 @@ impl LocksBuilder {
         if self.max_hold.is_some_and(|longest| longest.is_zero()) {
             return Err(bad("max_hold", "it must not be zero"));
         }
-        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-        if !(1..=64).contains(&self.namespace.len()) || !self.namespace.bytes().all(plain) {
-            return Err(bad("namespace", "use 1 to 64 of A-Z a-z 0-9 - _ ."));
+        if !name::is_valid(&self.namespace) {
+            return Err(bad("namespace", name::RULE));
         }
         Ok(Client::new(&self.namespace, lease, self.allow_eviction))
-    }
-
-    fn start(&self, backend: Box<dyn Backend>, claims: Arc<Claims>, lease: Lease) -> Locks {
-        let engine = Engine::start(backend, claims, lease, self.max_hold);
-        Locks { engine }
     }
 }

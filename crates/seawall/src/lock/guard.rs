@@ -28,7 +28,7 @@ impl Guard {
 
     /// The lock's name.
     pub fn name(&self) -> &str {
-        &self.hold().claim.name
+        &self.hold().claim().name
     }
 
     /// The fencing token: larger than that of every earlier conflicting guard. It fits an `i64`.
@@ -41,14 +41,14 @@ impl Guard {
 
     /// Whether the lock is still held, by this process's own clock. Once false, always false.
     pub fn is_valid(&self) -> bool {
-        self.hold().claim.is_valid()
+        self.hold().claim().is_valid()
     }
 
     /// Resolves when the guard turns invalid, which is before the lock can go to another.
     ///
     /// Cancel safe.
     pub async fn lost(&self) {
-        self.hold().claim.lost().await;
+        self.hold().claim().lost().await;
     }
 
     /// Runs `work` while the lock is held, and drops it as soon as the lock is lost.

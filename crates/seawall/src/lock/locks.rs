@@ -7,7 +7,7 @@ use super::engine::Engine;
 use super::error::Result;
 use super::multi::sorted;
 use super::target::{Target, check_name, within};
-use super::{LockInfo, LocksBuilder, MultiGuard, Mutex, Owner, RwLock, Semaphore};
+use super::{LockInfo, LockStats, LocksBuilder, MultiGuard, Mutex, Owner, RwLock, Semaphore};
 use crate::ConnectError;
 
 /// A client of one lock backend. Make one for the process, and clone it freely.
@@ -117,6 +117,11 @@ impl Locks {
     pub async fn force_unlock(&self, name: &str) -> Result<usize> {
         check_name(name)?;
         self.engine.backend.revoke(name).await
+    }
+
+    /// What this client has waited for, held and lost.
+    pub fn stats(&self) -> LockStats {
+        self.engine.counters.stats()
     }
 
     /// Makes this client's guards invalid, fails its waiters, and releases all their claims.

@@ -5,7 +5,7 @@
 //!                                                                     ↑ watchdog
 //! ```
 //!
-//! `docs/lock-architecture.md` says why each part is there.
+//! `docs/locks-design.md` says why each part is there.
 
 mod backend;
 mod builder;
@@ -13,12 +13,14 @@ mod engine;
 mod error;
 mod guard;
 mod info;
+mod lazy;
 mod locks;
 mod multi;
 mod mutex;
 mod owner;
 mod rwlock;
 mod semaphore;
+mod stats;
 mod target;
 
 #[cfg(feature = "sql")]
@@ -27,9 +29,11 @@ pub use builder::LocksBuilder;
 pub use error::LockError;
 pub use guard::Guard;
 pub use info::{ClaimInfo, LockInfo, LockMode};
+pub(crate) use lazy::LazyLocks;
 pub use locks::Locks;
 pub use multi::MultiGuard;
 pub use mutex::Mutex;
 pub use owner::Owner;
 pub use rwlock::{RwLock, WriteGuard};
 pub use semaphore::Semaphore;
+pub use stats::LockStats;

@@ -119,7 +119,7 @@ fn reenter(holding: &Arc<Named<Holding>>, mode: LockMode) -> Result<Option<Guard
     let Some(hold) = state.hold.upgrade() else {
         return Ok(None);
     };
-    if !hold.claim.is_valid() {
+    if !hold.claim().is_valid() {
         return Err(LockError::Lost);
     }
     if mode.is_exclusive() && state.exclusive_guards == 0 {

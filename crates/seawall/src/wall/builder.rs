@@ -5,6 +5,7 @@ use super::Seawall;
 use crate::address::Address;
 use crate::coherence::{Coherence, Inbox};
 use crate::credentials::CredentialSource;
+use crate::lock::LazyLocks;
 use crate::store::Store;
 use crate::{BoxError, Codec, ConnectError, Credentials, name};
 
@@ -83,7 +84,13 @@ impl SeawallBuilder {
             "memory" => None,
             _ => Some(self.open_store(&address, Arc::clone(&inbox)).await?),
         };
-        Ok(Seawall::start(self, address, Coherence::new(store, inbox)))
+        let locks = LazyLocks::new(&address, &self.namespace)?;
+        Ok(Seawall::start(
+            self,
+            address,
+            Coherence::new(store, inbox),
+            locks,
+        ))
     }
 
     fn check(&self) -> Result<(), ConnectError> {

@@ -13,8 +13,9 @@ use tokio_util::task::TaskTracker;
 
 use crate::address::Address;
 use crate::coherence::Coherence;
+use crate::lock::LazyLocks;
 use crate::origin::Budget;
-use crate::{BuildError, CacheBuilder, ConnectError, Error, Invalidator, Origin};
+use crate::{BuildError, CacheBuilder, ConnectError, Error, Invalidator, Locks, Origin};
 
 const MOST_CACHES: usize = 10_000;
 
@@ -28,6 +29,7 @@ struct Shared {
     settings: SeawallBuilder,
     address: Address,
     coherence: Arc<Coherence>,
+    locks: LazyLocks,
     runtime: Handle,
     /// The follower and the writer, which have work to finish at shutdown.
     tasks: TaskTracker,
@@ -65,8 +67,17 @@ impl Seawall {
         Invalidator::new(self, name.as_ref())
     }
 
-    /// Sends the invalidations that are waiting, gives up leases, and leaves the fleet. Calls on
-    /// its caches fail from then on. A process that exits without it delays writers by a second.
+    /// Locks on the same server and in the same namespace, with the default settings; for others
+    /// use [`Locks::builder`]. The first call opens their connection.
+    ///
+    /// On a Redis that may evict any key, taking one fails with [`Evicting`](crate::LockError).
+    pub fn locks(&self) -> Locks {
+        self.0.locks.get().clone()
+    }
+
+    /// Sends the invalidations that are waiting, gives up leases and [locks](Self::locks), and
+    /// leaves the fleet. Calls on its caches and locks fail from then on. A process that exits
+    /// without it delays writers by a second.
     ///
     /// With `replica_lag` it waits for the last repeat. Cancelling stops only the waiting.
     ///
@@ -83,10 +94,17 @@ impl Seawall {
         if let Some(store) = coherence.usable_store() {
             store.release_all().await;
         }
+        // Last, so that the next holder finds this one's invalidations done.
+        self.0.locks.shutdown().await;
         coherence.unsent()
     }
 
-    fn start(settings: SeawallBuilder, address: Address, coherence: Coherence) -> Self {
+    fn start(
+        settings: SeawallBuilder,
+        address: Address,
+        coherence: Coherence,
+        locks: LazyLocks,
+    ) -> Self {
         let coherence = Arc::new(coherence);
         let tasks = TaskTracker::new();
         tasks.spawn(Arc::clone(&coherence).write());
@@ -94,6 +112,7 @@ impl Seawall {
             settings,
             address,
             coherence,
+            locks,
             runtime: Handle::current(),
             tasks,
             caches: Mutex::default(),

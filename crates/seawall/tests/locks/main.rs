@@ -2,10 +2,14 @@
 
 mod actor;
 mod history;
+mod layouts;
 mod memory;
+mod peers;
 mod redis;
 mod site;
 #[cfg(all(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 mod sql;
 mod suite;
 mod topologies;
+#[cfg(feature = "zookeeper")]
+mod zookeeper;

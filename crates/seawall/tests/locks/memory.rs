@@ -113,3 +113,38 @@ async fn a_full_queue_refuses_the_next_claim() {
     }
     assert!(matches!(lock.read().await, Err(LockError::Full(_))));
 }
+
+#[tokio::test]
+async fn statistics_count_waits_holds_and_losses() {
+    let settings = Locks::builder().lease(Duration::from_secs(1));
+    let locks = settings.connect("memory://").await.unwrap();
+    let (mutex, pause) = (locks.mutex("m"), Duration::from_millis(20));
+    let guard = mutex.lock().await.unwrap();
+    mutex.lock_timeout(pause).await.unwrap_err();
+    let stats = locks.stats();
+    assert_eq!(
+        (stats.waits, stats.grants, stats.held, stats.holds),
+        (2, 1, 1, 0)
+    );
+    assert!(stats.wait_micros >= 19_000 && stats.waiting == 0);
+
+    locks.force_unlock("m").await.unwrap();
+    testkit::eventually("the report", async || locks.stats().losses == 1).await;
+    drop(guard);
+    let at_shutdown = mutex.lock().await.unwrap();
+    locks.shutdown().await;
+    drop(at_shutdown);
+    let stats = locks.stats();
+    assert_eq!((stats.losses, stats.held, stats.holds), (1, 0, 2));
+    assert!(stats.hold_micros >= 19_000 && stats.last_lost.as_deref() == Some("m"));
+}
+
+#[tokio::test]
+async fn the_locks_of_a_seawall_that_was_shut_down_are_closed() {
+    let wall = seawall::Seawall::connect("memory://").await.unwrap();
+    wall.shutdown().await.unwrap();
+    assert!(matches!(
+        wall.locks().mutex("m").lock().await,
+        Err(LockError::Closed)
+    ));
+}

@@ -301,3 +301,18 @@ async fn a_wrong_password_is_named_but_not_shown() {
     assert!(!format!("{error} {error:?}").contains("hunter2"));
     assert!(!site.is_busy(&site.client().await).await);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_seawall_has_locks_in_its_namespace_and_releases_them_at_shutdown() {
+    let site = Site::new(SHARED.url(), "of a wall");
+    let settings = seawall::Seawall::builder().namespace("shop:é");
+    let wall = settings.connect(&site.url).await.unwrap();
+    let other = site.client_with(Locks::builder().namespace("shop:é")).await;
+    let locks = std::thread::scope(|away| away.spawn(|| wall.locks()).join().unwrap());
+    let guard = site.lock(&locks).await;
+    assert!(site.is_busy(&other).await);
+    assert_eq!(wall.locks().stats().held, 1);
+    wall.shutdown().await.unwrap();
+    assert!(!guard.is_valid() && !site.is_busy(&other).await);
+}

@@ -30,34 +30,48 @@ async fn lock(locks: &Locks, name: String) -> Guard {
     in_time("the lock", granted).await
 }
 
+/// Each layout has a namespace of its own, so that one failover serves them all.
+async fn client_of_each_layout(url: &str) -> Vec<Locks> {
+    let layouts = ["", "?layout=redisson", "?layout=plain"]
+        .into_iter()
+        .enumerate();
+    let connect = async |(index, layout): (usize, &str)| {
+        let settings = Locks::builder().lease(LEASE).namespace(index.to_string());
+        settings.connect(&format!("{url}{layout}")).await.unwrap()
+    };
+    join_all(layouts.map(connect)).await
+}
+
 async fn a_lagging_replica_gives_no_lock_twice(topology: Topology) {
     let mut deployment = Deployment::start(topology, Access::Direct);
-    let (holder, rival) = (
-        client(&deployment.url(), LEASE).await,
-        client(&deployment.url(), LEASE).await,
-    );
+    let holders = client_of_each_layout(&deployment.url()).await;
+    let rivals = client_of_each_layout(&deployment.url()).await;
     let replica = deployment.replica_of(0).unwrap();
     deployment.stall(replica);
-    let guards = join_all(names().map(|name| lock(&holder, name))).await;
+    let take_all = |holder| join_all(names().map(move |name| lock(holder, name)));
+    let guards = join_all(holders.iter().map(take_all)).await;
     block_in_place(|| {
         deployment.nodes[0].redis.stop();
         deployment.promote(replica);
     });
+    join_all(rivals.iter().zip(guards).map(take_over)).await;
+}
 
+async fn take_over((rival, guards): (&Locks, Vec<Guard>)) {
     let next = async |(name, old): (String, &Guard)| {
-        let new = lock(&rival, name).await;
+        let new = lock(rival, name).await;
         assert!(!old.is_valid() && new.token() > old.token());
     };
     tokio::select! {
         _ = join_all(names().zip(&guards).map(next)) => {}
         // Granted once the pause is over. By then the holder has its locks back, or has lost them.
         _ = async {
-            join_all(names().map(|name| lock(&rival, name + " too"))).await;
+            join_all(names().map(|name| lock(rival, name + " too"))).await;
             tokio::time::sleep(Duration::from_millis(300)).await;
         } => {}
     }
     let tokens: Vec<u64> = guards.into_iter().map(|guard| guard.token()).collect();
-    let guards = join_all(names().map(|name| lock(&rival, name))).await;
+    let guards = join_all(names().map(|name| lock(rival, name))).await;
     assert!(
         guards
             .iter()
@@ -82,10 +96,10 @@ async fn on_a_cluster_a_lagging_replica_gives_no_lock_twice() {
 #[ignore = "needs redis-server"]
 async fn a_primary_that_was_replaced_behind_its_back_renews_nothing() {
     let deployment = Deployment::start(Topology::Sentinel, Access::Proxied);
-    let holder = client(&deployment.url(), LEASE / 3).await;
-    let guard = lock(&holder, "m".into()).await;
+    let holders = client_of_each_layout(&deployment.url()).await;
+    let guards = join_all(holders.iter().map(|holder| lock(holder, "m".into()))).await;
 
-    // The holder keeps the old primary, which keeps its role; neither reaches the rest.
+    // The holders keep the old primary, which keeps its role; neither reaches the rest.
     deployment
         .sentinels
         .iter()
@@ -93,8 +107,12 @@ async fn a_primary_that_was_replaced_behind_its_back_renews_nothing() {
     let promoted = &deployment.nodes[1].redis;
     promoted.run(&["REPLICAOF", "NO", "ONE"]);
 
-    let _second = lock(&client(&promoted.url(), LEASE / 3).await, "m".into()).await;
-    assert!(!guard.is_valid());
+    let rivals = client_of_each_layout(&promoted.url()).await;
+    join_all(rivals.iter().zip(&guards).map(async |(rival, guard)| {
+        let _second = lock(rival, "m".into()).await;
+        assert!(!guard.is_valid());
+    }))
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -33,4 +33,20 @@ impl Client {
             claims: Arc::default(),
         }
     }
+
+    /// A lock's name in another client's layout, which knows no namespaces. In the default
+    /// namespace it stays as it is.
+    #[cfg(any(feature = "redis", feature = "zookeeper"))]
+    pub fn shared_name<'a>(&self, name: &'a str) -> std::borrow::Cow<'a, str> {
+        match self.namespace == crate::name::DEFAULT_NAMESPACE {
+            true => name.into(),
+            false => format!("{}:{name}", self.namespace).into(),
+        }
+    }
+
+    /// Undoes [`shared_name`](Self::shared_name), for a name in this namespace.
+    #[cfg(feature = "zookeeper")]
+    pub fn own_name<'a>(&self, shared: &'a str) -> Option<&'a str> {
+        shared.strip_prefix(&*self.shared_name(""))
+    }
 }

@@ -9,6 +9,8 @@ mod queue;
 mod redis;
 #[cfg(feature = "sql")]
 pub(super) mod sql;
+#[cfg(feature = "zookeeper")]
+mod zookeeper;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,21 +19,30 @@ use async_trait::async_trait;
 
 pub(super) use self::client::Client;
 use super::LockInfo;
-use super::engine::Claim;
+use super::engine::{Claim, Lease};
 use super::error::Result;
 use crate::ConnectError;
 use crate::address::Address;
 
-/// Starts connecting to the backend that `address` names.
-pub(super) fn open(address: &Address, client: Client) -> Result<Box<dyn Backend>, ConnectError> {
+/// Starts connecting to a backend.
+pub(super) type Opener = Box<dyn FnOnce(Client) -> Box<dyn Backend> + Send>;
+
+fn opener<B: Backend + 'static>(open: impl FnOnce(Client) -> B + Send + 'static) -> Opener {
+    Box::new(|client| Box::new(open(client)))
+}
+
+/// Checks the URL; opens no connection.
+pub(super) fn choose(address: &Address) -> Result<Opener, ConnectError> {
     #[cfg(feature = "sql")]
     if let Some(pool) = sql::LockPool::open(address) {
-        return Ok(Box::new(sql::Sql::start(pool?, client)));
+        return Ok(pool?.into_opener());
     }
     match address.scheme() {
-        "memory" => Ok(Box::new(memory::Memory::new(client))),
+        "memory" => Ok(opener(memory::Memory::new)),
         #[cfg(feature = "redis")]
-        _ if crate::redis::Server::serves(address) => redis::open(address, client),
+        _ if crate::redis::Server::serves(address) => redis::choose(address),
+        #[cfg(feature = "zookeeper")]
+        "zookeeper" | "zookeeper+tls" => zookeeper::choose(address),
         _ => Err(address.unsupported(
             "memory:// or, each with its cargo feature, \
              redis://, zookeeper://, postgres://, mysql:// or sqlite://",
@@ -48,6 +59,11 @@ pub(super) trait Backend: Send + Sync {
     /// Waits for the first connection, and checks that the server is fit for locks.
     async fn established(&self) -> Result<(), ConnectError> {
         Ok(())
+    }
+
+    /// The lease that the server has agreed to, if that is not the client's.
+    fn lease(&self) -> Option<Lease> {
+        None
     }
 
     /// Queues the claim if it is new, renews it if not, and says where it stands.

@@ -27,6 +27,8 @@ struct State {
     /// The end of the longest hold.
     allowed_until: Moment,
     ended: bool,
+    /// Whether a guard relies on the claim, and its loss has not been reported.
+    is_guarded: bool,
 }
 
 impl State {
@@ -50,6 +52,7 @@ impl Claim {
             leased_until,
             allowed_until: Moment::NEVER,
             ended: false,
+            is_guarded: false,
         };
         Self {
             serial,
@@ -92,6 +95,11 @@ impl Claim {
         self.state.lock().deadline()
     }
 
+    /// Returns the former value.
+    pub(super) fn set_guarded(&self, is_guarded: bool) -> bool {
+        std::mem::replace(&mut self.state.lock().is_guarded, is_guarded)
+    }
+
     pub(super) fn set_mode(&self, mode: LockMode) {
         self.state.lock().mode = mode;
     }
@@ -122,7 +130,7 @@ impl Claim {
     }
 
     /// Makes the claim's waiter look again, now or as soon as it next rests.
-    pub(super) fn nudge(&self) {
+    pub fn nudge(&self) {
         self.changed.notify_one();
     }
 

@@ -85,7 +85,7 @@ impl Claims {
     }
 
     /// Refuses new claims from now on, and returns the present ones.
-    pub(super) fn close(&self) -> Vec<Arc<Claim>> {
+    pub fn close(&self) -> Vec<Arc<Claim>> {
         self.table.lock().closed = true;
         self.all()
     }

@@ -1,8 +1,11 @@
 use std::sync::Arc;
 
+use tracing::Instrument;
+
 use super::finish::finish;
 use super::lane::{Seat, first_token};
 use super::retry::{CALLER_PATIENCE, persist};
+use super::spell::{Stay, Wait};
 use super::ticket::Ticket;
 use super::{Claim, Engine};
 use crate::lock::LockMode;
@@ -11,7 +14,8 @@ use crate::lock::error::{LockError, Result};
 
 /// One stay in a lock, with its token. The guards of an owner that re-enters share it.
 pub(in crate::lock) struct Hold {
-    pub claim: Arc<Claim>,
+    // First, so that it ends before the claim is released or passed on.
+    stay: Stay,
     pub token: u64,
     tenure: Tenure,
 }
@@ -24,6 +28,23 @@ enum Tenure {
 
 impl Hold {
     pub async fn acquire(
+        engine: &Arc<Engine>,
+        name: &Arc<str>,
+        mode: LockMode,
+        if_busy: IfBusy,
+    ) -> Result<Option<Self>> {
+        let _wait = Wait::begin(&engine.counters);
+        let span = tracing::info_span!("lock_wait", lock = ?name, %mode);
+        Self::wait_for(engine, name, mode, if_busy)
+            .instrument(span)
+            .await
+    }
+
+    pub fn claim(&self) -> &Arc<Claim> {
+        &self.stay.claim
+    }
+
+    async fn wait_for(
         engine: &Arc<Engine>,
         name: &Arc<str>,
         mode: LockMode,
@@ -43,7 +64,7 @@ impl Hold {
                 claim.allow_for(longest);
             }
             Self {
-                claim,
+                stay: Stay::begin(&engine.counters, claim),
                 token,
                 tenure,
             }
@@ -51,13 +72,20 @@ impl Hold {
     }
 
     pub async fn release(self) -> Result<()> {
-        let was_valid = self.claim.is_valid();
+        let was_valid = self.claim().is_valid();
+        drop(self.stay);
         let ticket = match self.tenure {
             Tenure::Own(ticket) => Some(ticket),
             Tenure::Lane(seat) => seat.leave(),
         };
         let found = match ticket {
-            Some(ticket) => ticket.release().await,
+            Some(ticket) => {
+                let found = ticket.release().await;
+                if was_valid && matches!(found, Ok(false)) {
+                    ticket.engine.counters.note_loss(&ticket.claim.name);
+                }
+                found
+            }
             None => Ok(true),
         };
         if was_valid && found? {
@@ -83,11 +111,11 @@ impl Hold {
 
     /// If the request fails, the backend goes on excluding readers, which is safe.
     fn begin_downgrade(&self) -> Option<(&Engine, impl Future<Output = Result<()>> + use<>)> {
-        let (Tenure::Own(ticket), LockMode::Write) = (&self.tenure, self.claim.mode()) else {
+        let (Tenure::Own(ticket), LockMode::Write) = (&self.tenure, self.claim().mode()) else {
             return None;
         };
-        self.claim.set_mode(LockMode::Read);
-        let (engine, claim) = (ticket.engine.clone(), self.claim.clone());
+        self.claim().set_mode(LockMode::Read);
+        let (engine, claim) = (ticket.engine.clone(), self.claim().clone());
         let downgrade = async move {
             if !persist(CALLER_PATIENCE, || engine.backend.downgrade(&claim)).await? {
                 claim.end();

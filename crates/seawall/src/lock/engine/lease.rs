@@ -10,6 +10,11 @@ impl Lease {
         allowed.contains(&length).then_some(Self(length))
     }
 
+    #[cfg(feature = "zookeeper")]
+    pub fn at_most(self, length: Duration) -> Self {
+        Self(self.0.min(length))
+    }
+
     /// How long the backend keeps a claim after it has received a request for it.
     pub fn length(self) -> Duration {
         self.0

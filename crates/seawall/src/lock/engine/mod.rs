@@ -8,6 +8,7 @@ mod hold;
 mod lane;
 mod lease;
 mod retry;
+mod spell;
 mod ticket;
 mod watchdog;
 
@@ -27,9 +28,11 @@ pub(super) use self::lane::first_token;
 pub(super) use self::lease::Lease;
 pub(super) use self::retry::persist;
 use super::backend::Backend;
+use super::stats::Counters;
 
 pub(super) struct Engine {
     pub backend: Box<dyn Backend>,
+    pub counters: Arc<Counters>,
     claims: Arc<Claims>,
     lanes: ByName<Lane>,
     lease: Lease,
@@ -51,6 +54,7 @@ impl Engine {
         let stopped = CancellationToken::new();
         let engine = Arc::new(Self {
             backend,
+            counters: Arc::default(),
             claims: claims.clone(),
             lanes: ByName::default(),
             lease,
@@ -67,6 +71,7 @@ impl Engine {
     pub async fn shutdown(self: &Arc<Self>) {
         self.stop_watchdog.token().cancel();
         for claim in self.claims.close() {
+            claim.set_guarded(false);
             claim.end();
             Lane::break_up(self, &claim.name);
             // Waiters wake up and withdraw their own claims, after their request under way.

@@ -60,7 +60,7 @@ impl Ticket {
     }
 
     /// Releases the claim, and returns whether the backend still had it.
-    pub async fn release(self) -> Result<bool> {
+    pub async fn release(&self) -> Result<bool> {
         self.claim.end();
         let mut attempts = 0;
         let release = || {

@@ -37,6 +37,7 @@ async fn renew_all(engine: &Arc<Engine>) -> Result<()> {
     // Waiters renew their own place, since they need the answer.
     held.retain(|claim| claim.grant().is_some());
     for lost in held.extract_if(.., |claim| !claim.is_valid()) {
+        report(engine, &lost);
         clear_away(engine, &lost);
     }
     // The most urgent first, so that a round which fails halfway does not always fail the same.
@@ -49,16 +50,22 @@ async fn renew_all(engine: &Arc<Engine>) -> Result<()> {
                 claim.extend(leased_until);
             } else {
                 claim.end();
+                report(engine, claim);
             }
         }
     }
     Ok(())
 }
 
+fn report(engine: &Engine, lost: &Claim) {
+    if lost.set_guarded(false) {
+        engine.counters.note_loss(&lost.name);
+    }
+}
+
 /// A guard that is kept after its loss must not block others beyond its lease.
 fn clear_away(engine: &Arc<Engine>, lost: &Arc<Claim>) {
     if Moment::now() >= lost.deadline() + engine.lease.margin() {
-        tracing::warn!(lock = ?lost.name, "a guard has outlived its lock");
         engine.withdraw(lost);
         Lane::break_up(engine, &lost.name);
     }

@@ -3,7 +3,6 @@
 //! A backend cannot miss a part by accident: [`conformance!`] does not compile unless it is told
 //! `yes` or `no` for each, and a case that is not listed here is dead code, which fails the lints.
 
-#[expect(dead_code, reason = "no backend lacks a kind yet")]
 pub mod lacking;
 pub mod lease;
 pub mod mutex;

@@ -1,16 +1,25 @@
-//! Locks on Redis.
+//! Locks on Redis, in Seawall's own layout or in another client's.
 
+mod foreign;
 mod native;
 mod store;
 
-use super::{Backend, Client};
+use self::foreign::{Foreign, Layout};
+use self::native::Native;
+use super::{Opener, opener};
 use crate::ConnectError;
 use crate::address::Address;
+use crate::redis::Server;
 
-pub(super) fn open(address: &Address, client: Client) -> Result<Box<dyn Backend>, ConnectError> {
+pub(super) fn choose(address: &Address) -> Result<Opener, ConnectError> {
+    let server = Server::new(address)?;
     let mut query = address.with_password().query_pairs();
-    match query.find(|(key, _)| key == "layout") {
-        None => Ok(Box::new(native::Native::open(address, client)?)),
-        Some(_) => Err(ConnectError::bad_url("the layout is not known")),
-    }
+    let layout = query.find_map(|(key, value)| (key == "layout").then_some(value));
+    let layout = match layout.as_deref() {
+        None => return Ok(opener(move |client| Native::open(&server, client))),
+        Some("redisson") => Layout::Redisson,
+        Some("plain") => Layout::Plain,
+        Some(_) => return Err(ConnectError::bad_url("`layout` is `redisson` or `plain`")),
+    };
+    Ok(opener(move |client| Foreign::open(&server, client, layout)))
 }

@@ -10,22 +10,30 @@ use crate::lock::backend::Client;
 use crate::lock::error::{LockError, Result};
 use crate::redis::{Connection, Event, Failure, Link, Server};
 
-/// The policy can be changed while the server runs.
-const CHECK_PERIOD: Duration = Duration::from_secs(60);
+/// Settings can be changed while the server runs.
+pub(super) const CHECK_PERIOD: Duration = Duration::from_secs(60);
+
+/// Whether a layout's keys have a TTL, which exposes them to the `volatile-*` policies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Keys {
+    Lasting,
+    Expiring,
+}
 
 /// A link to a Redis that can be trusted to keep locks.
 pub(super) struct Store {
     pub link: Link,
     address: Address,
     allow_eviction: bool,
-    /// The last connection whose server passed the check, and until when that counts.
-    checked: Mutex<(Weak<Connection>, Moment)>,
+    keys: Keys,
+    is_safe: Finding<()>,
 }
 
 impl Store {
     pub fn open(
         server: &Server,
         client: &Client,
+        keys: Keys,
         channels: Vec<String>,
         on_message: impl Fn(&[u8], &[u8]) + Send + Sync + 'static,
     ) -> Self {
@@ -40,7 +48,8 @@ impl Store {
             link: Link::open(server, timeout, channels, listener),
             address: server.address().clone(),
             allow_eviction: client.allow_eviction,
-            checked: Mutex::new((Weak::new(), Moment::PAST)),
+            keys,
+            is_safe: Finding::default(),
         }
     }
 
@@ -54,22 +63,50 @@ impl Store {
     /// Fails if the server may evict a held lock.
     pub async fn check_eviction(&self) -> Result<()> {
         let connection = self.link.connection().await?;
-        if self.allow_eviction || self.was_checked(&connection) {
-            return Ok(());
-        }
-        for memory in connection.info("memory").await? {
-            let policy: String = memory.get("maxmemory_policy").unwrap_or_default();
-            if policy.starts_with("allkeys-") {
-                return Err(LockError::Evicting { policy });
+        let check = async {
+            for memory in connection.info("memory").await? {
+                let policy: String = memory.get("maxmemory_policy").unwrap_or_default();
+                let is_limited = memory.get::<u64>("maxmemory") != Some(0);
+                let evicts_expiring = policy.starts_with("volatile-") && is_limited;
+                if policy.starts_with("allkeys-") || evicts_expiring && self.keys == Keys::Expiring
+                {
+                    return Err(LockError::Evicting { policy });
+                }
             }
+            Ok(())
+        };
+        match self.allow_eviction {
+            true => Ok(()),
+            false => self.is_safe.get_or_find(&connection, check).await,
         }
-        *self.checked.lock() = (Arc::downgrade(&connection), Moment::now() + CHECK_PERIOD);
-        Ok(())
     }
+}
 
-    fn was_checked(&self, connection: &Arc<Connection>) -> bool {
-        let (checked, until) = &*self.checked.lock();
-        checked.as_ptr() == Arc::as_ptr(connection) && Moment::now() < *until
+/// Something learnt from the server, which counts for one connection and [`CHECK_PERIOD`].
+pub(super) struct Finding<T>(Mutex<Option<(Weak<Connection>, Moment, T)>>);
+
+impl<T: Copy> Finding<T> {
+    pub async fn get_or_find(
+        &self,
+        connection: &Arc<Connection>,
+        find: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        if let Some((source, until, found)) = &*self.0.lock()
+            && source.as_ptr() == Arc::as_ptr(connection)
+            && Moment::now() < *until
+        {
+            return Ok(*found);
+        }
+        let until = Moment::now() + CHECK_PERIOD;
+        let found = find.await?;
+        *self.0.lock() = Some((Arc::downgrade(connection), until, found));
+        Ok(found)
+    }
+}
+
+impl<T> Default for Finding<T> {
+    fn default() -> Self {
+        Self(Mutex::new(None))
     }
 }
 

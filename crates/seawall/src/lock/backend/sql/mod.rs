@@ -24,7 +24,7 @@ use self::row::Row;
 use self::statements::Verb;
 use self::table::Table;
 use super::batcher::{Apply, Batcher};
-use super::{Backend, Client, IfBusy, Standing};
+use super::{Backend, Client, IfBusy, Opener, Standing, opener};
 use crate::ConnectError;
 use crate::lock::LockInfo;
 use crate::lock::engine::Claim;
@@ -32,15 +32,21 @@ use crate::lock::error::Result;
 
 const PAGE: usize = 500;
 
-pub(in crate::lock) struct Sql {
+struct Sql {
     table: Arc<Table>,
     batcher: Batcher<Table>,
     lookout: Arc<Lookout>,
     _watch: AbortOnDropHandle<()>,
 }
 
+impl LockPool {
+    pub(in crate::lock) fn into_opener(self) -> Opener {
+        opener(|client| Sql::start(self, client))
+    }
+}
+
 impl Sql {
-    pub fn start(pool: LockPool, client: Client) -> Self {
+    fn start(pool: LockPool, client: Client) -> Self {
         let (table, lookout) = (
             Arc::new(Table::new(pool, client)),
             Arc::<Lookout>::default(),

@@ -1,5 +1,5 @@
 CREATE TABLE IF NOT EXISTS seawall_claims_v1 (
-    namespace    VARBINARY(64) NOT NULL,
+    namespace    VARBINARY(100) NOT NULL,
     name         VARBINARY(1024) NOT NULL,
     place        BIGINT NOT NULL,
     client       BIGINT NOT NULL,

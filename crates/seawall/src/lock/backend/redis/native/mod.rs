@@ -15,13 +15,13 @@ use redis::Value;
 use self::format::{Operation, Verb};
 use self::table::Table;
 use crate::ConnectError;
-use crate::address::Address;
 use crate::lock::LockInfo;
 use crate::lock::backend::batcher::{Apply, Batcher};
 use crate::lock::backend::queue::QUEUE_FULL;
 use crate::lock::backend::{Backend, Client, IfBusy, Standing};
 use crate::lock::engine::Claim;
 use crate::lock::error::{LockError, Result};
+use crate::redis::Server;
 
 const SWEEP_SAMPLE: usize = 256;
 
@@ -31,10 +31,10 @@ pub(super) struct Native {
 }
 
 impl Native {
-    pub fn open(address: &Address, client: Client) -> Result<Self, ConnectError> {
-        let table = Arc::new(Table::open(address, client)?);
+    pub fn open(server: &Server, client: Client) -> Self {
+        let table = Arc::new(Table::open(server, client));
         let batcher = Batcher::start(table.clone());
-        Ok(Self { table, batcher })
+        Self { table, batcher }
     }
 
     async fn ask(&self, verb: Verb, claim: &Claim) -> Result<Value> {

@@ -6,11 +6,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::format::{self, OPERATION_BYTES, Operation};
 use crate::ConnectError;
-use crate::address::Address;
 use crate::lock::LockInfo;
 use crate::lock::backend::Client;
 use crate::lock::backend::batcher::Apply;
-use crate::lock::backend::redis::store::Store;
+use crate::lock::backend::redis::store::{Keys, Store};
 use crate::lock::error::{LockError, Result};
 use crate::redis::{Script, Server};
 
@@ -35,8 +34,7 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn open(address: &Address, client: Client) -> Result<Self, ConnectError> {
-        let server = Server::new(address)?;
+    pub fn open(server: &Server, client: Client) -> Self {
         let key = format!("{}:locks:v1", client.namespace);
         let keys: Vec<_> = match server.is_cluster() {
             true => (0..HASHES_ON_A_CLUSTER)
@@ -46,21 +44,27 @@ impl Table {
         };
         let channels = keys.iter().map(|key| format!("{key}:{}", client.id));
         let (claims, can_fail_over) = (client.claims.clone(), server.can_fail_over());
-        let store = Store::open(&server, &client, channels.collect(), move |_, message| {
-            for (serial, grant) in format::read_grants(message) {
-                // A primary that has been replaced without knowing it still sends grants.
-                match can_fail_over {
-                    true => claims.hint(serial),
-                    false => claims.granted(serial, grant),
+        let store = Store::open(
+            server,
+            &client,
+            Keys::Lasting,
+            channels.collect(),
+            move |_, message| {
+                for (serial, grant) in format::read_grants(message) {
+                    // A primary that has been replaced without knowing it still sends grants.
+                    match can_fail_over {
+                        true => claims.hint(serial),
+                        false => claims.granted(serial, grant),
+                    }
                 }
-            }
-        });
-        Ok(Self {
+            },
+        );
+        Self {
             store,
             client,
             keys,
             can_fail_over,
-        })
+        }
     }
 
     pub async fn established(&self) -> Result<(), ConnectError> {

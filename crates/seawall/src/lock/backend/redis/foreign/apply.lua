@@ -1,0 +1,153 @@
+-- Applies a batch of one client's operations to locks in Redisson's layout or the plain one.
+--
+-- KEYS       for each operation: the lock; its turn key, or the lock again if it can have none;
+--            and in the mode READ the reader's timer
+-- ARGV[1]    the lease in milliseconds
+-- ARGV[2]    the start of this client's owners
+-- ARGV[3]    three letters for each operation: verb, mode, and 1 if this client listens to the lock
+-- ARGV[4]    1 on a cluster, where Java listens to shard channels
+-- ARGV[5]    the milliseconds for which no lock may be taken
+-- ARGV[6..]  each operation's serial, which completes its owner
+-- Returns    for QUEUE and TRY: the grant, which is the time in microseconds; minus the milliseconds
+--            to wait; or nil if the key has another type. For the others, 1 if the claim was in force.
+--
+-- These layouts have no queue. The turn key, which lives for moments, makes Seawall's clients stand
+-- back: it names a client that has just had the mutex, '*' for all of them, or a waiting writer.
+--
+-- Sending it twice is safe, because claims are found by their owner: a second QUEUE only renews.
+
+local QUEUE, TRY, RELEASE, DOWNGRADE = string.byte('qtxd', 1, 4)
+local PLAIN, MUTEX, WRITE, READ, YES = string.byte('pmwr1', 1, 5)
+local STAND_BACK_MS, WRITER_WAITS_MS = 5, 1500
+local call = redis.call
+
+local lease, client, orders, is_cluster = ARGV[1], ARGV[2], ARGV[3], ARGV[4] == '1'
+local now
+
+local function grant()
+  if not now then
+    local time = call('TIME')
+    now = time[1] * 1e6 + time[2]
+  end
+  return now
+end
+
+-- Returns nil for a key of another type.
+local function holds(mode, lock, owner)
+  if mode == PLAIN then
+    local holder = redis.pcall('GET', lock)
+    if type(holder) ~= 'table' then return holder == owner end
+  else
+    local counts = redis.pcall('HMGET', lock, owner, owner .. ':write')
+    if not counts.err then return (counts[1] or counts[2]) and true end
+  end
+end
+
+local function prolong(lock, timer)
+  -- Another reader may need the lock for longer.
+  if not timer or call('PTTL', lock) < tonumber(lease) then call('PEXPIRE', lock, lease) end
+  if timer then call('SET', timer, 1, 'PX', lease) end
+end
+
+local function acquire(verb, mode, lock, turn, timer, owner)
+  local left = call('PTTL', lock)
+  if left ~= -2 then
+    local is_ours = holds(mode, lock, owner)
+    if is_ours == nil then return false end
+    if is_ours then
+      prolong(lock, timer)
+      return grant()
+    end
+    if mode ~= READ or call('HGET', lock, 'mode') ~= 'read' then
+      if mode == WRITE and verb == QUEUE and turn then call('SET', turn, owner, 'PX', WRITER_WAITS_MS) end
+      return left < 0 and -lease or -left - 1
+    end
+  end
+
+  if ARGV[5] ~= '0' then return -ARGV[5] end
+  local favoured = turn and call('GET', turn)
+  if favoured then
+    if mode == READ or verb == QUEUE and (favoured == '*' or favoured == client) then
+      return -call('PTTL', turn) - 1
+    end
+    call('DEL', turn)
+  end
+  if mode == PLAIN then
+    call('SET', lock, owner, 'PX', lease)
+    return grant()
+  elseif mode == MUTEX then
+    call('HSET', lock, owner, 1)
+  elseif mode == WRITE then
+    call('HSET', lock, 'mode', 'write', owner .. ':write', 1)
+  else
+    call('HSET', lock, 'mode', 'read', owner, 1)
+  end
+  prolong(lock, timer)
+  return grant()
+end
+
+-- Returns how many listen, and the lock's name as channels have it.
+local function wake(mode, lock)
+  local tagged = string.find(lock, '{', 1, true) and lock or '{' .. lock .. '}'
+  local channel, message = 'redisson_rwlock:', 1
+  if mode == PLAIN then
+    channel = 'seawall:waiting:'
+  elseif mode == MUTEX then
+    channel, message = 'redisson_lock__channel:', 0
+  end
+  local listeners = call('PUBLISH', channel .. tagged, message)
+  local sharded = is_cluster and mode ~= PLAIN and redis.pcall('SPUBLISH', channel .. tagged, message)
+  return listeners + (tonumber(sharded) or 0), tagged
+end
+
+local function release_mutex(mode, lock, turn, listens)
+  call('DEL', lock)
+  local listeners, tagged = wake(mode, lock)
+  if turn and listeners > listens then
+    -- Seawall's clients listen here as well, so any others are Java's, which are slower to wake.
+    local ours = mode == PLAIN and listeners or call('PUBLISH', 'seawall:waiting:' .. tagged, '')
+    call('SET', turn, listeners > ours and '*' or client, 'PX', STAND_BACK_MS)
+  end
+end
+
+local function release_share(mode, lock, timer, owner)
+  call('HDEL', lock, owner, owner .. ':write')
+  if timer then call('DEL', timer) end
+  if call('HLEN', lock) == 1 then
+    call('DEL', lock)
+    wake(mode, lock)
+  end
+end
+
+local replies, at = {}, 1
+for i = 1, #orders / 3 do
+  local verb, mode, listens = string.byte(orders, i * 3 - 2, i * 3)
+  local lock, turn, timer = KEYS[at], KEYS[at + 1], mode == READ and KEYS[at + 2]
+  local owner = client .. ARGV[i + 5]
+  at, turn = at + (timer and 3 or 2), turn ~= lock and turn
+
+  if verb == QUEUE or verb == TRY then
+    replies[i] = acquire(verb, mode, lock, turn, timer, owner)
+  elseif not holds(mode, lock, owner) then
+    if verb == RELEASE and mode == WRITE and turn and call('GET', turn) == owner then
+      call('DEL', turn)
+      wake(mode, lock)
+    end
+    replies[i] = 0
+  else
+    if verb == RELEASE and (mode == PLAIN or mode == MUTEX) then
+      release_mutex(mode, lock, turn, listens == YES and 1 or 0)
+    elseif verb == RELEASE then
+      release_share(mode, lock, timer, owner)
+    else
+      if verb == DOWNGRADE then
+        call('HDEL', lock, owner .. ':write')
+        call('HSET', lock, 'mode', 'read', owner, 1)
+        wake(mode, lock)
+      end
+      prolong(lock, timer)
+    end
+    replies[i] = 1
+  end
+end
+return replies

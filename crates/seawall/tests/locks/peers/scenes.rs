@@ -1,0 +1,168 @@
+//! What is played with every peer. Its lease is 5 s; ours is longer than a test's patience.
+
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use seawall::{Guard, Locks};
+use tempfile::NamedTempFile;
+use testkit::{eventually, in_time};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::Peer;
+use crate::actor;
+use crate::site::{Site, Waiter, a_moment, granted};
+
+fn spawn(site: &Site, locks: &Locks, mode: &str) -> Waiter {
+    let (mutex, rwlock, mode) = (
+        locks.mutex(&site.name),
+        locks.rwlock(&site.name),
+        mode.to_owned(),
+    );
+    tokio::spawn(async move {
+        match &*mode {
+            "mutex" => mutex.lock().await,
+            "write" => rwlock.write().await.map(Guard::from),
+            _ => rwlock.read().await,
+        }
+    })
+}
+
+pub async fn hand_over(site: &Site, peer: &mut Peer, mode: &str) {
+    let (locks, mut quickest) = (site.client().await, Duration::MAX);
+    for _ in 0..3 {
+        let guard = granted(spawn(site, &locks, mode)).await;
+        assert_eq!(peer.ask(&format!("probe {mode}")).await, "busy");
+        peer.0.say(format!("take {mode}"));
+        a_moment().await;
+        guard.unlock().await.unwrap();
+        peer.0.expect("done").await;
+        assert_eq!(locks.inspect(&site.name).await.unwrap().holders.len(), 1);
+
+        let (waiter, began) = (spawn(site, &locks, mode), Instant::now());
+        a_moment().await;
+        assert!(!waiter.is_finished());
+        peer.ask("give").await;
+        let guard = granted(waiter).await;
+        quickest = quickest.min(began.elapsed());
+        guard.unlock().await.unwrap();
+    }
+    assert!(quickest < Duration::from_secs(1), "only our timer woke us");
+}
+
+/// Both sides go on until each has had its share while the other never stopped asking.
+pub async fn count(site: &Site, peer: &mut Peer, mode: &str) {
+    const SHARE: u32 = 40;
+    let file = Arc::new(NamedTempFile::new().unwrap());
+    fs::write(&*file, "0").unwrap();
+    let read = |file: &NamedTempFile| fs::read_to_string(file).unwrap().parse::<u32>();
+    let (ours, is_over) = (
+        Arc::new(AtomicU32::new(0)),
+        Arc::new(AtomicBool::new(false)),
+    );
+    let (clients, mut tasks) = ([site.client().await, site.client().await], JoinSet::new());
+    for locks in [clients.clone(), clients].concat() {
+        let (site, mode) = (Site::new("", &site.name), mode.to_owned());
+        let (file, ours, is_over) = (file.clone(), ours.clone(), is_over.clone());
+        tasks.spawn(async move {
+            while !is_over.load(SeqCst) {
+                let writing = spawn(&site, &locks, &mode).await.unwrap().unwrap();
+                let count = read(&file).unwrap();
+                sleep(Duration::from_millis(1)).await;
+                ours.fetch_add(1, SeqCst);
+                fs::write(&*file, (count + 1).to_string()).unwrap();
+                writing.unlock().await.unwrap();
+                if mode == "write" {
+                    let _reading = spawn(&site, &locks, "read").await.unwrap().unwrap();
+                    let first = read(&file).unwrap();
+                    sleep(Duration::from_millis(1)).await;
+                    assert_eq!(first, read(&file).unwrap());
+                }
+            }
+        });
+    }
+    peer.ask(&format!("count {mode} {}", file.path().display()))
+        .await;
+    let theirs = || read(&file).map_or(0, |all| all.saturating_sub(ours.load(SeqCst)));
+    eventually("the peer's share", async || theirs() >= SHARE).await;
+    let before = ours.load(SeqCst);
+    eventually("our share", async || ours.load(SeqCst) >= before + SHARE).await;
+
+    is_over.store(true, SeqCst);
+    let theirs: u32 = peer.ask("stop").await.parse().unwrap();
+    in_time("our last sections", tasks.join_all()).await;
+    assert_eq!(read(&file).unwrap(), theirs + ours.load(SeqCst));
+}
+
+/// A reader of either side that leaves must not take the other's hold along.
+pub async fn read_together(site: &Site, peer: &mut Peer) {
+    let lock = site.client().await.rwlock(&site.name);
+    let reading = lock.read().await.unwrap();
+    assert_eq!(peer.ask("probe read").await, "free");
+    assert_eq!(peer.ask("probe write").await, "busy");
+    peer.ask("take read").await;
+    reading.unlock().await.unwrap();
+    lock.try_read()
+        .await
+        .unwrap()
+        .unwrap()
+        .unlock()
+        .await
+        .unwrap();
+    assert!(lock.try_write().await.unwrap().is_none());
+    peer.ask("give").await;
+
+    let writing = lock.try_write().await.unwrap().unwrap();
+    assert_eq!(peer.ask("probe read").await, "busy");
+    writing.unlock().await.unwrap();
+    assert_eq!(peer.ask("probe write").await, "free");
+}
+
+pub async fn downgrade(site: &Site, peer: &mut Peer) {
+    let locks = site.client().await;
+    let writing = locks.rwlock(&site.name).write().await.unwrap();
+    peer.0.say("take read");
+    a_moment().await;
+    let reading = writing.downgrade().await.unwrap();
+    peer.0.expect("done").await;
+    peer.ask("give").await;
+    assert_eq!(peer.ask("probe write").await, "busy");
+    reading.unlock().await.unwrap();
+
+    peer.ask("take write").await;
+    let reader = spawn(site, &locks, "read");
+    a_moment().await;
+    peer.ask("take read").await;
+    assert!(!reader.is_finished());
+    peer.ask("give").await;
+    granted(reader).await.unlock().await.unwrap();
+    assert!(
+        locks
+            .rwlock(&site.name)
+            .try_write()
+            .await
+            .unwrap()
+            .is_none()
+    );
+    peer.ask("give").await;
+}
+
+pub async fn kill_ours(site: &Site, peer: &mut Peer) {
+    let mut holder = actor::spawn(site);
+    actor::take(&mut holder, "lock").await;
+    assert_eq!(peer.ask("probe mutex").await, "busy");
+    peer.0.say("take mutex");
+    holder.kill();
+    peer.0.expect("done").await;
+    peer.ask("give").await;
+}
+
+pub async fn kill_theirs(site: &Site, peer: &mut Peer) {
+    let locks = site.client().await;
+    peer.ask("take mutex").await;
+    assert!(site.is_busy(&locks).await);
+    peer.0.kill();
+    site.lock(&locks).await.unlock().await.unwrap();
+}
