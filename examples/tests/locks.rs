@@ -103,3 +103,19 @@ async fn the_write_of_a_holder_paused_past_its_lease_is_refused() {
             .ends_with("The balance is now 11.\n")
     );
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn readers_never_see_half_of_a_change_of_settings() {
+    let stage = Stage::new();
+    let start = |role| stage.start(env!("CARGO_BIN_EXE_config"), &["config.db", role]);
+    let mut readers = [(); 3].map(|()| start("read"));
+    for reader in &mut readers {
+        assert_eq!(next_line(reader).await, "price 100, discount 0");
+    }
+    outcome(start("write")).await.unwrap();
+    for reader in readers {
+        let seen = outcome(reader).await.unwrap();
+        assert!(seen.ends_with("price 80, discount 20\n"), "{seen}");
+    }
+}
