@@ -6,6 +6,7 @@
 
 mod certificates;
 mod child;
+mod daemon;
 mod deployment;
 mod mariadb;
 mod pgbouncer;
@@ -20,10 +21,12 @@ mod zookeeper;
 
 pub use certificates::Certificates;
 pub use child::{Child, Role};
+pub use daemon::Daemon;
 pub use deployment::{Access, Deployment, Node, Topology};
 pub use mariadb::MariaDb;
 pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
+pub use program::find as program;
 pub use seawall_proxy::Proxy;
 pub use wait::{PATIENCE, eventually, eventually_within, in_time};
 pub use zookeeper::ZooKeeper;

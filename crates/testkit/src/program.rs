@@ -5,7 +5,7 @@ use std::process::Command;
 use std::{env, fs};
 
 /// Finds `name` on the `PATH`, or where Debian's `package` puts it.
-pub(crate) fn find(name: &str, package: &str) -> Command {
+pub fn find(name: &str, package: &str) -> Command {
     let path = env::var_os("PATH").unwrap_or_default();
     let postgres_versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten();
     let mut postgres: Vec<PathBuf> = postgres_versions

@@ -1,8 +1,8 @@
 //! The life cycle that all servers share.
 
 use std::fs::{self, File};
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -70,13 +70,23 @@ impl Server {
         Proxy::start(&format!("127.0.0.1:{}", self.port())).expect("cannot start the proxy")
     }
 
+    pub fn log_path(&self) -> PathBuf {
+        self.directory().join("server.log")
+    }
+
+    pub fn terminate(&mut self) -> ExitStatus {
+        let mut process = self.process.take().expect("the server is stopped");
+        process.signal(Signal::TERM);
+        process.child.wait().expect("cannot wait for the server")
+    }
+
     pub fn stop(&mut self) {
         self.process = None;
     }
 
     pub fn restart(&mut self) {
         self.stop();
-        let log_path = self.directory().join("server.log");
+        let log_path = self.log_path();
         let log = File::create(&log_path).expect("cannot create the server's log");
         let mut command = (self.recipe.command)(self.directory(), self.port());
         command

@@ -1,0 +1,9 @@
+//! Links to and from files.
+
+mod cells;
+mod columns;
+mod dates;
+pub mod export;
+pub mod import;
+mod rows;
+mod spreadsheet;

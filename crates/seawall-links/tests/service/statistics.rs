@@ -1,0 +1,145 @@
+//! Every visit is counted once, and none waits for that.
+
+use serde_json::json;
+use sqlx::Connection;
+use testkit::eventually;
+
+use crate::rig::{Database, Engine, FIREFOX, Fleet, Service};
+
+const IPHONE: &str =
+    "User-Agent: Mozilla/5.0 (iPhone; CPU iPhone OS 17_5) Mobile/15E148 Safari/604.1";
+
+pub async fn all(fleet: &mut Fleet) {
+    visits_go_on_while_the_writer_is_stalled(fleet).await;
+    only_the_visited_domain_counts(fleet).await;
+    a_visitor_counts_once_in_the_fleet_and_in_a_group(fleet).await;
+    deleted_figures_and_old_salts_are_erased(fleet).await;
+}
+
+async fn visits_go_on_while_the_writer_is_stalled(Fleet { a, b, database, .. }: &Fleet) {
+    let link = a.shorten("hot", "https://to.example/").await;
+    let stall = database
+        .execute("BEGIN; UPDATE visit_state SET turn = turn + 1")
+        .await;
+    let redirected = tokio::join!(a.visit_often("hot", 5000), b.visit_often("hot", 5000));
+    assert_eq!(redirected, (5000, 5000));
+    assert_eq!(database.count("visit_days").await, 0);
+    stall.close().await.unwrap();
+    assert_eq!(b.stats_at(&link, 10_000).await["visitors"], 1);
+}
+
+async fn only_the_visited_domain_counts(Fleet { a, b, .. }: &Fleet) {
+    let link = |domain, target| json!({"domain": domain, "slug": "twin", "target": target});
+    let quiet = a.create(link("one.example", "https://to.example/1")).await;
+    let visited = a.create(link("two.example", "https://to.example/2")).await;
+    let reply = b.open("/twin", &["Host: TWO.example:8080", FIREFOX]).await;
+    assert_eq!(reply.header("location"), Some("https://to.example/2"));
+    assert_eq!(b.visit("twin").await, Err(404));
+    a.stats_at(&visited, 1).await;
+    a.stats_at(&quiet, 0).await;
+}
+
+async fn a_visitor_counts_once_in_the_fleet_and_in_a_group(Fleet { a, b, .. }: &Fleet) {
+    let link = |slug| json!({"slug": slug, "group": "Pair", "target": "https://to.example/"});
+    let first = a.create(link("first")).await;
+    a.create(link("second")).await;
+    assert_eq!(a.request("HEAD /first", &[FIREFOX], "").await.status, 302);
+    a.open("/first", &["User-Agent: Slackbot-LinkExpanding 1.0"])
+        .await;
+    let reader = [
+        FIREFOX,
+        "X-Forwarded-For: 192.0.2.1",
+        "Referer: https://News.example/a?secret",
+    ];
+    assert_eq!(a.open("/first", &reader).await.header("set-cookie"), None);
+    b.open("/first", &reader).await;
+    b.open("/second", &reader).await;
+    b.open("/first", &[IPHONE, "X-Forwarded-For: 192.0.2.2"])
+        .await;
+
+    let stats = b.stats_at(&first, 3).await;
+    assert_eq!((&stats["visitors"], &stats["bots"]), (&json!(2), &json!(1)));
+    assert_eq!(stats["days"].as_array().unwrap().len(), 30);
+    for (breakdown, twice, once) in [
+        ("referrers", "news.example", "(direct)"),
+        ("browsers", "Firefox", "Safari"),
+        ("systems", "Linux", "iOS"),
+        ("devices", "desktop", "phone"),
+    ] {
+        assert_eq!(
+            stats[breakdown],
+            json!([{"name": twice, "visits": 2}, {"name": once, "visits": 1}])
+        );
+    }
+    assert_eq!(b.stats_at("/groups/1", 4).await["visitors"], 2);
+}
+
+async fn deleted_figures_and_old_salts_are_erased(Fleet { a, database, .. }: &mut Fleet) {
+    a.call("DELETE", "/links/1", "").await.expect(204);
+    assert!(database.count("visit_days WHERE subject = 1").await > 0);
+    database
+        .execute("UPDATE visit_purges SET day = day - 2; INSERT INTO visit_salts VALUES (1, 7)")
+        .await;
+    assert!(a.process.terminate().success());
+    a.process.restart();
+    eventually("the tables are tidied", async || {
+        database.count("visit_purges").await == 0
+    })
+    .await;
+    assert_eq!(database.count("visit_days WHERE subject = 1").await, 0);
+    assert_eq!(
+        database
+            .count("visit_salts WHERE day = 1 AND salt IS NULL")
+            .await,
+        1
+    );
+    a.stats_at("/groups/1", 4).await;
+}
+
+#[tokio::test]
+async fn shutdown_writes_the_last_visits_and_a_stranger_cannot_forward() {
+    let database = Database::start(Engine::Sqlite);
+    let mut service = Service::start(&database, &[]);
+    let link = service.shorten("last", "https://to.example/").await;
+    for forwarded in ["X-Forwarded-For: 192.0.2.1", "X-Forwarded-For: 192.0.2.2"] {
+        service.open("/last", &[FIREFOX, forwarded]).await;
+    }
+    assert!(service.process.terminate().success());
+    service.process.restart();
+    assert_eq!(service.stats_at(&link, 2).await["visitors"], 1);
+}
+
+#[tokio::test]
+#[ignore = "needs postgresql"]
+async fn a_commit_whose_answer_is_lost_counts_once() {
+    let mut database = Database::start(Engine::Postgres);
+    let postgres = database.postgres.take().unwrap();
+    let proxy = postgres.proxy();
+    database.url = postgres.url_via(&proxy);
+    let mut service = Service::start(&database, &[]);
+    let link = service.shorten("once", "https://to.example/").await;
+    // The commit waits, in a trigger, for a lock that this test holds.
+    let holder = database.execute(
+        "CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql \
+             AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END'; \
+         CREATE CONSTRAINT TRIGGER linger AFTER INSERT ON visit_days INITIALLY DEFERRED \
+             FOR EACH ROW EXECUTE FUNCTION linger(); \
+         DO 'BEGIN PERFORM pg_advisory_lock(1); END'",
+    );
+    let _holder = holder.await;
+    assert!(service.visit("once").await.is_ok());
+    let waiting = "pg_stat_activity WHERE wait_event = 'advisory' AND query = 'COMMIT'";
+    eventually("the commit has arrived", async || {
+        database.count(waiting).await == 1
+    })
+    .await;
+    proxy.cut();
+
+    eventually("the writer has tried again", async || {
+        service.metric("visits_written_total").await == 1
+    })
+    .await;
+    assert!(service.process.log().contains("visits wait in memory"));
+    service.stats_at(&link, 1).await;
+    assert!(service.process.terminate().success());
+}
