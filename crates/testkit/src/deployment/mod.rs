@@ -130,6 +130,13 @@ impl Deployment {
         });
     }
 
+    /// Waits until the servers have made `replica` a primary by themselves.
+    pub fn await_promotion(&self, replica: usize) {
+        until("the replica is promoted", || {
+            self.primaries().contains(&replica)
+        });
+    }
+
     /// Ends stalls, and waits until all nodes agree and each primary has a replica that is in step.
     pub fn settle(&self) {
         for node in &self.nodes {

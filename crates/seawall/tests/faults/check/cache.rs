@@ -1,0 +1,108 @@
+//! Promises C1 to C5.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::Promise::*;
+use super::{Faults, Promise, Violation, overlaps};
+use crate::history::{Event, Key, What};
+use crate::nemesis::Fault;
+use crate::worker::BUDGET;
+
+/// A cut-off process takes a value for fresh during `outage_ttl`. This allows for a slow load too.
+const LONGEST_UNCHECKED: Duration = Duration::from_millis(1200);
+/// A killed or paused loader's lease, and then some.
+const LONGEST_READ: Duration = Duration::from_secs(8);
+
+pub fn check<'a>(events: &'a [Event], faults: Faults) -> Vec<Violation<'a>> {
+    let mut violations = Vec::new();
+    check_loads(events, faults, &mut violations);
+
+    let mut writes: HashMap<Key, Vec<(u64, &Event)>> = HashMap::new();
+    for event in events {
+        if let What::Write { key, version, .. } = event.what {
+            writes.entry(key).or_default().push((version, event));
+        }
+    }
+    writes
+        .values_mut()
+        .for_each(|writes| writes.sort_by_key(|(version, _)| *version));
+
+    for event in events {
+        match event.what {
+            What::Read { key, version, .. } => {
+                let writes = writes.get(&key).map_or(&[][..], Vec::as_slice);
+                let newer = &writes[writes.partition_point(|(written, _)| *written <= version)..];
+                // Each worker has two writers, so a write is overtaken by few others.
+                let mut missed = newer
+                    .iter()
+                    .take(64)
+                    .filter(|(_, write)| write.ended < event.began);
+                violations.extend(missed.find_map(|(_, write)| {
+                    Some((judge(event, write, faults)?, event, Some(*write)))
+                }));
+                if event.ended - event.began > LONGEST_READ {
+                    violations.push((C1, event, None));
+                }
+            }
+            // The database never fails, so reads go on whatever happens to Redis.
+            What::FailedRead if !faults.upon(event).any(|e| e.fault == Fault::PauseClient) => {
+                violations.push((C4, event, None));
+            }
+            _ => {}
+        }
+    }
+    violations
+}
+
+/// Judges a read that began after the write's invalidation had returned, and missed the write.
+fn judge(read: &Event, write: &Event, faults: Faults) -> Option<Promise> {
+    let (
+        What::Read {
+            version, is_stale, ..
+        },
+        What::Write { is_confirmed, .. },
+    ) = (read.what, write.what)
+    else {
+        unreachable!();
+    };
+    if read.process == write.process {
+        return Some(C4);
+    }
+    if !is_confirmed {
+        return None;
+    }
+    let was_cut_off = faults.upon(read).any(|episode| {
+        let cuts_off = !matches!(episode.fault, Fault::PauseClient | Fault::Flush);
+        cuts_off && episode.began < write.ended
+    });
+    match (was_cut_off, version) {
+        (true, _) if is_stale || read.began < write.ended + LONGEST_UNCHECKED => None,
+        (_, 0) => Some(C5),
+        (true, _) => Some(C4),
+        (false, _) => Some(C2),
+    }
+}
+
+fn check_loads<'a>(events: &'a [Event], faults: Faults, violations: &mut Vec<Violation<'a>>) {
+    let mut first_loads = HashMap::new();
+    let loads = events
+        .iter()
+        .filter(|event| matches!(event.what, What::Load(_)));
+    for (load, running) in overlaps(loads) {
+        if running
+            .iter()
+            .filter(|other| other.process == load.process)
+            .count()
+            >= BUDGET
+        {
+            violations.push((C3, load, None));
+        }
+        if let What::Load(key @ Key::Cold(_)) = load.what
+            && let Some(first) = first_loads.insert(key, load)
+            && faults.are_absent(first.began, load.began)
+        {
+            violations.push((C1, load, Some(first)));
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Reads a history for broken promises.
+
+mod cache;
+mod locks;
+mod report;
+mod tests;
+
+use std::time::Duration;
+
+pub use report::Report;
+
+use crate::backend::Backend;
+use crate::history::{Event, What};
+use crate::nemesis::{Episode, Fault};
+
+/// How long after a fault a client may take to notice that it is over, and leases to run out.
+pub const RECOVERY: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Promise {
+    C1,
+    C2,
+    C3,
+    C4,
+    C5,
+    L1,
+    L2,
+    L3,
+    L4,
+}
+
+/// The promise, the event that broke it, and the one that shows that it did.
+type Violation<'a> = (Promise, &'a Event, Option<&'a Event>);
+
+pub fn check(backend: Backend, events: &[Event], episodes: &[Episode]) -> Report {
+    // A trial in which nothing works would break no promise.
+    let calm_from = episodes
+        .last()
+        .map_or(Duration::ZERO, |last| last.ended + RECOVERY);
+    let at_last =
+        |is_it: fn(&What) -> bool| events.iter().any(|e| e.ended > calm_from && is_it(&e.what));
+    assert!(
+        at_last(|what| matches!(what, What::Hold { .. })),
+        "no lock was held after the faults"
+    );
+    let was_confirmed = at_last(|what| {
+        matches!(
+            what,
+            What::Write {
+                is_confirmed: true,
+                ..
+            }
+        )
+    });
+    assert!(
+        was_confirmed || !backend.has_cache(),
+        "no invalidation went through after the faults"
+    );
+
+    Report::of(backend, events, episodes, &violations(events, episodes))
+}
+
+fn violations<'a>(events: &'a [Event], episodes: &[Episode]) -> Vec<Violation<'a>> {
+    let faults = Faults(episodes);
+    [cache::check(events, faults), locks::check(events, faults)].concat()
+}
+
+#[derive(Clone, Copy)]
+struct Faults<'a>(&'a [Episode]);
+
+impl<'a> Faults<'a> {
+    /// Those that were in force, or being recovered from, at some time in the span.
+    fn within(self, from: Duration, until: Duration) -> impl Iterator<Item = &'a Episode> {
+        self.0
+            .iter()
+            .filter(move |episode| episode.began <= until && from <= episode.ended + RECOVERY)
+    }
+
+    fn are_absent(self, from: Duration, until: Duration) -> bool {
+        self.within(from, until).next().is_none()
+    }
+
+    /// Those that may have kept the event's worker from its servers or its processor.
+    fn upon(self, event: &Event) -> impl Iterator<Item = &'a Episode> {
+        let strikes = |episode: &&Episode| {
+            episode.fault != Fault::KillClient
+                && episode.victim.is_none_or(|victim| victim == event.worker)
+        };
+        self.within(event.began, event.ended).filter(strikes)
+    }
+}
+
+/// For each event, the earlier ones that had not ended when it began.
+fn overlaps<'a>(
+    events: impl Iterator<Item = &'a Event>,
+) -> impl Iterator<Item = (&'a Event, Vec<&'a Event>)> {
+    let mut open: Vec<&Event> = Vec::new();
+    events.map(move |event| {
+        open.retain(|earlier| earlier.ended > event.began);
+        let earlier = open.clone();
+        open.push(event);
+        (event, earlier)
+    })
+}

@@ -1,0 +1,181 @@
+//! The faults.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use fastrand::Rng;
+use testkit::{Deployment, Proxy};
+
+use crate::backend::Servers;
+use crate::history::now;
+use crate::trial::{Stage, WORKERS};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    KillClient,
+    PauseClient,
+    /// Connections are closed, and new ones refused.
+    Reset,
+    /// Connections go silent for good.
+    Silence,
+    /// One direction is held back, and delivered late.
+    HoldRequests,
+    HoldReplies,
+    Delay,
+    PauseServer,
+    /// A crash. Redis comes back from a snapshot that lacks the last second or more.
+    Restart,
+    RestartEmpty,
+    Flush,
+    /// The primary is killed, and replaced by a replica that lacks the last second or more.
+    Failover,
+    /// Such a replica is promoted while the primary still runs.
+    Takeover,
+    MoveSlots,
+}
+
+/// One fault, from when it began until the servers were whole again.
+#[derive(Debug)]
+pub struct Episode {
+    pub fault: Fault,
+    pub began: Duration,
+    pub ended: Duration,
+    /// The one worker that it struck; `None` for all.
+    pub victim: Option<usize>,
+}
+
+pub fn strike(stage: &mut Stage, fault: Fault, random: &mut Rng) -> Episode {
+    // Mostly longer than a lease and than trust, or nothing would be put to the test.
+    let span = Duration::from_millis(if random.u8(..4) == 0 {
+        random.u64(50..1500)
+    } else {
+        random.u64(3000..4500)
+    });
+    let (worker, shard) = (random.usize(..WORKERS), random.usize(..usize::MAX));
+    let lag = Duration::from_millis(random.u64(1000..2000));
+    let (mut began, mut victim) = (now(), None);
+    match (fault, &mut stage.servers) {
+        (Fault::KillClient, _) => {
+            victim = Some(worker);
+            stage.workers[worker] = stage.spawn(worker);
+        }
+        (Fault::PauseClient, _) => {
+            victim = Some(worker);
+            stage.workers[worker].freeze();
+            sleep(span);
+            stage.workers[worker].thaw();
+        }
+        (
+            Fault::Reset | Fault::Silence | Fault::HoldRequests | Fault::HoldReplies | Fault::Delay,
+            servers,
+        ) => {
+            let proxy = match servers {
+                Servers::Redis(redis) if stage.proxies.is_empty() => {
+                    redis.nodes[a_primary(redis, shard)].proxy.as_ref().unwrap()
+                }
+                _ => &stage.proxies[*victim.insert(worker)],
+            };
+            harm_link(proxy, fault, random);
+            sleep(span);
+            proxy.heal();
+        }
+        (_, Servers::Redis(redis)) => {
+            let primary = a_primary(redis, shard);
+            if prepare_loss(redis, primary, fault) {
+                sleep(lag);
+                began = now();
+            }
+            harm_redis(redis, primary, fault, span, random);
+        }
+        (_, Servers::Postgres(server)) => server.restart(),
+        (_, Servers::MariaDb(server)) => server.restart(),
+        (_, Servers::None) => unreachable!("there is no server for {fault:?}"),
+    }
+    if let Servers::Redis(redis) = &stage.servers {
+        redis.settle();
+    }
+    let ended = now();
+    Episode {
+        fault,
+        began,
+        ended,
+        victim,
+    }
+}
+
+fn a_primary(redis: &Deployment, any: usize) -> usize {
+    let primaries = redis.primaries();
+    primaries[any % primaries.len()]
+}
+
+fn harm_link(proxy: &Proxy, fault: Fault, random: &mut Rng) {
+    match fault {
+        Fault::Reset => {
+            proxy.refuse();
+            proxy.cut();
+        }
+        Fault::Silence => proxy.black_hole(),
+        Fault::HoldRequests => proxy.hold_requests(),
+        Fault::HoldReplies => proxy.hold_replies(),
+        _ => {
+            proxy.delay_requests(Duration::from_millis(random.u64(..400)));
+            proxy.delay_replies(Duration::from_millis(random.u64(..400)));
+        }
+    }
+}
+
+/// Says whether the writes from now on are going to be lost.
+fn prepare_loss(redis: &Deployment, primary: usize, fault: Fault) -> bool {
+    match fault {
+        Fault::Restart => redis.nodes[primary].redis.run(&["SAVE"]),
+        Fault::Failover | Fault::Takeover => redis.stall(redis.replica_of(primary).unwrap()),
+        _ => return false,
+    }
+    true
+}
+
+fn harm_redis(
+    redis: &mut Deployment,
+    primary: usize,
+    fault: Fault,
+    span: Duration,
+    random: &mut Rng,
+) {
+    let replica = redis.replica_of(primary);
+    let server = &mut redis.nodes[primary].redis;
+    match fault {
+        Fault::PauseServer => {
+            server.freeze();
+            sleep(span);
+            server.thaw();
+        }
+        Fault::Restart => {
+            server.stop();
+            sleep(span / 4);
+            server.restart_from_snapshot();
+        }
+        Fault::RestartEmpty => server.restart(),
+        Fault::Flush => server.run(&["FLUSHALL"]),
+        Fault::Failover => {
+            server.stop();
+            redis.await_promotion(replica.unwrap());
+            // Long enough for every client to have found the new primary.
+            sleep(span);
+            redis.nodes[primary].redis.restart();
+        }
+        Fault::Takeover => redis.promote(replica.unwrap()),
+        _ => {
+            let keys: Vec<_> = redis
+                .primaries()
+                .iter()
+                .flat_map(|&node| redis.nodes[node].redis.keys())
+                .collect();
+            for part in ["log:head", "locks", "locks", "entry:rows"] {
+                let such: Vec<_> = keys.iter().filter(|key| key.contains(part)).collect();
+                if let Some(key) = random.choice(such) {
+                    redis.move_slot(redis.slot_of(key), || sleep(Duration::from_millis(10)));
+                }
+            }
+        }
+    }
+}

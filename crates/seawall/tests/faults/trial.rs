@@ -1,0 +1,118 @@
+//! One run: servers, workers, a schedule of faults, and the check.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use tempfile::TempDir;
+use testkit::{Child, Proxy};
+use url::Url;
+
+use crate::backend::{Backend, Servers};
+use crate::check::{self, RECOVERY, Report};
+use crate::history;
+use crate::nemesis::{self, Fault};
+use crate::worker::Order;
+
+pub const WORKERS: usize = 3;
+/// Time without a fault, in which nothing is excused.
+const CALM: Duration = Duration::from_millis(1500);
+
+pub struct Trial {
+    backend: Backend,
+    schedule: Vec<Fault>,
+    seed: u64,
+}
+
+pub struct Stage {
+    /// First, so that they end before their servers.
+    pub workers: Vec<Child>,
+    /// One for each worker, where the backend allows it.
+    pub proxies: Vec<Proxy>,
+    pub servers: Servers,
+    backend: Backend,
+    url: String,
+    seed: u64,
+    directory: TempDir,
+}
+
+impl Trial {
+    pub fn new(backend: Backend, schedule: &[Fault], seed: u64) -> Self {
+        let schedule = schedule.to_vec();
+        Self {
+            backend,
+            schedule,
+            seed,
+        }
+    }
+
+    pub fn run(self) -> Report {
+        println!(
+            "{:?}, seed {}: {:?}",
+            self.backend, self.seed, self.schedule
+        );
+        let mut stage = Stage::set(self.backend, self.seed);
+        let mut random = fastrand::Rng::with_seed(self.seed);
+        let mut episodes = Vec::new();
+        sleep(CALM);
+        for fault in self.schedule {
+            episodes.push(nemesis::strike(&mut stage, fault, &mut random));
+            sleep(RECOVERY + CALM);
+        }
+
+        // Each finishes what it has begun, so one that is stuck for good fails the trial here.
+        stage
+            .workers
+            .iter_mut()
+            .for_each(|worker| worker.say("finish"));
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .build()
+            .unwrap();
+        for worker in &mut stage.workers {
+            runtime.block_on(worker.expect("finished"));
+        }
+        check::check(
+            self.backend,
+            &history::read(stage.directory.path()),
+            &episodes,
+        )
+    }
+}
+
+impl Stage {
+    fn set(backend: Backend, seed: u64) -> Self {
+        let directory = TempDir::with_prefix("seawall-faults-").unwrap();
+        let (servers, url) = backend.start(directory.path());
+        let port = (!backend.is_discovered())
+            .then(|| Url::parse(&url).unwrap().port())
+            .flatten();
+        let proxy = |port| Proxy::start(&format!("127.0.0.1:{port}")).unwrap();
+        let mut stage = Self {
+            workers: Vec::new(),
+            proxies: (0..WORKERS).filter_map(|_| port.map(proxy)).collect(),
+            servers,
+            backend,
+            url,
+            seed,
+            directory,
+        };
+        stage.workers = (0..WORKERS).map(|worker| stage.spawn(worker)).collect();
+        stage
+    }
+
+    pub fn spawn(&self, worker: usize) -> Child {
+        let url = self.proxies.get(worker).map_or(self.url.clone(), |proxy| {
+            let mut url = Url::parse(&self.url).unwrap();
+            url.set_port(Some(proxy.port())).unwrap();
+            url.into()
+        });
+        let order = Order {
+            backend: self.backend,
+            url,
+            directory: self.directory.path().to_owned(),
+            worker,
+            seed: self.seed,
+        };
+        Child::spawn("worker", &[&serde_json::to_string(&order).unwrap()])
+    }
+}

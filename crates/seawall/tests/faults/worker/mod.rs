@@ -1,0 +1,72 @@
+//! One client process: a few tasks that go on until the trial is over.
+
+mod caching;
+mod locking;
+mod recipes;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use testkit::Role;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use crate::backend::Backend;
+use crate::history::Recorder;
+
+pub const BUDGET: usize = 3;
+pub const LEASE: Duration = Duration::from_secs(2);
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub backend: Backend,
+    pub url: String,
+    pub directory: PathBuf,
+    pub worker: usize,
+    pub seed: u64,
+}
+
+struct Worker {
+    order: Order,
+    recorder: Recorder,
+    finishing: CancellationToken,
+}
+
+pub fn play(mut role: Role) -> ! {
+    let order: Order = serde_json::from_str(role.arg(0)).unwrap();
+    fastrand::seed(order.seed * 100 + order.worker as u64);
+    let worker = Worker {
+        recorder: Recorder::open(&order.directory, order.worker),
+        order,
+        finishing: CancellationToken::new(),
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    runtime.block_on(async {
+        let listen = async {
+            role.hear().await;
+            worker.finishing.cancel();
+        };
+        tokio::join!(listen, caching::work(&worker), locking::work(&worker));
+    });
+    worker.recorder.flush();
+    role.say("finished");
+    std::process::exit(0)
+}
+
+impl Worker {
+    /// Takes `step` again and again, with pauses of up to `millis`.
+    async fn repeat(&self, millis: u64, step: impl AsyncFn()) {
+        while !self.finishing.is_cancelled() {
+            step().await;
+            up_to(millis).await;
+        }
+    }
+}
+
+async fn up_to(millis: u64) {
+    sleep(Duration::from_millis(fastrand::u64(..=millis))).await;
+}
