@@ -15,6 +15,7 @@ pub enum Target {
     TimesOf(&'static str, f64),
     /// A limit that must hold in every round, so the row shows everyone's worst, not the median.
     AtMost(f64),
+    AtLeast(f64),
 }
 
 /// The rows of one benchmark.
@@ -89,6 +90,7 @@ impl Row {
             Target::None => None,
             Target::Times(times) | Target::TimesOf(_, times) => Some(self.ratio()? >= times),
             Target::AtMost(limit) => Some(self.seawall()? <= limit),
+            Target::AtLeast(goal) => Some(self.seawall()? >= goal),
         }
     }
 

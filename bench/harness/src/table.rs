@@ -18,6 +18,7 @@ pub(crate) fn print_row(row: &Row) {
         Target::None => String::new(),
         Target::Times(times) | Target::TimesOf(_, times) => Unit::Factor.write(times),
         Target::AtMost(limit) => format!("≤ {}", row.unit.write(limit)),
+        Target::AtLeast(goal) => format!("≥ {}", row.unit.write(goal)),
     };
     let verdict = match row.meets_target() {
         Some(true) => "met",

@@ -7,6 +7,8 @@ use url::Url;
 use crate::ConnectError;
 use crate::credentials::CredentialSource;
 
+const MOST_HOSTS: usize = 1000;
+
 #[derive(Clone)]
 pub(crate) struct Address {
     /// Has the first host of a list.
@@ -26,23 +28,29 @@ impl Address {
         let Some((before, hosts, after)) = split_at_hosts(text) else {
             return Err(ConnectError::bad_url(format!("it has no scheme; {FORM}")));
         };
-        let with_host = |host| {
-            Url::parse(&format!("{before}{host}{after}"))
-                .map_err(|cause| ConnectError::bad_url(format!("{cause}; {FORM}")))
+        if hosts.len() > MOST_HOSTS {
+            return Err(ConnectError::bad_url("it has more than 1,000 hosts"));
+        }
+        let parse = |text: String| {
+            Url::parse(&text).map_err(|cause| ConnectError::bad_url(format!("{cause}; {FORM}")))
         };
-        let urls: Vec<Url> = hosts.iter().map(with_host).collect::<Result<_, _>>()?;
-        let url = urls[0].clone();
+        let url = parse(format!("{before}{}{after}", hosts[0]))?;
 
         // `redis://user:12/34@host` parses, as host "user", port 12 and a path with the rest.
         let after_host = &url[url::Position::BeforePath..];
-        if (url.port().is_some() || urls.len() > 1) && after_host.contains('@') {
+        if (url.port().is_some() || hosts.len() > 1) && after_host.contains('@') {
             return Err(ConnectError::bad_url(format!(
                 "it has an @ after the port; {FORM}"
             )));
         }
         let host = |url: &Url| url[url::Position::BeforeHost..url::Position::AfterPort].to_owned();
+        let others = hosts[1..]
+            .iter()
+            .map(|other| Ok(host(&parse(format!("redis://{other}"))?)));
         Ok(Self {
-            hosts: urls.iter().map(host).collect(),
+            hosts: std::iter::once(Ok(host(&url)))
+                .chain(others)
+                .collect::<Result<_, _>>()?,
             url,
             credentials: None,
         })

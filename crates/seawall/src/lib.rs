@@ -10,6 +10,8 @@ mod coherence;
 mod connect_error;
 mod credentials;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod gate;
 mod key;
 mod lock;

@@ -75,12 +75,7 @@ impl Redis {
 
     /// Opens a blocking connection, which passes through no proxy.
     pub fn connection(&self) -> Connection {
-        let connect = || {
-            let connection = redis::Client::open(self.url())?.get_connection()?;
-            connection.set_read_timeout(Some(PATIENCE))?;
-            redis::RedisResult::Ok(connection)
-        };
-        connect().expect("cannot connect to Redis")
+        self.connect().expect("cannot connect to Redis")
     }
 
     /// Sends one command on a new connection, and returns its reply.
@@ -94,7 +89,12 @@ impl Redis {
 
     /// Like [`query`](Self::query), for a command that the server may refuse.
     pub fn try_query<T: FromRedisValue>(&self, words: &[&str]) -> redis::RedisResult<T> {
-        redis::Cmd::new().arg(words).query(&mut self.connection())
+        let send = || redis::Cmd::new().arg(words).query(&mut self.connect()?);
+        // A Sentinel closes a server's connections when it gives it another role.
+        send().or_else(|error| match error.is_connection_dropped() {
+            true => send(),
+            false => Err(error),
+        })
     }
 
     /// Whether the server has been started and not stopped.
@@ -162,6 +162,12 @@ impl Redis {
     pub fn restart_from_snapshot(&mut self) {
         assert!(self.snapshot().exists(), "no snapshot: send SAVE first");
         self.server.restart();
+    }
+
+    fn connect(&self) -> redis::RedisResult<Connection> {
+        let connection = redis::Client::open(self.url())?.get_connection()?;
+        connection.set_read_timeout(Some(PATIENCE))?;
+        Ok(connection)
     }
 
     fn snapshot(&self) -> std::path::PathBuf {

@@ -160,4 +160,9 @@ mod tests {
             assert_ne!(Change::decode_all(&SAMPLE[..index]), whole);
         }
     }
+
+    #[test]
+    fn fuzzed_changes_do_no_harm() {
+        crate::fuzz::survives(&[SAMPLE], Change::decode_all);
+    }
 }

@@ -34,19 +34,23 @@ async fn keep_up(coherence: &Coherence, store: &dyn Store) {
     let mut acknowledged = Stamp::default();
     // A process that has only just started holds nothing that a replay could save.
     let mut replay = false;
+    let mut is_failing = false;
     loop {
         let applied = coherence.view.read().stamp;
         let mut members = 0;
         let mut was_busy = false;
         match store.sync(applied, replay, MEMBERSHIP_TIME).await {
             Ok(synced) => {
+                is_failing = false;
                 was_busy = applied != acknowledged;
                 acknowledged = applied;
                 members = synced.members;
                 replay = coherence.absorb(synced);
             }
             Err(cause) => {
-                tracing::debug!(%cause, "cannot follow the invalidation log");
+                if !std::mem::replace(&mut is_failing, true) {
+                    tracing::warn!(%cause, "cannot follow the invalidation log");
+                }
                 replay |= !coherence.tried_to_join.initialized();
             }
         }

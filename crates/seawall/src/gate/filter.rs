@@ -66,6 +66,15 @@ impl Shape {
         }
     }
 
+    /// Whether a stored filter of this shape can have so many bytes.
+    pub fn fits(self, bytes: usize) -> bool {
+        let is_whole = match self {
+            Self::Bloom { blocks, .. } => blocks.checked_mul(BLOCK_BYTES) == Some(bytes),
+            Self::Whitelist => true,
+        };
+        is_whole && bytes <= MOST_BYTES
+    }
+
     pub fn is_overfull(self, keys: u64) -> bool {
         let Self::Bloom { capacity, .. } = self else {
             return false;
@@ -166,4 +175,29 @@ impl Filter {
 fn id(text: &[u8]) -> Option<u64> {
     let id: i128 = str::from_utf8(text).ok()?.parse().ok()?;
     Some(id as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzed_filters_do_no_harm() {
+        let bloom = Shape::Bloom {
+            blocks: 2,
+            capacity: 9,
+        };
+        for shape in [bloom, Shape::Whitelist] {
+            let sample = Filter::new(shape);
+            for id in ["1", "2", "70000", "-5"] {
+                sample.add(id.as_bytes());
+            }
+            crate::fuzz::survives(&[&sample.to_bytes()], |bytes| {
+                let filter = Filter::new(shape);
+                filter.add(b"3");
+                filter.merge(bytes, u64::MAX);
+                assert!(filter.may_contain(b"3"));
+            });
+        }
+    }
 }

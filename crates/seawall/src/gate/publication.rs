@@ -38,6 +38,13 @@ struct Manifest {
 }
 
 impl Manifest {
+    /// The filter is allocated before its chunks are read, so its two sizes must agree.
+    fn decode(codec: Codec, encoded: &[u8]) -> Option<Self> {
+        let is_sound =
+            |manifest: &Self| manifest.format == FORMAT && manifest.shape.fits(manifest.bytes);
+        codec.decode(encoded).filter(is_sound)
+    }
+
     fn checksum(&self, index: u32, body: &[u8]) -> [u8; 8] {
         xxh3_64_with_seed(body, self.publication ^ u64::from(index)).to_be_bytes()
     }
@@ -171,11 +178,11 @@ impl<'a> Shelf<'a> {
 
     fn read_manifest(&self, entry: &[u8], keeper: &Keeper) -> Option<(Header, Manifest)> {
         let (header, encoded) = Header::decode(entry)?;
-        let manifest: Manifest = header.codec?.decode(encoded)?;
-        let is_ours = manifest.format == FORMAT && header.version == self.version;
+        let manifest = Manifest::decode(header.codec?, encoded)?;
+        let is_ours = header.version == self.version;
         let is_large_enough = manifest.shape.covers(keeper.design.shape(0))
             && !manifest.shape.is_overfull(keeper.known_keys());
-        (is_ours && is_large_enough && manifest.bytes <= MOST_BYTES).then_some((header, manifest))
+        (is_ours && is_large_enough).then_some((header, manifest))
     }
 
     /// A `clear` of the cache outdates its gate, and so does one of the gate alone.
@@ -208,5 +215,19 @@ impl<'a> Shelf<'a> {
             }
         }
         Ok(Some(bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzed_manifests_do_no_harm() {
+        let sample = br#"{"format":1,"publication":2,"keys":3,"bytes":640,
+            "shape":{"kind":"bloom","blocks":10,"capacity":300}}"#;
+        let read = |bytes: &[u8]| Some(Filter::new(Manifest::decode(Codec::Json, bytes)?.shape));
+        assert!(read(sample).is_some());
+        crate::fuzz::survives(&[sample], read);
     }
 }

@@ -115,3 +115,22 @@ pub(super) fn place(host: &str, port: u16, asked: &ConnectionAddr) -> Connection
         _ => ConnectionAddr::Tcp(host.to_owned(), port),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzed_slot_maps_do_no_harm() {
+        let sample = b"*1\r\n*4\r\n:0\r\n:16383\r\n*2\r\n$1\r\na\r\n:7000\r\n*2\r\n_\r\n:7001\r\n";
+        let asked = ConnectionAddr::Tcp("seed".into(), 7000);
+        let read = |bytes: &[u8]| {
+            let map = Map::read(&redis::parse_redis_value(bytes).ok()?, &asked).ok()?;
+            let mut ranges = map.primaries.iter().flat_map(|primary| &primary.slots);
+            assert!(ranges.all(|range| *range.end() < SLOTS));
+            Some(())
+        };
+        assert!(read(sample).is_some());
+        crate::fuzz::survives(&[sample], read);
+    }
+}

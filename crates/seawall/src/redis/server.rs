@@ -22,14 +22,13 @@ const SCHEMES: [&str; 7] = [
     "redis+cluster",
     "rediss+cluster",
 ];
-const MOST_HOSTS: usize = 1000;
 const SENTINEL_PORT: u16 = 26379;
 
 /// One Redis, the primary that some Sentinels watch, or a cluster.
 #[derive(Clone)]
 pub(crate) struct Server {
     address: Address,
-    pub(super) dialer: Dialer,
+    pub(super) dialer: Arc<Dialer>,
     pub(super) topology: Arc<Topology>,
     /// Whether this is itself one of the Sentinels.
     pub(super) is_sentinel: bool,
@@ -60,9 +59,6 @@ impl Server {
     pub(crate) fn new(address: &Address) -> Result<Self, ConnectError> {
         let url = address.with_password();
         check_parameters(url)?;
-        if address.hosts().len() > MOST_HOSTS {
-            return Err(ConnectError::bad_url("it has more than 1,000 hosts"));
-        }
         let (info, topology) = match address.scheme().split_once('+') {
             Some((_, "sentinel")) => behind_sentinels(address)?,
             Some((_, "cluster")) => cluster(address)?,
@@ -71,7 +67,7 @@ impl Server {
         };
         Ok(Self {
             address: address.clone(),
-            dialer: Dialer::new(url, info.redis_settings(), address.credentials.clone())?,
+            dialer: Dialer::new(url, info.redis_settings(), address.credentials.clone())?.into(),
             topology: Arc::new(topology),
             is_sentinel: false,
         })
@@ -116,16 +112,17 @@ fn single(info: ConnectionInfo) -> (ConnectionInfo, Topology) {
 
 fn cluster(address: &Address) -> Result<(ConnectionInfo, Topology), ConnectError> {
     let url = address.with_password();
-    let seeds = address
-        .hosts()
-        .iter()
-        .map(|host| at_host(url, host, url.path()));
-    let seeds: Vec<_> = seeds.collect::<Result<_, _>>()?;
-    if seeds[0].redis_settings().db() != 0 {
+    let info = at_host(url, &address.hosts()[0], url.path())?;
+    if info.redis_settings().db() != 0 {
         return Err(ConnectError::bad_url("a cluster has only database 0"));
     }
-    let places = seeds.iter().map(|seed| seed.addr().clone()).collect();
-    Ok((seeds[0].clone(), Topology::Cluster(Seeds::new(places))))
+    let place = |host| Ok(parse(&format!("redis://{host}"))?.addr().clone());
+    let places = address
+        .hosts()
+        .iter()
+        .map(place)
+        .collect::<Result<_, ConnectError>>()?;
+    Ok((info, Topology::Cluster(Seeds::new(places))))
 }
 
 /// The path is `/NAME` or `/NAME/DATABASE`. The user and password are the primary's.
@@ -147,7 +144,7 @@ fn behind_sentinels(address: &Address) -> Result<(ConnectionInfo, Topology), Con
     if let Some(password) = parameter(url, "sentinel_password") {
         settings = settings.set_password(password);
     }
-    let dialer = Dialer::new(url, &settings, None)?;
+    let dialer = Arc::new(Dialer::new(url, &settings, None)?);
     let sentinel = |host: &String| {
         let has_port = host.contains(':') && !host.ends_with(']');
         let port = if has_port {
@@ -205,4 +202,27 @@ fn check_parameters(url: &Url) -> Result<(), ConnectError> {
         )));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzed_urls_do_no_harm() {
+        let samples: [&[u8]; 4] = [
+            b"redis://app:a%2Fb@[::1]:6380/2?layout=plain",
+            b"redis+unix:///run/redis.sock?db=2&pass=x",
+            b"rediss+sentinel://:x@a,b:1,[::1]/main/3?sentinel_password=y&ca=ca.pem",
+            b"redis+cluster://a:1,b:2",
+        ];
+        crate::fuzz::survives(&samples, |bytes| {
+            let address = Address::parse(&String::from_utf8_lossy(bytes)).ok()?;
+            // Its errors and its `Display` form slice the URL too.
+            Some((
+                address.to_string(),
+                Server::new(&address).map_err(|error| error.to_string()),
+            ))
+        });
+    }
 }

@@ -9,6 +9,8 @@ use crate::coherence::{Stamp, Tag};
 
 const MAX_VALUE_BYTES: usize = 32 * 1024 * 1024;
 pub(crate) const MAX_TAGS: usize = 4096;
+/// JSON's limit. MessagePack's own is deep enough to overflow a stack.
+const MAX_DEPTH: usize = 128;
 
 const FORMAT: u8 = 1;
 const FIXED_BYTES: usize = 44;
@@ -46,7 +48,11 @@ impl Codec {
     pub(crate) fn decode<V: DeserializeOwned>(self, bytes: &[u8]) -> Option<V> {
         match self {
             Self::Json => serde_json::from_slice(bytes).ok(),
-            Self::MessagePack => rmp_serde::from_slice(bytes).ok(),
+            Self::MessagePack => {
+                let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
+                reader.set_max_depth(MAX_DEPTH);
+                V::deserialize(&mut reader).ok()
+            }
         }
     }
 }
@@ -151,5 +157,21 @@ mod tests {
             assert_eq!(Header::decode(&SAMPLE[..length]), None);
         }
         assert_eq!(Header::decode(&[&[2], &SAMPLE[1..]].concat()), None);
+    }
+
+    #[test]
+    fn fuzzed_entries_do_no_harm() {
+        let value = serde_json::json!({ "id": 7, "parts": [1.5, null, "é", { "a": [[true]] }] });
+        let samples = [Codec::Json, Codec::MessagePack].map(|codec| {
+            let (mut header, _) = Header::decode(SAMPLE).unwrap();
+            header.codec = Some(codec);
+            let mut entry = header.encode();
+            codec.encode(&value, &mut entry).unwrap();
+            entry
+        });
+        crate::fuzz::survives(&[&samples[0], &samples[1]], |entry| {
+            let (header, encoded) = Header::decode(entry)?;
+            header.codec?.decode::<serde_json::Value>(encoded)
+        });
     }
 }

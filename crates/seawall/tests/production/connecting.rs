@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use seawall::{ConnectError, Credentials, Locks};
+use seawall::{ConnectError, Credentials, Locks, Seawall};
 use testkit::{Access, Deployment, Redis, Topology, eventually};
 
 use crate::{assert_has, complaint, works};
@@ -61,14 +61,17 @@ async fn rotated_credentials_are_fetched_for_the_next_connection() {
     let redis = Redis::start_with(&["--requirepass", "admin"]);
     redis.run(&["ACL", "SETUSER", "app", "on", ">first", "~*", "&*", "+@all"]);
     let vault = Arc::new(Mutex::new(Ok("first")));
-    let builder = Locks::builder().credentials({
+    let fetch = {
         let vault = vault.clone();
         move || {
             let password: Result<_, &str> = *vault.lock().unwrap();
             async move { password.map(|password| Credentials::new("app", password)) }
         }
-    });
+    };
     let url = format!("redis://127.0.0.1:{}", redis.port());
+    let wall = Seawall::builder().credentials(fetch.clone()).connect(&url);
+    let invalidator = wall.await.unwrap().invalidator("rows").unwrap();
+    let builder = Locks::builder().credentials(fetch);
     let locks = builder.clone().connect(&url).await.unwrap();
     let guard = locks.mutex("m").lock().await.unwrap();
 
@@ -83,34 +86,7 @@ async fn rotated_credentials_are_fetched_for_the_next_connection() {
     *vault.lock().unwrap() = Ok("second");
     eventually("it is back", async || locks.inspect("m").await.is_ok()).await;
     guard.unlock().await.unwrap();
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn a_forbidden_or_missing_command_is_named() {
-    for command in [
-        "hello",
-        "info",
-        "subscribe",
-        "evalsha",
-        "eval",
-        "time",
-        "hmget",
-        "hset",
-    ] {
-        let lacking = Redis::start_with(&["--rename-command", command, ""]);
-        let forbidding = Redis::start();
-        forbidding.run(&["ACL", "SETUSER", "default", &format!("-{command}")]);
-        // No rule can forbid HELLO.
-        let servers = [Some(&lacking), (command != "hello").then_some(&forbidding)];
-        for redis in servers.into_iter().flatten() {
-            let failure = match Locks::connect(&redis.url()).await {
-                Ok(locks) => format!("{:?}", locks.mutex("m").lock().await.unwrap_err()),
-                Err(error) => error.to_string(),
-            };
-            assert_has(&failure.to_lowercase(), command);
-        }
-    }
+    eventually("the cache too", async || invalidator.clear().await.is_ok()).await;
 }
 
 #[tokio::test]

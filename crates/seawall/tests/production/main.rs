@@ -1,14 +1,24 @@
 //! Redis as it is run in production: ways to connect, Sentinel, Cluster and their failovers.
 
+mod cache_failover;
+mod commands;
 mod connecting;
+mod damage;
 mod lock_failover;
+mod shop;
 #[cfg(feature = "tls")]
 mod tls;
 
 use seawall::{ConnectError, Locks};
 
-/// Takes a lock and gives it back, which needs a connection, a script and a subscription.
+/// Uses a cache, its gate and a lock, which needs connections, scripts and subscriptions.
 async fn works(url: &str) {
+    let shop = shop::Shop::with_rows(3);
+    let (writer, reader) = (shop.member(url).await, shop.member(url).await);
+    shop.assert_shared(&writer, &reader).await;
+    shop.write(&writer, 1).await.unwrap();
+    shop.assert_current(&reader).await;
+
     let locks = Locks::connect(url).await.unwrap();
     let guard = locks.mutex("m").lock().await.unwrap();
     guard.unlock().await.unwrap();

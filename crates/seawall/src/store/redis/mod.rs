@@ -147,3 +147,15 @@ fn deliver(message: &[u8], book: &Book, on_news: &impl Fn(News)) -> Option<()> {
     }
     Some(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzed_messages_do_no_harm() {
+        let book = Book::default();
+        let samples: [&[u8]; 3] = [b"changes:1:2:body", b"acknowledged:1:2:", b"wake:1:1:entry"];
+        crate::fuzz::survives(&samples, |message| deliver(message, &book, &drop));
+    }
+}

@@ -50,7 +50,7 @@ pub async fn work(worker: &Worker) {
         );
     };
     let read_rows = async || {
-        for _ in 0..12 {
+        for _ in 0..24 {
             read(Key::Row(fastrand::u64(..ROWS))).await;
         }
     };

@@ -101,3 +101,18 @@ pub(super) fn read_grants(message: &[u8]) -> impl Iterator<Item = (u64, u64)> {
     let grants = message.chunks_exact(16);
     grants.map(|mut grant| (grant.get_u64_le(), grant.get_f64_le() as u64))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzed_claims_and_grants_do_no_harm() {
+        let mut claim = [0; FIXED_CLAIM_BYTES + 4];
+        claim[ID_BYTES] = LockMode::Mutex.to_parts().0;
+        assert!(read_claim(&claim).is_ok());
+        crate::fuzz::survives(&[&claim], |bytes| {
+            (read_claim(bytes), read_grants(bytes).count())
+        });
+    }
+}

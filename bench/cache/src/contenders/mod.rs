@@ -1,0 +1,82 @@
+//! Seawall and its peers, behind one interface that costs nothing.
+
+mod amalgam;
+mod moka;
+mod multi_tier;
+mod seawall;
+
+use std::time::Duration;
+
+pub use self::amalgam::{Amalgam, AmalgamWithoutLock};
+pub use self::moka::Moka;
+pub use self::multi_tier::MultiTier;
+pub use self::seawall::{BUDGET, Seawall, SeawallBatched, SeawallGated, numbered};
+use crate::database::Database;
+
+/// Longer than any benchmark.
+pub const TTL: Duration = Duration::from_secs(3600);
+
+/// How long peers wait for Redis when they expect an outage.
+const OUTAGE_TIMEOUT: Duration = Duration::from_millis(100);
+
+pub struct Setup {
+    pub url: String,
+    pub database: &'static Database,
+    /// The local tier's bytes. By default every benchmark's keys fit.
+    pub capacity: u64,
+    /// Whether peers set the timeouts that help in an outage, and slow them otherwise.
+    pub expects_outage: bool,
+}
+
+impl Setup {
+    pub fn new(url: &str, database: &'static Database) -> Self {
+        Self {
+            url: url.to_owned(),
+            database,
+            capacity: 512_000_000,
+            expects_outage: false,
+        }
+    }
+}
+
+/// The version of the product that a read gave, if it exists, or the read's error.
+pub type Read = Result<Option<u64>, String>;
+
+/// A local tier over Redis over the database.
+pub trait Contender: Clone + Send + Sync + 'static {
+    const NAME: &str;
+
+    async fn connect(setup: &Setup) -> Self;
+
+    fn get(&self, key: &str) -> impl Future<Output = Read> + Send;
+}
+
+/// A contender that tells other processes of a change.
+pub trait Invalidating: Contender {
+    async fn invalidate(&self, key: &str);
+}
+
+/// `BENCH_ALONE=1` leaves the peers out, for a profile of Seawall.
+pub fn takes_part<C: Contender>() -> bool {
+    C::NAME == harness::SEAWALL || std::env::var_os("BENCH_ALONE").is_none()
+}
+
+/// Awaits `function::<C>(arguments)` for each listed contender `C`.
+macro_rules! for_each {
+    ([$($contender:ty),+], $function:ident $arguments:tt) => {
+        $(if $crate::contenders::takes_part::<$contender>() {
+            $function::<$contender> $arguments.await;
+        })+
+    };
+}
+
+/// Awaits `function::<C>(arguments)` for the listed contender `C` that has the given name.
+macro_rules! for_named {
+    ($name:expr, [$($contender:ty),+], $function:ident $arguments:tt) => {
+        $(if $name == <$contender>::NAME {
+            return $function::<$contender> $arguments.await;
+        })+
+    };
+}
+
+pub(crate) use {for_each, for_named};

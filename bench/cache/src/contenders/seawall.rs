@@ -1,0 +1,72 @@
+use std::convert::Infallible;
+
+use harness::SEAWALL;
+use seawall::{Cache, CacheBuilder, Gate, KeySink, Origin};
+
+use super::{Contender, Invalidating, Read, Setup, TTL};
+use crate::database::{ROWS, key_of};
+use crate::product::Product;
+
+/// The most queries that one process runs at once.
+pub const BUDGET: usize = 32;
+
+/// With a loader for one key, as the peers have.
+pub type Seawall = Flavour<false, false>;
+pub type SeawallBatched = Flavour<true, false>;
+pub type SeawallGated = Flavour<false, true>;
+
+#[derive(Clone)]
+pub struct Flavour<const BATCHED: bool, const GATED: bool>(Cache<String, Product>);
+
+impl<const BATCHED: bool, const GATED: bool> Contender for Flavour<BATCHED, GATED> {
+    const NAME: &str = SEAWALL;
+
+    async fn connect(setup: &Setup) -> Self {
+        let (mut builder, database) = (builder(setup).await, setup.database);
+        if GATED {
+            builder = builder.gate(Gate::bloom(ROWS, |sink: KeySink<String>| async move {
+                (0..ROWS).for_each(|id| sink.add(&key_of(id)));
+                Ok::<_, Infallible>(())
+            }));
+        }
+        let cache = match BATCHED {
+            true => builder.build_batched(move |keys| async move {
+                Ok::<_, Infallible>(database.find_many(keys).await)
+            }),
+            false => builder.build(move |key: String| async move {
+                Ok::<_, Infallible>(database.find(&key).await)
+            }),
+        };
+        let cache = cache.unwrap();
+        cache.gate_ready().await;
+        Self(cache)
+    }
+
+    async fn get(&self, key: &str) -> Read {
+        let product = self.0.get(key).await.map_err(|error| error.to_string())?;
+        Ok(product.map(|product| product.version))
+    }
+}
+
+impl Invalidating for Seawall {
+    async fn invalidate(&self, key: &str) {
+        self.0.invalidate(key).await.unwrap();
+    }
+}
+
+/// A cache with integer keys, whose gate is ready.
+pub async fn numbered(setup: &Setup, gate: Gate<u64>) -> Cache<u64, Product> {
+    let database = setup.database;
+    let load = move |id| async move { Ok::<_, Infallible>(database.find_id(id).await) };
+    let cache = builder(setup).await.gate(gate).build(load).unwrap();
+    cache.gate_ready().await;
+    cache
+}
+
+async fn builder<K: seawall::Key>(setup: &Setup) -> CacheBuilder<K, Product> {
+    let wall = seawall::Seawall::connect(&setup.url).await.unwrap();
+    wall.cache("products")
+        .ttl(TTL)
+        .local_capacity(setup.capacity as usize)
+        .origin(Origin::new("shop").max_concurrent(BUDGET))
+}

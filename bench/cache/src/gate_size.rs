@@ -1,0 +1,120 @@
+//! What a large Bloom filter costs, and how a new process comes by it.
+
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use harness::{SEAWALL, Sheet, Target, Unit};
+use seawall::{Gate, KeySink};
+use testkit::{Child, Redis, Role};
+
+use crate::contenders::{Setup, numbered};
+use crate::database::Database;
+use crate::fleet;
+use crate::memory::resident_bytes;
+use crate::product::Size;
+
+pub const ROLE: &str = "gate";
+const PROBES: u64 = 200_000;
+
+pub async fn ten_million(sheet: &mut Sheet) {
+    measure(sheet, 10_000_000).await;
+}
+
+pub async fn hundred_million(sheet: &mut Sheet) {
+    measure(sheet, 100_000_000).await;
+}
+
+async fn measure(sheet: &mut Sheet, keys: u64) {
+    let redis = Redis::start();
+    let used = || redis.info("used_memory").unwrap().parse::<f64>().unwrap();
+    let (empty, start) = (used(), || {
+        Child::spawn_program(ROLE, &[&redis.url(), &keys.to_string()])
+    });
+    let mut first = start();
+    let [.., built_in] = hear(&mut first).await;
+    let in_redis = (used() - empty) / keys as f64;
+    let mut second = start();
+    let [bytes, scans, fetched_in] = hear(&mut second).await;
+    second.say("probe");
+    let passed = fleet::number(&mut second).await;
+
+    let title = format!(
+        "Gate of {}M keys: bytes a key in a process",
+        keys / 1_000_000
+    );
+    for (label, unit, target, value) in [
+        (
+            &*title,
+            Unit::Bytes,
+            Target::AtMost(2.5),
+            bytes / keys as f64,
+        ),
+        ("  in Redis", Unit::Bytes, Target::AtMost(2.5), in_redis),
+        (
+            "  unknown keys let through",
+            Unit::Share,
+            Target::AtMost(0.002),
+            passed,
+        ),
+        (
+            "  built by the first process in",
+            Unit::Seconds,
+            Target::None,
+            built_in,
+        ),
+        (
+            "  fetched by the next in",
+            Unit::Seconds,
+            Target::None,
+            fetched_in,
+        ),
+        (
+            "  scans by the next",
+            Unit::Count,
+            Target::AtMost(0.0),
+            scans,
+        ),
+    ] {
+        sheet.row(label, unit, target).record(SEAWALL, value);
+    }
+}
+
+async fn hear(child: &mut Child) -> [f64; 3] {
+    [
+        fleet::number(child).await,
+        fleet::number(child).await,
+        fleet::number(child).await,
+    ]
+}
+
+pub async fn play(mut role: Role) {
+    static SCANS: AtomicU64 = AtomicU64::new(0);
+
+    let keys: u64 = role.arg(1).parse().unwrap();
+    let gate = Gate::bloom(keys, move |sink: KeySink<u64>| async move {
+        SCANS.fetch_add(1, Relaxed);
+        let ids = futures_util::stream::iter((0..keys).map(Ok::<_, Infallible>));
+        sink.add_all(ids).await
+    });
+    let (before, began) = (resident_bytes(), Instant::now());
+    let cache = numbered(
+        &Setup::new(role.arg(0), Database::instant(Size::Small)),
+        gate,
+    )
+    .await;
+    let seconds = began.elapsed().as_secs_f64();
+    for figure in [
+        resident_bytes() - before,
+        SCANS.load(Relaxed) as f64,
+        seconds,
+    ] {
+        role.say(figure.to_string());
+    }
+
+    role.hear().await;
+    for id in keys..keys + PROBES {
+        cache.get(&id).await.unwrap();
+    }
+    role.say((1.0 - cache.stats().gate_denials as f64 / PROBES as f64).to_string());
+}

@@ -1,0 +1,76 @@
+//! What the local tier adds to a process's resident memory. Each figure has a new process.
+
+use std::hint::black_box;
+
+use harness::{Sheet, Target, Unit};
+use testkit::{Child, Redis, Role};
+
+use crate::contenders::*;
+use crate::crowd::fill;
+use crate::database::{Database, key_of};
+use crate::fleet;
+use crate::product::{Product, Size};
+
+pub const ROLE: &str = "memory";
+const ENTRIES: u64 = 100_000;
+
+pub async fn overhead(sheet: &mut Sheet) {
+    for_each!([Seawall, Moka, AmalgamWithoutLock], measure_overhead(sheet));
+}
+
+pub async fn bound(sheet: &mut Sheet) {
+    for (size, capacity) in [(Size::Small, 8_000_000), (Size::Large, 32_000_000)] {
+        for_each!([Seawall, Moka], measure_bound(sheet, size, capacity));
+    }
+}
+
+pub async fn play(role: Role) {
+    for_named!(role.arg(0), [Seawall, Moka, AmalgamWithoutLock], grow(role));
+}
+
+async fn measure_overhead<C: Contender>(sheet: &mut Sheet) {
+    let (cached, plain) = growth::<C>(Size::Small, 512_000_000, ENTRIES).await;
+    let label = "Memory an entry, beyond its key and value";
+    let row = sheet.row(label, Unit::Bytes, Target::AtMost(150.0));
+    row.record(C::NAME, cached / ENTRIES as f64 - plain);
+}
+
+async fn measure_bound<C: Contender>(sheet: &mut Sheet, size: Size, capacity: u64) {
+    let keys = 10 * capacity / size.json_bytes() as u64;
+    let (cached, _) = growth::<C>(size, capacity, keys).await;
+    let label = format!("Memory over capacity after 10x as much, {}", size.label());
+    let row = sheet.row(&label, Unit::Factor, Target::AtMost(1.5));
+    row.record(C::NAME, cached / capacity as f64);
+}
+
+/// The bytes that reading `keys` keys adds, and those of one key and value in a plain vector.
+async fn growth<C: Contender>(size: Size, capacity: u64, keys: u64) -> (f64, f64) {
+    let redis = Redis::start();
+    let (url, capacity, keys) = (redis.url(), capacity.to_string(), keys.to_string());
+    let mut child = Child::spawn_program(ROLE, &[C::NAME, &url, size.label(), &capacity, &keys]);
+    let plain = fleet::number(&mut child).await;
+    (fleet::number(&mut child).await, plain)
+}
+
+async fn grow<C: Contender>(role: Role) {
+    let before = resident_bytes();
+    let pair = |id| (key_of(id), Product::new(id, 0, Size::Small));
+    let plain: Vec<_> = black_box((0..ENTRIES).map(pair).collect());
+    role.say(((resident_bytes() - before) / plain.len() as f64).to_string());
+
+    let sizes = [Size::Small, Size::Large];
+    let size = sizes.into_iter().find(|size| size.label() == role.arg(2));
+    let mut setup = Setup::new(role.arg(1), Database::instant(size.unwrap()));
+    setup.capacity = role.arg(3).parse().unwrap();
+    let keys: u64 = role.arg(4).parse().unwrap();
+    // Before connecting, since a tier may set its table aside at once.
+    let before = resident_bytes();
+    let cache = C::connect(&setup).await;
+    fill(&cache, 0..keys).await;
+    role.say((resident_bytes() - before).to_string());
+}
+
+pub fn resident_bytes() -> f64 {
+    let stats = memory_stats::memory_stats().expect("cannot read this process's memory");
+    stats.physical_mem as f64
+}

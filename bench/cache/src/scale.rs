@@ -1,0 +1,109 @@
+//! What the invalidation log costs Redis as the fleet grows. The members share this process.
+
+use std::time::Duration;
+
+use harness::{SEAWALL, Sheet, Target, Unit, quantile};
+use testkit::Redis;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::contenders::*;
+use crate::database::{Database, key_of};
+use crate::product::Size;
+
+const SPAN: Duration = Duration::from_secs(3);
+const STEADY_RATE: u32 = 1000;
+const FLOOD_TASKS: usize = 512;
+
+pub async fn round(sheet: &mut Sheet) {
+    for members in [4, 50, 500] {
+        measure(sheet, members).await;
+    }
+}
+
+async fn measure(sheet: &mut Sheet, members: usize) {
+    let redis = Redis::start();
+    let mut setup = Setup::new(&redis.url(), Database::instant(Size::Small));
+    setup.capacity = 1_000_000;
+    let mut fleet = Vec::new();
+    for _ in 0..members {
+        let member = Seawall::connect(&setup).await;
+        member.get(&key_of(0)).await.unwrap();
+        fleet.push(member);
+    }
+    fleet[0].invalidate(&key_of(0)).await;
+
+    let (idle, ()) = share_of_a_core(&redis, sleep(SPAN)).await;
+    let (busy, waits) = share_of_a_core(&redis, write_steadily(&fleet)).await;
+    let mut record = |label: &str, unit, target, value| {
+        let label = format!("{members} members: {label}");
+        sheet.row(&label, unit, target).record(SEAWALL, value);
+    };
+    record("Redis's CPU, idle", Unit::Share, Target::AtMost(0.2), idle);
+    record(
+        "at 1,000 invalidations/s",
+        Unit::Share,
+        Target::AtMost(0.2),
+        busy,
+    );
+    record(
+        "invalidate then, median",
+        Unit::Seconds,
+        Target::None,
+        quantile(&waits, 0.5),
+    );
+    record(
+        "invalidate then, p99",
+        Unit::Seconds,
+        Target::None,
+        quantile(&waits, 0.99),
+    );
+    if members == 4 {
+        let rate = flood(&fleet).await;
+        record(
+            "invalidations, 512 tasks",
+            Unit::PerSecond,
+            Target::AtLeast(50_000.0),
+            rate,
+        );
+    }
+}
+
+async fn share_of_a_core<T>(redis: &Redis, work: impl Future<Output = T>) -> (f64, T) {
+    let seconds = |field| redis.info(field).unwrap().parse::<f64>().unwrap();
+    let used = || seconds("used_cpu_user") + seconds("used_cpu_sys");
+    let (before, began) = (used(), Instant::now());
+    let outcome = work.await;
+    ((used() - before) / began.elapsed().as_secs_f64(), outcome)
+}
+
+/// The members take turns, so few calls can share a batch. Gives each call's seconds.
+async fn write_steadily(fleet: &[Seawall]) -> Vec<f64> {
+    let (began, mut writes) = (Instant::now(), JoinSet::new());
+    for (number, writer) in (0..SPAN.as_secs() * u64::from(STEADY_RATE)).zip(fleet.iter().cycle()) {
+        sleep_until(began + Duration::from_secs(number) / STEADY_RATE).await;
+        let writer = writer.clone();
+        writes.spawn(async move {
+            let began = Instant::now();
+            writer.invalidate(&key_of(number)).await;
+            began.elapsed().as_secs_f64()
+        });
+    }
+    writes.join_all().await
+}
+
+/// Invalidations a second, each of one key and waited for.
+async fn flood(fleet: &[Seawall]) -> f64 {
+    let (began, mut tasks) = (Instant::now(), JoinSet::new());
+    for writer in fleet.iter().cycle().take(FLOOD_TASKS).cloned() {
+        tasks.spawn(async move {
+            let mut count = 0;
+            while began.elapsed() < SPAN {
+                writer.invalidate(&key_of(fastrand::u64(..1_000_000))).await;
+                count += 1;
+            }
+            count
+        });
+    }
+    tasks.join_all().await.into_iter().sum::<u64>() as f64 / began.elapsed().as_secs_f64()
+}

@@ -1,0 +1,111 @@
+//! The cache and its gate on several servers, and when they change.
+
+use std::time::Duration;
+
+use testkit::{Access, Deployment, Topology, eventually};
+use tokio::task::block_in_place;
+use tokio::time::timeout;
+
+use crate::shop::Shop;
+
+const ROWS: usize = 300;
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn on_a_cluster_batches_span_the_shards_and_follow_their_slots() {
+    let deployment = Deployment::start(Topology::Cluster, Access::Direct);
+    let (shop, url) = (Shop::with_rows(ROWS), deployment.url());
+    let (writer, reader) = (shop.member(&url).await, shop.member(&url).await);
+    shop.assert_shared(&writer, &reader).await;
+    assert_eq!(writer.stats().queries, 1);
+    let keys = |node: usize| deployment.nodes[node].redis.keys();
+    assert!((0..3).all(|node| keys(node).len() > ROWS / 6));
+
+    writer.invalidate_many(&shop.update_all()).await.unwrap();
+    shop.assert_shared(&writer, &reader).await;
+    shop.update_all();
+    writer.invalidate_tag("all").await.unwrap();
+    shop.assert_shared(&writer, &reader).await;
+    shop.update_all();
+    writer.clear().await.unwrap();
+    shop.assert_shared(&writer, &reader).await;
+
+    let write_and_read = async || {
+        shop.write(&writer, 7).await.unwrap();
+        shop.assert_shared(&writer, &reader).await;
+    };
+    let slot_of = |end| {
+        let key = (0..3).flat_map(keys).find(|key| key.ends_with(end));
+        deployment.slot_of(&key.unwrap())
+    };
+    let runtime = tokio::runtime::Handle::current();
+    let slot = slot_of("entry:rows|7");
+    let meanwhile = async || {
+        shop.write(&writer, 7).await.unwrap();
+        // A lease needs two keys, so a miss may have to wait until the slot has moved.
+        let _ = timeout(Duration::from_millis(100), shop.assert_current(&reader)).await;
+    };
+    block_in_place(|| deployment.move_slot(slot, || runtime.block_on(meanwhile())));
+    write_and_read().await;
+
+    // The log has several keys, and is out of reach until the last has moved.
+    block_in_place(|| deployment.move_slot(slot_of("log:head"), || ()));
+    write_and_read().await;
+}
+
+async fn a_lagging_replica_brings_nothing_back(topology: Topology) {
+    let mut deployment = Deployment::start(topology, Access::Direct);
+    let (shop, url) = (Shop::with_rows(ROWS), deployment.url());
+    let (writer, reader) = (shop.member(&url).await, shop.member(&url).await);
+    shop.assert_shared(&writer, &reader).await;
+
+    // On a cluster, a shard that lacks the log: its own loss must be noticed too.
+    let has_log = |node: usize| {
+        deployment.nodes[node]
+            .redis
+            .keys()
+            .concat()
+            .contains("log:head")
+    };
+    let primary = usize::from(topology == Topology::Cluster && has_log(0));
+    let replica = deployment.replica_of(primary).unwrap();
+    let keys = |node: usize| deployment.nodes[node].redis.keys();
+    eventually("the replica has all", async || {
+        keys(replica) == keys(primary)
+    })
+    .await;
+    deployment.stall(replica);
+    writer.invalidate_many(&shop.update_all()).await.unwrap();
+    shop.write(&writer, ROWS).await.unwrap();
+    // So that nobody sends the invalidations again.
+    drop(writer);
+
+    block_in_place(|| {
+        deployment.nodes[primary].redis.stop();
+        deployment.promote(replica);
+    });
+    assert!(deployment.nodes[replica].redis.keys().len() > ROWS / 6);
+    shop.until_confirmed(&reader).await;
+
+    block_in_place(|| {
+        deployment.nodes[primary].redis.restart();
+        deployment.settle();
+    });
+    let newcomer = shop.member(&url).await;
+    shop.assert_current(&newcomer).await;
+    shop.assert_current(&reader).await;
+    shop.write(&newcomer, 5).await.unwrap();
+    shop.assert_current(&reader).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn behind_sentinels_a_lagging_replica_brings_nothing_back() {
+    a_lagging_replica_brings_nothing_back(Topology::Sentinel).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn on_a_cluster_a_lagging_replica_brings_nothing_back() {
+    a_lagging_replica_brings_nothing_back(Topology::Cluster).await;
+}
