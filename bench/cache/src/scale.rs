@@ -95,7 +95,8 @@ async fn write_steadily(fleet: &[Seawall]) -> Vec<f64> {
 /// Invalidations a second, each of one key and waited for.
 async fn flood(fleet: &[Seawall]) -> f64 {
     let (began, mut tasks) = (Instant::now(), JoinSet::new());
-    for writer in fleet.iter().cycle().take(FLOOD_TASKS).cloned() {
+    for writer in fleet.iter().cycle().take(FLOOD_TASKS) {
+        let writer = writer.clone();
         tasks.spawn(async move {
             let mut count = 0;
             while began.elapsed() < SPAN {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use testkit::{Access, Deployment, MariaDb, Postgres, Topology};
+use testkit::{Access, Deployment, MariaDb, Postgres, Topology, ZooKeeper};
 
 use crate::check::Promise::{self, *};
 use crate::nemesis::Fault::{self, *};
@@ -14,6 +14,14 @@ pub enum Backend {
     Redis,
     Sentinel,
     Cluster,
+    /// Locks in other clients' layouts.
+    Redisson,
+    RedissonSentinel,
+    Plain,
+    PlainCluster,
+    ZooKeeper,
+    /// Three ZooKeeper servers.
+    Ensemble,
     Postgres,
     MariaDb,
     Sqlite,
@@ -23,6 +31,7 @@ pub enum Backend {
 
 pub enum Servers {
     Redis(Deployment),
+    ZooKeeper(ZooKeeper),
     Postgres(Postgres),
     MariaDb(MariaDb),
     None,
@@ -33,6 +42,12 @@ impl Backend {
         Self::Redis,
         Self::Sentinel,
         Self::Cluster,
+        Self::Redisson,
+        Self::RedissonSentinel,
+        Self::Plain,
+        Self::PlainCluster,
+        Self::ZooKeeper,
+        Self::Ensemble,
         Self::Postgres,
         Self::MariaDb,
         Self::Sqlite,
@@ -42,13 +57,25 @@ impl Backend {
     pub fn start(self, directory: &Path) -> (Servers, String) {
         let redis = |topology, access| {
             let deployment = Deployment::start(topology, access);
-            let url = deployment.url();
+            let url = match self {
+                Self::Redisson | Self::RedissonSentinel => deployment.url() + "?layout=redisson",
+                Self::Plain | Self::PlainCluster => deployment.url() + "?layout=plain",
+                _ => deployment.url(),
+            };
             (Servers::Redis(deployment), url)
         };
+        let zookeeper = |servers: ZooKeeper| {
+            let url = servers.url();
+            (Servers::ZooKeeper(servers), url)
+        };
         match self {
-            Self::Redis | Self::UsualRecipes => redis(Topology::Single, Access::Direct),
-            Self::Sentinel => redis(Topology::Sentinel, Access::Proxied),
-            Self::Cluster => redis(Topology::Cluster, Access::Proxied),
+            Self::Redis | Self::Redisson | Self::Plain | Self::UsualRecipes => {
+                redis(Topology::Single, Access::Direct)
+            }
+            Self::Sentinel | Self::RedissonSentinel => redis(Topology::Sentinel, Access::Proxied),
+            Self::Cluster | Self::PlainCluster => redis(Topology::Cluster, Access::Proxied),
+            Self::ZooKeeper => zookeeper(ZooKeeper::start()),
+            Self::Ensemble => zookeeper(ZooKeeper::start_ensemble()),
             Self::Postgres => {
                 let server = Postgres::start();
                 let url = server.url();
@@ -74,35 +101,49 @@ impl Backend {
     }
 
     pub fn has_rwlock(self) -> bool {
-        self != Self::UsualRecipes
+        !matches!(self, Self::Plain | Self::PlainCluster | Self::UsualRecipes)
     }
 
-    pub fn has_semaphore(self) -> bool {
-        self != Self::UsualRecipes
+    /// Other clients' layouts have no queue, and so neither semaphores nor promise L4.
+    pub fn has_queue(self) -> bool {
+        self.has_rwlock() && !matches!(self, Self::Redisson | Self::RedissonSentinel)
     }
 
     /// Whether a client finds its own way to the servers, so that links are cut at their end.
     pub fn is_discovered(self) -> bool {
-        matches!(self, Self::Sentinel | Self::Cluster)
+        use Backend::*;
+        matches!(
+            self,
+            Sentinel | Cluster | RedissonSentinel | PlainCluster | Ensemble
+        )
     }
 
     pub fn faults(self) -> Vec<Fault> {
         let links = [Reset, Silence, HoldRequests, HoldReplies, Delay];
         let servers: &[Fault] = match self {
             Self::Sqlite => return vec![KillClient, PauseClient],
+            Self::Ensemble => return vec![KillClient, PauseClient, PauseServer, Failover],
             Self::Postgres | Self::MariaDb => &[Restart],
-            Self::Redis | Self::UsualRecipes => &[PauseServer, Restart, RestartEmpty, Flush],
-            Self::Sentinel => &[PauseServer, Restart, Flush, Failover, Takeover],
-            Self::Cluster => &[PauseServer, Restart, Flush, Failover, Takeover, MoveSlots],
+            Self::ZooKeeper => &[PauseServer, Restart],
+            Self::Redis | Self::Redisson | Self::Plain | Self::UsualRecipes => {
+                &[PauseServer, Restart, RestartEmpty, Flush]
+            }
+            Self::Sentinel | Self::RedissonSentinel => {
+                &[PauseServer, Restart, Flush, Failover, Takeover]
+            }
+            Self::Cluster | Self::PlainCluster => {
+                &[PauseServer, Restart, Flush, Failover, Takeover, MoveSlots]
+            }
         };
         [&[KillClient, PauseClient], &links[..], servers].concat()
     }
 
-    /// The promises that `docs/faults.md` says may break.
-    pub fn may_break(self, fault: Option<Fault>) -> &'static [Promise] {
-        match (self, fault) {
-            (_, Some(Flush | RestartEmpty)) => &[L1],
-            _ => &[],
+    /// Whether `docs/faults.md` says that the promise may break.
+    pub fn may_break(self, promise: Promise, fault: Option<Fault>) -> bool {
+        match promise {
+            L1 => matches!(fault, Some(Flush | RestartEmpty)),
+            L4 => !self.has_queue(),
+            _ => false,
         }
     }
 }

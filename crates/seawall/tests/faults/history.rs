@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write as _};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -136,4 +136,15 @@ pub fn read(directory: &Path) -> Vec<Event> {
     }
     events.sort_by_key(|event| event.began);
     events
+}
+
+/// Writes the events as text, to a file that stays.
+pub fn keep(events: &[Event]) -> PathBuf {
+    let file = tempfile::NamedTempFile::with_prefix("seawall-history-").unwrap();
+    let (file, path) = file.keep().unwrap();
+    let mut file = BufWriter::new(file);
+    for event in events {
+        writeln!(file, "{event:?}").unwrap();
+    }
+    path
 }

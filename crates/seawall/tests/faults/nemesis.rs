@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use fastrand::Rng;
-use testkit::{Deployment, Proxy};
+use testkit::{Deployment, Proxy, ZooKeeper};
 
 use crate::backend::Servers;
 use crate::history::now;
@@ -87,6 +87,7 @@ pub fn strike(stage: &mut Stage, fault: Fault, random: &mut Rng) -> Episode {
             }
             harm_redis(redis, primary, fault, span, random);
         }
+        (_, Servers::ZooKeeper(servers)) => harm_zookeeper(servers, fault, span),
         (_, Servers::Postgres(server)) => server.restart(),
         (_, Servers::MariaDb(server)) => server.restart(),
         (_, Servers::None) => unreachable!("there is no server for {fault:?}"),
@@ -177,5 +178,19 @@ fn harm_redis(
                 }
             }
         }
+    }
+}
+
+fn harm_zookeeper(servers: &mut ZooKeeper, fault: Fault, span: Duration) {
+    let is_alone = !servers.url().contains(',');
+    let leader = if is_alone { 0 } else { servers.leader() };
+    if fault == Fault::PauseServer {
+        servers.freeze(leader);
+        sleep(span);
+        servers.thaw(leader);
+    } else {
+        servers.stop(leader);
+        sleep(span);
+        servers.restart(leader);
     }
 }

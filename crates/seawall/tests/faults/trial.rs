@@ -71,11 +71,12 @@ impl Trial {
         for worker in &mut stage.workers {
             runtime.block_on(worker.expect("finished"));
         }
-        check::check(
-            self.backend,
-            &history::read(stage.directory.path()),
-            &episodes,
-        )
+        let events = history::read(stage.directory.path());
+        let report = check::check(self.backend, &events, &episodes);
+        if !report.is_clean() && self.backend != Backend::UsualRecipes {
+            println!("The history is in {:?}", history::keep(&events));
+        }
+        report
     }
 }
 

@@ -52,7 +52,11 @@ fn the_documented_user_has_every_command_of_every_script() {
                 .skip(1)
             {
                 let rule = format!("+{}", call.split('\'').next().unwrap().to_lowercase());
-                assert!(rules.contains(&&*rule), "{path:?} needs {rule}");
+                // Redis 6.2 refuses a rule for this one, which the manual names apart.
+                assert!(
+                    rules.contains(&&*rule) || rule == "+spublish",
+                    "{path:?} needs {rule}"
+                );
                 calls += 1;
             }
         }

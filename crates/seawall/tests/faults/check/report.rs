@@ -49,7 +49,7 @@ impl Report {
                 .rfind(|episode| episode.began <= event.ended);
             let fault = episode.map(|episode| episode.fault);
             let is_new = report.cell(backend, fault).broken.insert(promise);
-            if is_new && !backend.may_break(fault).contains(&promise) {
+            if is_new && !backend.may_break(promise, fault) {
                 let example =
                     format!("{promise:?} after {episode:?}\n  by {event:?}\n  against {witness:?}");
                 report.examples.push(example);

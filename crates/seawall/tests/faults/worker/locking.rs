@@ -36,7 +36,7 @@ pub async fn work(worker: &Worker) {
     };
     let mut tasks = vec![(Lock::Busy, 20), (Lock::Busy, 20), (Lock::Slow, 1500)];
     tasks.extend(backend.has_rwlock().then_some((Lock::ReadWrite, 20)));
-    tasks.extend(backend.has_semaphore().then_some((Lock::Semaphore, 20)));
+    tasks.extend(backend.has_queue().then_some((Lock::Semaphore, 20)));
     let task = async |(lock, pause)| {
         worker
             .repeat(pause, async || take(worker, &locks, lock).await)
