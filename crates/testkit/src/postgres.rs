@@ -12,12 +12,21 @@ use crate::{Proxy, program};
 /// PostgreSQL refuses to run as root, so root runs it as `nobody`.
 pub(crate) const NOBODY: u32 = 65_534;
 
-/// A PostgreSQL server of the test's own. It never waits for the disk.
+/// A PostgreSQL server of the test's own.
 pub struct Postgres(Server);
 
 impl Postgres {
-    /// Starts a server with an empty database.
+    /// Starts a server with an empty database. It never waits for the disk.
     pub fn start() -> Self {
+        Self::launch("--fsync=off")
+    }
+
+    /// Starts a server whose commits wait for the disk, as in production.
+    pub fn start_durable() -> Self {
+        Self::launch("--fsync=on")
+    }
+
+    fn launch(fsync: &'static str) -> Self {
         let scratch = Scratch::new();
         if geteuid().is_root() {
             chown(scratch.path(), Some(NOBODY), Some(NOBODY)).expect("cannot hand over to nobody");
@@ -28,11 +37,11 @@ impl Postgres {
                 .args(["--encoding=UTF8", "--locale=C"]),
         );
         let recipe = Recipe {
-            command: Box::new(|directory, port| {
+            command: Box::new(move |directory, port| {
                 let mut command = server_program("postgres", directory);
                 command
                     .args(["-h", "127.0.0.1", "-p", &port.to_string(), "-k", ""])
-                    .args(["--fsync=off", "--shared_buffers=32MB"]);
+                    .args([fsync, "--shared_buffers=32MB"]);
                 command
             }),
             ready: "ready to accept connections",

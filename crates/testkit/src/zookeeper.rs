@@ -24,14 +24,14 @@ const SETTINGS: &str = "tickTime=100\nmaxSessionTimeout=120000\ninitLimit=200\ns
     forceSync=no\nmaxClientCnxns=0\nadmin.enableServer=false\n4lw.commands.whitelist=*\n\
     dataDir=./data\nclientPortAddress=127.0.0.1\n";
 
-/// One or more ZooKeeper servers of the test's own. They never wait for the disk.
+/// One or more ZooKeeper servers of the test's own.
 pub struct ZooKeeper {
     servers: Vec<Server>,
     ports: Vec<Port>,
 }
 
 impl ZooKeeper {
-    /// Starts one server.
+    /// Starts one server, which never waits for the disk.
     pub fn start() -> Self {
         Self::start_with("")
     }
@@ -41,9 +41,9 @@ impl ZooKeeper {
         Self::launch(1, settings, Vec::new(), true)
     }
 
-    /// Starts one server whose Java machine starts more slowly and runs faster.
-    pub fn start_for_speed() -> Self {
-        Self::launch(1, "", Vec::new(), false)
+    /// Starts one server as in production: it waits for the disk, and Java optimises in full.
+    pub fn start_durable() -> Self {
+        Self::launch(1, "forceSync=yes", Vec::new(), false)
     }
 
     /// Starts three servers, and returns once they have a leader.
