@@ -54,6 +54,11 @@ pub enum Error {
     #[error("cannot cache the value: {0}")]
     BadValue(String),
 
+    /// A question that only Redis can answer, such as [`Seawall::fleet`](crate::Seawall::fleet),
+    /// got no answer. Reads and invalidations never give this.
+    #[error("cannot ask Redis: {0}")]
+    Redis(#[source] SharedError),
+
     /// A statement on the outbox's table failed.
     #[error("the outbox's database failed: {0}")]
     Outbox(#[source] SharedError),

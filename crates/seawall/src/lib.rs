@@ -15,11 +15,13 @@ mod fuzz;
 mod gate;
 mod key;
 mod lock;
+mod monitor;
 mod name;
 mod origin;
 #[cfg(feature = "sql")]
 mod outbox;
 mod pace;
+mod process;
 #[cfg(feature = "redis")]
 mod redis;
 mod stats;
@@ -27,7 +29,7 @@ mod store;
 mod wall;
 
 pub use cache::{Cache, CacheBuilder, Entry, Jitter, Key, Value, Warm, Warmed};
-pub use coherence::Invalidator;
+pub use coherence::{Footing, Invalidator, WriterStats};
 pub use connect_error::ConnectError;
 pub use credentials::Credentials;
 pub use error::{BuildError, Error, SharedError};
@@ -38,12 +40,13 @@ pub use lock::{
     ClaimInfo, Guard, LockError, LockInfo, LockMode, LockStats, Locks, LocksBuilder, MultiGuard,
     Mutex, Owner, RwLock, Semaphore, WriteGuard,
 };
-pub use origin::Origin;
+pub use monitor::{Alarm, AlarmKind, Alarms, Attack, CacheStats, Fleet, HotKey, Snapshot};
+pub use origin::{Origin, OriginStats, as_part_of_this_load};
 #[cfg(feature = "sql")]
 pub use outbox::{Outbox, OutboxDatabase, Receipt};
 pub use stats::Stats;
-pub use store::Codec;
-pub use wall::{Seawall, SeawallBuilder};
+pub use store::{Codec, Member};
+pub use wall::{EntryState, Seawall, SeawallBuilder, StoredEntry};
 
 /// The cause of an error, of whatever type.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -1,5 +1,5 @@
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -14,6 +14,7 @@ use crate::coherence::{Manner, Subscriber, Tag};
 use crate::gate::Gates;
 use crate::origin::Doorway;
 use crate::pace::Pace;
+use crate::stats::Counters;
 use crate::{BoxError, BuildError, Gate, Origin, Seawall};
 
 /// Settings for a [`Cache`]. Made by [`Seawall::cache`]. Every protection is on by default.
@@ -30,6 +31,7 @@ pub struct CacheBuilder<K, V> {
     origins: Vec<Origin>,
     pick_origin: Option<PickOrigin<K>>,
     gates: Vec<Gate<K>>,
+    has_private_keys: bool,
 }
 
 impl<K, V> CacheBuilder<K, V> {
@@ -50,6 +52,7 @@ impl<K, V> CacheBuilder<K, V> {
             origins: vec![Origin::default()],
             pick_origin: None,
             gates: Vec::new(),
+            has_private_keys: false,
         }
     }
 
@@ -190,11 +193,19 @@ impl<K, V> CacheBuilder<K, V> {
         self.gates.push(gate);
         self
     }
+
+    /// For keys that are personal data or secrets: keeps them out of alarms, and so out of the log,
+    /// and out of the statistics in Redis. Such a cache has no hot keys to show or to warm from.
+    pub fn private_keys(mut self) -> Self {
+        self.has_private_keys = true;
+        self
+    }
 }
 
 impl<K: Key, V: Value> CacheBuilder<K, V> {
     /// Builds the cache. `loader` reads one key from the primary database, and gives `None` if it
-    /// doesn't exist.
+    /// doesn't exist. It may read other caches; from a task that it spawns, by way of
+    /// [`as_part_of_this_load`](crate::as_part_of_this_load).
     ///
     /// # Errors
     ///
@@ -234,13 +245,12 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         let mut invalidator = wall.invalidator(name)?;
         invalidator.manner = self.manner;
         self.check()?;
-        let (is_inner, counters) = (Arc::default(), Arc::default());
+        let counters = Arc::new(Counters::new(!self.has_private_keys));
         let doorway = |origin| {
             Ok(Doorway {
                 cache: Arc::clone(name),
-                budget: wall.budget(origin)?,
+                budget: wall.budgets().of(origin)?,
                 load_timeout: self.load_timeout,
-                is_inner: Arc::clone(&is_inner),
                 counters: Arc::clone(&counters),
             })
         };
@@ -265,11 +275,12 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
                 doorways,
                 pick_origin: self.pick_origin,
             },
-            is_inner,
+            undecodable: Once::new(),
             counters,
         });
         let subscriber: Weak<dyn Subscriber> = Arc::downgrade(&shared) as _;
         wall.coherence().subscribe(name, subscriber);
+        wall.monitor().watch(name, Arc::downgrade(&shared) as _);
         if shared.local.is_enabled {
             wall.join();
         }

@@ -148,7 +148,12 @@ impl<K: Key, V: Value> Convoy<K, V> {
         let waiting = async move {
             let since = *trip.waiting_since.get_or_insert_with(Moment::now);
             let patience = trip.cache.patience(&trip.key);
-            let pushed = match wait.woken().await {
+            let wake = tokio::select! {
+                biased;
+                error = trip.earlier_failure() => return trip.fail(error),
+                wake = wait.woken() => wake,
+            };
+            let pushed = match wake {
                 Wake::Loaded(entry) => {
                     trip.letdowns += 1;
                     entry

@@ -7,8 +7,9 @@ use super::{Key, Value};
 use crate::clock::Moment;
 use crate::gate::Verdict;
 use crate::key::Text;
-use crate::origin::Urgency;
-use crate::stats::Count;
+use crate::origin::{Depth, Errand, Urgency};
+use crate::stats::{Count, Fate, Samples};
+use crate::{Alarm, AlarmKind, Attack};
 
 impl<K: Key, V: Value> Shared<K, V> {
     /// `trusted_at` is now, if the process has trust.
@@ -29,7 +30,8 @@ impl<K: Key, V: Value> Shared<K, V> {
             Verdict::Deny => {}
             Verdict::DenyAndCheck => self.check_denial(key(), Text::from_slice(text)),
         }
-        self.counters.add(Count::GateDenials, 1);
+        self.counters
+            .add_read(&[Count::GateDenials], Fate::Unknown, text);
         true
     }
 
@@ -38,11 +40,27 @@ impl<K: Key, V: Value> Shared<K, V> {
         let cache = Arc::clone(self);
         self.spawn(async move {
             let exists = async {
-                let load = cache.loader.order(&key, &text, Urgency::Background, None);
+                let errand = Errand {
+                    key,
+                    text: text.clone(),
+                    urgency: Urgency::Background,
+                    depth: Depth::default(),
+                };
+                let load = cache.loader.order(errand, None);
                 cache.loader.dispatch().for_each(|task| cache.spawn(task));
                 load.await.is_ok_and(|loaded| loaded.value.is_some())
             };
-            cache.gates.check_denial(&text, exists).await;
+            if cache.gates.was_bypassed(&text, exists).await {
+                cache.raise_bypass(&text);
+            }
         });
+    }
+
+    fn raise_bypass(&self, text: &[u8]) {
+        let message = "the gate denied a key that exists: a writer inserts without invalidating";
+        let (kind, attack) = (AlarmKind::GateBypassed, Some(Attack::Penetration));
+        let alarm = Alarm::new(kind, attack, &self.name, message.to_owned());
+        let key = self.counters.samples_keys().then(|| Samples::show(text));
+        self.invalidator.wall.monitor().raise(alarm.with_keys(key));
     }
 }

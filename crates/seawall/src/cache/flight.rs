@@ -3,8 +3,8 @@
 //! A flight runs in a task of its own, so a cancelled caller harms no other. An invalidation
 //! *detaches* it: later readers start a new one, and it may no longer fill the local tier.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -18,7 +18,8 @@ use super::trip::Trip;
 use super::{Key, Value, convoy};
 use crate::Error;
 use crate::key::Text;
-use crate::origin::Urgency;
+use crate::origin::{Depth, Urgency};
+use crate::stats::Count;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -64,6 +65,14 @@ pub(super) struct Flight<V> {
     pub is_invalidated: AtomicBool,
     pub outcome: SetOnce<Outcome<V>>,
     convoy: u64,
+    /// Made when needed: most flights end at Redis.
+    depth: OnceLock<Depth>,
+}
+
+impl<V> Flight<V> {
+    pub fn depth(&self) -> &Depth {
+        self.depth.get_or_init(Depth::default)
+    }
 }
 
 pub(super) struct Flights<K, V> {
@@ -151,14 +160,22 @@ impl<'a, K: Key, V: Value> Desk<'a, K, V> {
             is_invalidated: AtomicBool::new(false),
             outcome: SetOnce::new(),
             convoy: self.flights.next_convoy,
+            depth: OnceLock::new(),
         });
-        let trip = Trip::new(Arc::clone(cache), Arc::clone(&flight), key.clone(), loader);
+        let mut trip = Trip::new(Arc::clone(cache), Arc::clone(&flight), key.clone(), loader);
+        let attached = &mut self.flights.attached;
+        trip.replaced = attached.insert(text.clone(), Arc::clone(&flight));
         self.call.is_needed |= self.flights.boarding.is_empty();
         self.flights.boarding.push(trip);
-        self.flights
-            .attached
-            .insert(text.clone(), Arc::clone(&flight));
         flight
+    }
+
+    /// Replaces an entry in the background, unless a flight is at it already.
+    pub fn refresh(&mut self, key: &K, text: &Text, loader: Option<CallLoader<V>>) {
+        if self.attached(text).is_none() {
+            self.call.cache.counters.add(Count::Expiries, 1);
+            self.start(key, text, Purpose::Refresh, loader);
+        }
     }
 }
 

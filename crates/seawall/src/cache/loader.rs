@@ -7,9 +7,12 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
+use super::flight::{Flight, Outcome};
 use super::{Key, Value};
 use crate::key::{self, Text};
-use crate::origin::{BatchLoader, Batcher, Doorway, Loaded, MOST_BATCHED, Urgency};
+use crate::origin::{
+    BatchLoader, Batcher, Canary, Doorway, Errand, Loaded, MOST_BATCHED, await_flight,
+};
 use crate::{BoxError, Error};
 
 type Query<V> = BoxFuture<'static, Result<Option<V>, Error>>;
@@ -109,24 +112,39 @@ impl<K: Key, V: Value> Loader<K, V> {
     /// Prepares a load. Call [`dispatch`](Self::dispatch) after the last of a group.
     pub fn order(
         &self,
-        key: &K,
-        text: &Text,
-        urgency: Urgency,
+        errand: Errand<K>,
         own: Option<CallLoader<V>>,
     ) -> BoxFuture<'static, Result<Loaded<V>, Error>> {
-        let (origin, key, text) = (self.origin_of(key), key.clone(), text.clone());
-        let query = match (own, &self.queries) {
-            (Some(own), _) => own.into_query(),
+        let origin = self.origin_of(&errand.key);
+        let (query, loader) = match (own, &self.queries) {
+            (Some(own), _) => (own.into_query(), None),
             (None, Queries::Single(loader)) => {
-                let loader = Arc::clone(loader);
-                async move { loader(key).await }.boxed()
+                let (call, key) = (Arc::clone(loader), errand.key.clone());
+                let query = async move { call(key).await }.boxed();
+                (query, Some(Arc::downgrade(loader)))
             }
-            (None, Queries::Batched(batchers)) => {
-                return batchers[origin].order(key, text, urgency).boxed();
-            }
+            (None, Queries::Batched(batchers)) => return batchers[origin].order(errand).boxed(),
+        };
+        let canary = |key: K| -> Option<Canary> {
+            let loader = loader?;
+            Some(Box::new(move || {
+                let (loader, key) = (loader.upgrade()?, key.clone());
+                Some(async move { loader(key).await.map(drop) }.boxed())
+            }))
         };
         let doorway = self.doorways[origin].clone();
-        async move { doorway.load(&text, urgency, query).await }.boxed()
+        async move { doorway.load(errand, query, canary).await }.boxed()
+    }
+
+    /// Awaits the flight of `key`, whose load becomes deep if the caller is itself a loader.
+    pub async fn landing<'a>(&self, key: &K, flight: &'a Flight<V>) -> &'a Outcome<V> {
+        let deepen = |depth| {
+            flight.depth().raise(depth);
+            if let Queries::Batched(batchers) = &self.queries {
+                batchers[self.origin_of(key)].deepen(depth);
+            }
+        };
+        await_flight(deepen, flight.outcome.wait()).await
     }
 
     /// The tasks that turn the ordered keys into batches.

@@ -16,6 +16,7 @@ mod shared;
 mod trip;
 mod warm;
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -31,12 +32,15 @@ use shared::Shared;
 pub use warm::{Warm, Warmed};
 
 use crate::clock::Moment;
+use crate::monitor::Watched;
 use crate::origin::MOST_BATCHED;
+use crate::stats::Samples;
 use crate::{BoxError, Error, Invalidator, Stats, key};
 
 /// What a cache's keys must be: integers, strings, tuples and plain structs all are.
 ///
-/// Keys are told apart by what they serialize, so leave no field out, and use no `HashMap`.
+/// Keys are told apart by what they serialize, so leave no field out, and use no `HashMap`. The
+/// number 42 and the string "42" are one key, which an untagged enum must not rely on telling apart.
 pub trait Key: Serialize + Clone + Send + Sync + 'static {}
 
 impl<T: Serialize + Clone + Send + Sync + 'static> Key for T {}
@@ -104,16 +108,18 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// What [`get`](Self::get) gives for each key, in order.
     ///
     /// Each thousand keys that are not in memory cost one round trip to Redis and, with a
-    /// [batch loader](CacheBuilder::build_batched), one query.
+    /// [batch loader](CacheBuilder::build_batched), one query. With a loader of single keys, their
+    /// loads all queue at once, and those that outwait the origin's `queue_timeout` are refused.
     pub fn get_many(
         &self,
-        keys: impl IntoIterator<Item = K>,
+        keys: impl IntoIterator<Item: Borrow<K> + Send + Sync>,
     ) -> impl Future<Output = Vec<Result<Option<Arc<V>>, Error>>> + Send {
-        let keys: Vec<K> = keys.into_iter().collect();
+        let keys: Vec<_> = keys.into_iter().collect();
         async move {
             let mut answers = Vec::with_capacity(keys.len());
             let (mut places, mut reads) = (Vec::new(), Vec::new());
             for (place, key) in keys.iter().enumerate() {
+                let key: &K = key.borrow();
                 let answer = self.read_quickly(key, value).transpose();
                 answers.push(answer.unwrap_or_else(|| {
                     reads.push(self.read(key)?);
@@ -206,12 +212,26 @@ impl<K: Key, V: Value> Cache<K, V> {
 
     /// This process's figures for the cache.
     pub fn stats(&self) -> Stats {
-        let (entries, bytes) = self.0.local.records_and_bytes();
-        Stats {
-            local_entries: entries as u64,
-            local_bytes: bytes as u64,
-            ..self.0.counters.stats()
-        }
+        self.0.stats()
+    }
+
+    /// The keys that the fleet has read most of late, the hottest first: up to 100 from each
+    /// process, those that ended in the last five minutes too. A new process can
+    /// [`warm`](Self::warm) itself with them.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Redis`] if Redis is away.
+    pub async fn hot_keys(&self) -> Result<Vec<K>, Error>
+    where
+        K: DeserializeOwned,
+    {
+        let fleet = self.0.invalidator.wall.fleet().await?;
+        let hottest = fleet.most_read(&self.0.name).into_iter();
+        let whole = hottest.filter(|hot| Samples::is_whole(&hot.key));
+        Ok(whole
+            .filter_map(|hot| key::from_text(hot.key.as_bytes()))
+            .collect())
     }
 
     /// A handle that invalidates this cache, and has no type parameters.

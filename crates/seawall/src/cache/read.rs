@@ -12,11 +12,10 @@ use super::loader::CallLoader;
 use super::local::Standing;
 use super::shared::Shared;
 use super::{Key, Value};
-use crate::Error;
 use crate::clock::Moment;
 use crate::key::Text;
-use crate::origin::while_seat_is_lent;
-use crate::stats::Count;
+use crate::stats::{Count, Fate};
+use crate::{Error, Footing};
 
 /// How long a caller that has a value waits for it to be checked again.
 const RECHECK_WAIT: Duration = Duration::from_secs(1);
@@ -37,9 +36,10 @@ impl<K: Key, V: Value> Shared<K, V> {
         let now = Moment::now();
         let is_trusted = self.coherence.trust.holds(now);
         if is_trusted && let Some(answer) = self.local.hit(text, now, |held| take(held, now)) {
-            self.counters.add(Count::LocalHits, 1);
-            if answer.is_none() {
-                self.counters.add(Count::Absences, 1);
+            const ABSENCE: &[Count] = &[Count::LocalHits, Count::Absences];
+            match answer {
+                Some(_) => self.counters.add_read(&[Count::LocalHits], Fate::Hit, text),
+                None => self.counters.add_read(ABSENCE, Fate::Unknown, text),
             }
             return Some(answer);
         }
@@ -66,7 +66,7 @@ pub(super) struct Read<'a, K, V> {
     key: K,
     text: Text,
     loader: Option<CallLoader<V>>,
-    /// A tick that covers every invalidation that had returned when the read began.
+    /// A tick that covers every invalidation that this process knew of when the read began.
     began: Option<u64>,
     may_recheck: bool,
 }
@@ -74,17 +74,6 @@ pub(super) struct Read<'a, K, V> {
 enum Step<V> {
     Answer(Option<Entry<V>>),
     Wait(Arc<Flight<V>>, Purpose),
-}
-
-/// What this process knows of the fleet's invalidations at one moment.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Footing {
-    /// All of them.
-    Trusted,
-    /// Redis is away, so it has to make do with what it holds (promise C4).
-    CutOff,
-    /// Not all, but Redis does: only requests sent from now on may answer.
-    Unsure,
 }
 
 impl<'a, K: Key, V: Value> Read<'a, K, V> {
@@ -124,41 +113,44 @@ impl<'a, K: Key, V: Value> Read<'a, K, V> {
 
     async fn finish(mut self, mut step: Step<V>) -> Answer<V> {
         let counters = &self.cache.counters;
-        match &step {
-            Step::Answer(Some(entry)) if entry.is_stale => {}
-            Step::Answer(_) => counters.add(Count::LocalHits, 1),
-            Step::Wait(..) => counters.add(Count::Misses, 1),
-        }
+        let (count, fate) = match step {
+            Step::Answer(_) => (Count::LocalHits, Fate::Hit),
+            Step::Wait(..) => (Count::Misses, Fate::Miss),
+        };
+        counters.add(count, 1);
         let answer = loop {
             match step {
-                Step::Answer(answer) => break answer,
+                Step::Answer(answer) => break Ok(answer),
                 Step::Wait(flight, purpose) => {
                     if let Some(answer) = self.wait(&flight, purpose).await {
-                        break answer?;
+                        break answer;
                     }
                 }
             }
             step = self.step(&mut Desk::open(self.cache));
         };
-        match &answer {
-            None => counters.add(Count::Absences, 1),
-            Some(entry) => counters.add(Count::StaleAnswers, entry.is_stale.into()),
-        }
-        Ok(answer)
+        let (counts, fate): (&[Count], _) = match &answer {
+            Ok(None) => (&[Count::Absences], Fate::Unknown),
+            Ok(Some(entry)) if entry.is_stale => (&[Count::StaleAnswers], fate),
+            _ => (&[], fate),
+        };
+        counters.add_read(counts, fate, &self.text);
+        answer
     }
 
     /// Answers with what is held, or else finds the flight to wait for.
     fn step(&mut self, desk: &mut Desk<'_, K, V>) -> Step<V> {
         let (cache, now) = (self.cache, Moment::now());
-        let footing = self.footing(now);
-        if footing == Footing::Trusted {
+        let footing = cache.coherence.footing(now);
+        if footing != Footing::Unsure {
             self.began.get_or_insert(cache.local.marks.tick());
         }
 
-        let mut purpose = Purpose::Miss;
+        let (mut purpose, mut has_expired) = (Purpose::Miss, false);
         if let Some((held, standing)) = cache.local.look(&self.text) {
             let may_answer = footing != Footing::Unsure;
-            if now >= held.expires_at {
+            has_expired = now >= held.expires_at;
+            if has_expired {
                 if may_answer && now < cache.expiry.revalidating_until(&held) {
                     self.refresh_if_due(desk, now);
                     return Step::Answer(held.entry(now, true));
@@ -181,7 +173,10 @@ impl<'a, K: Key, V: Value> Read<'a, K, V> {
                 cache.counters.add(Count::MergedMisses, 1);
                 Arc::clone(flight)
             }
-            _ => desk.start(&self.key, &self.text, purpose, self.own_loader()),
+            _ => {
+                cache.counters.add(Count::Expiries, has_expired.into());
+                desk.start(&self.key, &self.text, purpose, self.own_loader())
+            }
         };
         Step::Wait(flight, purpose)
     }
@@ -189,7 +184,7 @@ impl<'a, K: Key, V: Value> Read<'a, K, V> {
     /// Gives `None` if the read has to look again.
     async fn wait(&mut self, flight: &Flight<V>, purpose: Purpose) -> Option<Answer<V>> {
         let (cache, marks) = (self.cache, &self.cache.local.marks);
-        let landing = while_seat_is_lent(&cache.is_inner, flight.outcome.wait());
+        let landing = cache.loader.landing(&self.key, flight);
         let outcome = match purpose {
             Purpose::Recheck => {
                 self.may_recheck = false;
@@ -231,7 +226,7 @@ impl<'a, K: Key, V: Value> Read<'a, K, V> {
             _ => return Err(error.clone()),
         }
 
-        let may_use_local = self.footing(now) != Footing::Unsure;
+        let may_use_local = cache.coherence.footing(now) != Footing::Unsure;
         let local = may_use_local
             .then(|| cache.local.look(&self.text))
             .flatten();
@@ -250,17 +245,6 @@ impl<'a, K: Key, V: Value> Read<'a, K, V> {
             .or_else(fallback)
             .map(Some)
             .ok_or_else(|| error.clone())
-    }
-
-    fn footing(&self, now: Moment) -> Footing {
-        let coherence = &self.cache.coherence;
-        if coherence.trust.holds(now) {
-            Footing::Trusted
-        } else if coherence.is_cut_off() {
-            Footing::CutOff
-        } else {
-            Footing::Unsure
-        }
     }
 
     fn is_current(
@@ -296,9 +280,7 @@ impl<'a, K: Key, V: Value> Read<'a, K, V> {
     }
 
     fn refresh(&self, desk: &mut Desk<'_, K, V>) {
-        if desk.attached(&self.text).is_none() {
-            desk.start(&self.key, &self.text, Purpose::Refresh, self.own_loader());
-        }
+        desk.refresh(&self.key, &self.text, self.own_loader());
     }
 
     fn own_loader(&self) -> Option<CallLoader<V>> {

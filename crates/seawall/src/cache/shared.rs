@@ -1,10 +1,9 @@
 //! What a cache's handles and tasks share.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::SetOnce;
 
 use super::expiry::Expiry;
 use super::flight::Flights;
@@ -16,10 +15,12 @@ use super::{Key, Value};
 use crate::clock::Moment;
 use crate::coherence::{Coherence, Subject, Subscriber, Tag};
 use crate::gate::Gates;
+use crate::monitor::Watched;
+use crate::origin::Errand;
 use crate::pace::Pace;
 use crate::stats::Counters;
 use crate::store::{LEASE_TIME, MAX_TAGS};
-use crate::{Codec, Error, Invalidator};
+use crate::{Codec, Error, Invalidator, Stats};
 
 /// How much of Redis one process may fill with one cache's absences in each `absent_ttl`.
 const ABSENT_BYTES: usize = 4 * 1024 * 1024;
@@ -48,7 +49,7 @@ pub(super) struct Shared<K, V> {
     pub gates: Gates<K>,
     pub flights: Mutex<Flights<K, V>>,
     pub loader: Loader<K, V>,
-    pub is_inner: Arc<SetOnce<()>>,
+    pub undecodable: Once,
     pub absence_pace: Pace,
     pub counters: Arc<Counters>,
 }
@@ -64,10 +65,13 @@ impl<K: Key, V: Value> Shared<K, V> {
             return;
         }
         for mut trip in trips {
-            let (urgency, own) = (trip.flight.purpose.urgency(), trip.loader.take());
-            let load = self
-                .loader
-                .order(&trip.key, &trip.flight.text, urgency, own);
+            let errand = Errand {
+                key: trip.key.clone(),
+                text: trip.flight.text.clone(),
+                urgency: trip.flight.purpose.urgency(),
+                depth: trip.flight.depth().clone(),
+            };
+            let load = self.loader.order(errand, trip.loader.take());
             self.spawn(async move { trip.finish(load.await).await });
         }
         self.loader.dispatch().for_each(|task| self.spawn(task));
@@ -139,5 +143,29 @@ impl<K: Key, V: Value> Subscriber for Shared<K, V> {
 
     fn doubt(&self) {
         self.local.marks.doubt();
+    }
+}
+
+impl<K: Key, V: Value> Watched for Shared<K, V> {
+    fn stats(&self) -> Stats {
+        let (entries, bytes) = self.local.records_and_bytes();
+        Stats {
+            local_entries: entries as u64,
+            local_bytes: bytes as u64,
+            ..self.counters.stats()
+        }
+    }
+
+    fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    fn is_gate_open(&self) -> bool {
+        self.gates.is_open(Moment::now())
+    }
+
+    fn reads_from(&self, origin: &str) -> bool {
+        let mut doorways = self.loader.doorways.iter();
+        doorways.any(|doorway| *doorway.budget.origin.name == *origin)
     }
 }

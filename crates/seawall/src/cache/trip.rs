@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::expiry::{refresh_moment, refresh_window};
-use super::flight::{Flight, Outcome, Purpose};
+use super::flight::{Desk, Flight, Outcome, Purpose};
 use super::held::{Arrival, Held};
 use super::loader::CallLoader;
 use super::shared::Shared;
@@ -28,6 +28,8 @@ pub(super) struct Trip<K, V> {
     /// How many loads by others have come to nothing for this trip.
     pub letdowns: u8,
     pub waiting_since: Option<Moment>,
+    /// The key's flight before this one, which a reader without trust could not join.
+    pub replaced: Option<Arc<Flight<V>>>,
     /// With the basis from before the load.
     pub lease: Option<(Lease, Basis)>,
     backup: Option<Arrival<V>>,
@@ -56,6 +58,7 @@ impl<K: Key, V: Value> Trip<K, V> {
             rejected: Vec::new(),
             letdowns: 0,
             waiting_since: None,
+            replaced: None,
             lease: None,
             backup: None,
         }
@@ -64,7 +67,14 @@ impl<K: Key, V: Value> Trip<K, V> {
     /// Lands with an entry whose stamp has been checked, if it serves the flight's purpose.
     pub fn offer(&mut self, header: &Header, encoded: &[u8], clock: ServerClock, source: Source) {
         let Some(arrival) = self.decode(header, encoded, clock) else {
-            return;
+            return self.cache.undecodable.call_once(|| {
+                let advice =
+                    "if its type has changed, raise `version`; JSON cannot hold NaN or infinity";
+                tracing::warn!(
+                    cache = &*self.cache.name,
+                    "a value in Redis does not decode, and is loaded again: {advice}"
+                );
+            });
         };
         let (held, now) = (&arrival.held, Moment::now());
         let needed = match self.flight.purpose {
@@ -83,6 +93,11 @@ impl<K: Key, V: Value> Trip<K, V> {
         };
         self.cache.counters.add(Count::RedisHits, 1);
         self.land(Some(&arrival), outcome);
+
+        // Without a local tier no later read would find that a refresh is due.
+        if may_be_stale && !self.cache.local.is_enabled && arrival.refresh_at <= now {
+            Desk::open(&self.cache).refresh(&self.key, &self.flight.text, self.loader.take());
+        }
     }
 
     /// Lands with the loader's result. Redis is told first, so that a process which exits as
@@ -106,6 +121,17 @@ impl<K: Key, V: Value> Trip<K, V> {
             Ok(arrival) => self.land(Some(&arrival), Outcome::Fresh(arrival.held.clone())),
             Err(error) => self.fail(error),
         }
+    }
+
+    /// Resolves if the flight that this one replaced fails. An error is never an old value, so it
+    /// may be shared; else each reader without trust would try the database in turn.
+    pub async fn earlier_failure(&self) -> Error {
+        if let Some(earlier) = &self.replaced
+            && let Outcome::Failed(error, _) = earlier.outcome.wait().await
+        {
+            return error.clone();
+        }
+        std::future::pending().await
     }
 
     fn decode(&self, header: &Header, encoded: &[u8], clock: ServerClock) -> Option<Arrival<V>> {

@@ -14,7 +14,6 @@ use super::{Key, Value};
 use crate::Error;
 use crate::clock::Moment;
 use crate::key::{self, Text};
-use crate::origin::while_seat_is_lent;
 
 /// How long to leave the budget to callers before trying again.
 const RETRY: Duration = Duration::from_millis(10);
@@ -125,7 +124,7 @@ async fn warm_group<K: Key, V: Value>(
             pending.iter().map(flight).collect()
         };
         for (waiting, flight) in std::mem::take(&mut pending).into_iter().zip(flights) {
-            match while_seat_is_lent(&cache.is_inner, flight.outcome.wait()).await {
+            match cache.loader.landing(&waiting.0, &flight).await {
                 Outcome::Fresh(held) if held.value.is_none() => warmed.absent += 1,
                 Outcome::Fresh(_) if ttl.is_none() || flight.purpose == purpose => {
                     warmed.found += 1

@@ -49,6 +49,10 @@ impl Backlog {
         Some(change)
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.changes.len()
+    }
+
     pub(super) fn next_due(&self) -> Option<Moment> {
         self.changes.first_key_value().map(|((at, _), _)| *at)
     }

@@ -15,6 +15,7 @@ mod invalidator;
 mod tags;
 mod trust;
 mod view;
+mod waits;
 mod writer;
 
 use std::collections::HashMap;
@@ -30,8 +31,11 @@ use parking_lot::RwLock;
 pub(crate) use tags::{Tag, TagMarks};
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
-pub(crate) use trust::{TRUST_TIME, Trust};
+pub use trust::Footing;
+pub(crate) use trust::{MEMBERSHIP_TIME, TRUST_TIME, Trust};
 pub(crate) use view::{ServerClock, Stamp, View};
+use waits::Waits;
+pub use waits::WriterStats;
 pub(crate) use writer::Manner;
 use writer::Writer;
 
@@ -57,6 +61,7 @@ pub(crate) struct Coherence {
     subscribers: RwLock<HashMap<Arc<str>, Subscribers>>,
     inbox: Arc<Inbox>,
     writer: Writer,
+    waits: Waits,
     is_member: AtomicBool,
     tried_to_join: SetOnce<()>,
     closing: CancellationToken,
@@ -75,6 +80,7 @@ impl Coherence {
             subscribers: RwLock::default(),
             inbox,
             writer: Writer::default(),
+            waits: Waits::new(),
             is_member: AtomicBool::new(false),
             tried_to_join: SetOnce::new(),
             closing: CancellationToken::new(),
@@ -127,6 +133,16 @@ impl Coherence {
     /// Whether reads have to do without the store, and so without promise C2.
     pub(crate) fn is_cut_off(&self) -> bool {
         self.has_deferred() || self.store.as_ref().is_some_and(|store| store.is_away())
+    }
+
+    pub(crate) fn footing(&self, now: Moment) -> Footing {
+        if self.trust.holds(now) {
+            Footing::Trusted
+        } else if self.is_cut_off() {
+            Footing::CutOff
+        } else {
+            Footing::Unsure
+        }
     }
 
     /// Ends the membership, and lets the writer finish.

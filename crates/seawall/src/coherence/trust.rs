@@ -2,12 +2,27 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::clock::Moment;
 
 /// How long after a sync was sent its process may answer from memory.
 pub(crate) const TRUST_TIME: Duration = Duration::from_secs(1);
 /// How long writers count on that, with a margin for clocks that run at different rates.
-pub(super) const MEMBERSHIP_TIME: Duration = Duration::from_millis(1050);
+pub(crate) const MEMBERSHIP_TIME: Duration = Duration::from_millis(1050);
+
+/// What a process knows of the fleet's invalidations at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Footing {
+    /// All of them, so it answers from memory.
+    Trusted,
+    /// Not all, so it asks Redis on each read. A process that keeps no copies is always so.
+    #[default]
+    Unsure,
+    /// Redis is away, so it makes do with what it holds and with the database.
+    CutOff,
+}
 
 /// Whether this process has applied every invalidation that has returned `Ok` anywhere.
 ///

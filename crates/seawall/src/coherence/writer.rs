@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::backlog::Backlog;
-use super::trust::MEMBERSHIP_TIME;
-use super::{Change, Coherence, Stamp};
+use super::{Change, Coherence};
 use crate::clock::Moment;
 use crate::store::{Appended, Store, Stored};
 use crate::{Error, SharedError};
@@ -59,6 +58,10 @@ impl Writer {
         self.deferral.read().clone()
     }
 
+    pub(super) fn deferred(&self) -> usize {
+        self.deferral().map_or(0, |_| self.queues.lock().owed.len())
+    }
+
     /// A new epoch may have lost recent changes before every member saw them.
     pub(super) fn saw_epoch(&self, epoch: u64) {
         let mut queues = self.queues.lock();
@@ -75,6 +78,17 @@ impl Writer {
 impl Coherence {
     /// Hands `changes` to the writer at the first poll; cancelling after that stops nothing.
     pub(crate) async fn invalidate(
+        &self,
+        changes: Vec<Arc<Change>>,
+        manner: Manner,
+    ) -> Result<(), Error> {
+        let began = Moment::now();
+        let outcome = self.submit_and_wait(changes, manner).await;
+        self.waits.note(began.elapsed());
+        outcome
+    }
+
+    async fn submit_and_wait(
         &self,
         changes: Vec<Arc<Change>>,
         manner: Manner,
@@ -121,22 +135,6 @@ impl Coherence {
         }
         self.writer.stirred.notify_one();
         Ok(Some(reply))
-    }
-
-    async fn await_members(&self, appended: Appended) {
-        // Members of the epoch before are unknown to the store, and may still have trust.
-        let strangers_gone = Moment::now() + MEMBERSHIP_TIME.saturating_sub(appended.epoch_age);
-
-        if !appended.members_last.is_zero() {
-            let Stamp { epoch, position } = appended.stamp;
-            let mut acknowledged = self.inbox.acknowledged.subscribe();
-            let all = acknowledged.wait_for(|all| all.epoch == epoch && all.position >= position);
-            // A member that syncs later than the append finds the change in the reply.
-            let _ = timeout(appended.members_last.min(MEMBERSHIP_TIME), all).await;
-        }
-        if appended.epoch_age < MEMBERSHIP_TIME {
-            sleep(strangers_gone.remaining()).await;
-        }
     }
 
     /// The writer's task. After `close` it ends once all is sent, or once sending fails.

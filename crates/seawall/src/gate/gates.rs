@@ -15,7 +15,7 @@ use crate::{Seawall, name};
 pub(crate) enum Verdict {
     Pass,
     Deny,
-    /// Deny, and call [`Gates::check_denial`].
+    /// Deny, and call [`Gates::was_bypassed`].
     DenyAndCheck,
 }
 
@@ -78,26 +78,33 @@ impl<K> Gates<K> {
         filtering.map_or(Verdict::Pass, |filtering| filtering.sentry.judge(text, now))
     }
 
-    /// Rebuilds the gate if a denied key `exists` that no writer announces.
-    pub(crate) async fn check_denial(&self, text: &Text, exists: impl Future<Output = bool>) {
-        let Some(Filtering {
-            cache,
-            coherence,
-            sentry,
-            ..
-        }) = &self.filtering
-        else {
-            return;
+    /// Whether a denied key `exists` that no writer announces. If so, the gate is rebuilt, unless
+    /// that has just been tried.
+    pub(crate) async fn was_bypassed(
+        &self,
+        text: &Text,
+        exists: impl Future<Output = bool>,
+    ) -> bool {
+        let Some(filtering) = &self.filtering else {
+            return false;
         };
-        if sentry.was_bypassed(text, exists).await {
-            tracing::error!(
-                cache = &**cache,
-                "the gate denied a key that exists: some writer inserts without invalidating"
-            );
-            let changes = Change::parts(&name::gate_of(cache).into(), Subject::Everything);
+        let was_bypassed = filtering.sentry.was_bypassed(text, exists).await;
+        if was_bypassed && filtering.sentry.may_rebuild() {
+            let gate = name::gate_of(&filtering.cache).into();
+            let changes = Change::parts(&gate, Subject::Everything);
             // If it is deferred, it is sent later.
-            let _ = coherence.invalidate(changes, Manner::default()).await;
+            let _ = filtering
+                .coherence
+                .invalidate(changes, Manner::default())
+                .await;
         }
+        was_bypassed
+    }
+
+    pub(crate) fn is_open(&self, now: Moment) -> bool {
+        self.filtering.as_ref().is_some_and(|filtering| {
+            filtering.sentry.current().is_none() || !filtering.coherence.trust.holds(now)
+        })
     }
 
     pub(crate) async fn ready(&self) {

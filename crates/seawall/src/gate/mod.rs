@@ -28,6 +28,9 @@ type Predicate<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
 /// A Bloom filter or a whitelist comes from a *scan*: a function that gives every key in the primary
 /// database to a [`KeySink`]. One process of the fleet scans, in the background, and shares the
 /// result through Redis. From then on [`invalidate`](crate::Cache::invalidate) adds keys.
+///
+/// It knows each key exactly as it was scanned or invalidated. Where the database ignores case, put
+/// keys in one case before they reach the cache.
 #[must_use]
 pub struct Gate<K>(Kind<K>);
 

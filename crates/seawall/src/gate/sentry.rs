@@ -1,6 +1,6 @@
 //! This process's copy of a gate: kept current by the log, and checked on each miss.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,12 +19,16 @@ use crate::pace::Pace;
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 /// How long an honest writer may take between its commit and its invalidation.
 const WRITER_GRACE: Duration = TRUST_TIME.saturating_mul(3);
+/// If the loader finds keys that the scan doesn't give, rebuilding never helps.
+const REBUILD_EVERY: Duration = Duration::from_secs(300);
+const MOST_FOUND: usize = 1024;
 
 pub(super) struct Sentry {
     /// `None` while the gate is open. Changed only under `state`.
     current: ArcSwapOption<Filter>,
     state: Mutex<State>,
     checks: Pace,
+    rebuilds: Pace,
     /// Stirred whenever the gate opens, even if it was open.
     pub opened: watch::Sender<()>,
     pub is_ready: watch::Sender<bool>,
@@ -36,6 +40,8 @@ struct State {
     incoming: Option<Arc<Filter>>,
     /// Denied keys that are being checked, and have not been invalidated since.
     watched: HashSet<Text>,
+    /// The latest keys that a check found to exist, which the next scan may not give either.
+    found: VecDeque<Text>,
 }
 
 impl Sentry {
@@ -44,6 +50,7 @@ impl Sentry {
             current: ArcSwapOption::empty(),
             state: Mutex::default(),
             checks: Pace::new(Duration::ZERO),
+            rebuilds: Pace::new(Duration::ZERO),
             opened: watch::Sender::new(()),
             is_ready: watch::Sender::new(false),
         }
@@ -72,7 +79,9 @@ impl Sentry {
     /// An empty filter that gets every key invalidated from now on.
     pub async fn begin(&self, shape: Shape) -> Arc<Filter> {
         let filter = Arc::new(super::off_the_runtime(move || Filter::new(shape)).await);
-        self.state.lock().incoming = Some(Arc::clone(&filter));
+        let mut state = self.state.lock();
+        state.found.iter().for_each(|key| filter.add(key));
+        state.incoming = Some(Arc::clone(&filter));
         filter
     }
 
@@ -93,10 +102,21 @@ impl Sentry {
         // Asked again now that it is watched, or its invalidation could have slipped past.
         let exists = self.denies(text) && exists.await;
         if exists {
-            self.add(&self.state.lock(), std::slice::from_ref(text));
+            self.add_found(text);
             tokio::time::sleep(WRITER_GRACE).await;
         }
         self.state.lock().watched.remove(text) && exists
+    }
+
+    pub fn may_rebuild(&self) -> bool {
+        self.rebuilds.allows(Moment::now(), REBUILD_EVERY)
+    }
+
+    fn add_found(&self, text: &Text) {
+        let mut state = self.state.lock();
+        self.add(&state, std::slice::from_ref(text));
+        state.found.push_front(text.clone());
+        state.found.truncate(MOST_FOUND);
     }
 
     #[inline]
@@ -115,7 +135,8 @@ impl Sentry {
 
     fn open(&self) {
         let mut state = self.state.lock();
-        *state = State::default();
+        state.incoming = None;
+        state.watched.clear();
         self.current.store(None);
         self.is_ready.send_replace(false);
         self.opened.send_replace(());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
 
@@ -11,7 +12,8 @@ use crate::clock::Moment;
 /// [`Locks::stats`](super::Locks::stats).
 ///
 /// An [`Owner`](super::Owner) that enters a lock again makes no new wait, grant or hold.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct LockStats {
     /// Attempts to take a lock that have ended: granted, busy, failed or cancelled.

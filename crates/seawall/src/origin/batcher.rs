@@ -4,12 +4,13 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::budget::Permit;
-use super::{Doorway, Loaded, Urgency};
+use super::{Canary, Depth, Doorway, Errand, Loaded, Urgency};
 use crate::Error;
 use crate::clock::Moment;
 use crate::key::Text;
@@ -27,6 +28,8 @@ pub(crate) struct Batcher<K, V> {
     doorway: Doorway,
     loader: BatchLoader<K, V>,
     queue: Mutex<Queue<K, V>>,
+    /// That of the deepest key since the queue was last empty. Changed only under `queue`.
+    depth: Depth,
     /// Each running query holds a clone.
     running: Arc<()>,
 }
@@ -54,6 +57,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Batcher<K, V> {
             doorway,
             loader,
             queue: Mutex::new(queue),
+            depth: Depth::default(),
             running: Arc::new(()),
         }
     }
@@ -62,18 +66,17 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Batcher<K, V> {
     /// arrive together stay together.
     pub(crate) fn order(
         &self,
-        key: K,
-        text: Text,
-        urgency: Urgency,
+        errand: Errand<K>,
     ) -> impl Future<Output = Result<Loaded<V>, Error>> + use<K, V> {
         let (reply, loaded) = oneshot::channel();
         let budget = &self.doorway.budget;
         let mut queue = self.queue.lock();
-        if queue.orders.len() < budget.origin.max_queued.max(MOST_BATCHED) {
+        if queue.orders.len() / MOST_BATCHED < budget.origin.max_queued.max(1) {
+            self.depth.raise(errand.depth.get());
             queue.orders.push_back(Order {
-                key,
-                text,
-                urgency,
+                key: errand.key,
+                text: errand.text,
+                urgency: errand.urgency,
                 since: Moment::now(),
                 reply,
             });
@@ -81,6 +84,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Batcher<K, V> {
             let _ = reply.send(Err(budget.overloaded()));
         }
         async { loaded.await.unwrap_or(Err(Error::Closed)) }
+    }
+
+    /// For when a loader has come to wait for a key that may be queued here.
+    pub(crate) fn deepen(&self, depth: usize) {
+        let queue = self.queue.lock();
+        if !queue.orders.is_empty() {
+            self.depth.raise(depth);
+        }
     }
 
     /// Gives the task to spawn, unless one is at work already.
@@ -100,7 +111,7 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Batcher<K, V> {
             if is_busy && self.queue.lock().orders.len() < MOST_BATCHED {
                 tokio::time::sleep(LINGER).await;
             }
-            let admitted = self.doorway.admit(urgency, since).await;
+            let admitted = self.doorway.admit(urgency, since, &self.depth).await;
 
             let orders = &mut self.queue.lock().orders;
             let count = match (&admitted, urgency) {
@@ -111,10 +122,11 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Batcher<K, V> {
                 _ => orders.len().min(MOST_BATCHED),
             };
             let batch: Vec<_> = orders.drain(..count).collect();
+            let depth = self.depth.split_off(orders.is_empty());
             match admitted {
                 Ok(permit) => {
                     let running = Arc::clone(&self.running);
-                    tokio::spawn(Arc::clone(&self).query(batch, permit, running));
+                    tokio::spawn(Arc::clone(&self).query(batch, permit, depth, running));
                 }
                 Err(error) => fail(batch, &error),
             }
@@ -130,7 +142,13 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Batcher<K, V> {
         Some((first.urgency, first.since))
     }
 
-    async fn query(self: Arc<Self>, batch: Vec<Order<K, V>>, permit: Permit, running: Arc<()>) {
+    async fn query(
+        self: Arc<Self>,
+        batch: Vec<Order<K, V>>,
+        permit: Permit,
+        depth: Depth,
+        running: Arc<()>,
+    ) {
         // An invalidated key can be here twice, for its earlier and its later readers.
         let mut seen = HashSet::new();
         let distinct = batch.iter().filter(|order| seen.insert(&order.text));
@@ -138,8 +156,9 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Batcher<K, V> {
             .map(|order| (order.key.clone(), order.text.as_slice()))
             .unzip();
 
+        let canary = || Some(self.canary(batch.first()?.key.clone()));
         let query = async { (self.loader)(keys).await };
-        let outcome = self.doorway.run(permit, &texts, query).await;
+        let outcome = self.doorway.run(permit, depth, &texts, query, canary).await;
         drop(running);
         match outcome {
             Ok((values, took)) => {
@@ -150,6 +169,14 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Batcher<K, V> {
             }
             Err(error) => fail(batch, &error),
         }
+    }
+
+    fn canary(&self, key: K) -> Canary {
+        let loader = Arc::downgrade(&self.loader);
+        Box::new(move || {
+            let (loader, key) = (loader.upgrade()?, key.clone());
+            Some(async move { loader(vec![key]).await.map(drop) }.boxed())
+        })
     }
 }
 

@@ -1,34 +1,51 @@
 //! Stops loads from a database that keeps failing, and finds out when it is back.
+//!
+//! Keys can make a healthy database fail, and callers choose them. So errors alone neither open
+//! the breaker nor keep it open: the *canary*, a query that succeeded lately, has to fail too.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
 use crate::Error;
 use crate::clock::Moment;
 
 const FAILURES_TO_OPEN: usize = 10;
-/// How long an open breaker waits before each probe.
+/// How long an open breaker waits before each probe, and how long a canary serves at least.
 const REST: Duration = Duration::from_secs(1);
+
+pub(crate) type Trial = BoxFuture<'static, Result<(), Error>>;
+/// Makes its query again, unless its cache has been dropped.
+pub(crate) type Canary = Box<dyn Fn() -> Option<Trial> + Send + Sync>;
 
 pub(super) struct Breaker {
     origin: Arc<str>,
     state: Mutex<State>,
 }
 
-enum State {
-    /// With the keys that have failed since the last success.
-    Closed(Vec<u64>),
-    Open {
-        next_probe: Moment,
-    },
+#[derive(Default)]
+struct State {
+    /// `None` while it is closed.
+    next_probe: Option<Moment>,
+    /// The keys that have failed since the last success.
+    failed: Vec<u64>,
+    canary: Option<(Canary, Moment)>,
+    is_on_trial: bool,
+    openings: u64,
 }
 
 impl Breaker {
     pub(super) fn new(origin: Arc<str>) -> Self {
-        let state = Mutex::new(State::Closed(Vec::new()));
+        let state = Mutex::default();
         Self { origin, state }
+    }
+
+    /// Whether it is open, and how often it has opened.
+    pub(super) fn stats(&self) -> (bool, u64) {
+        let state = self.state.lock();
+        (state.next_probe.is_some(), state.openings)
     }
 
     /// Fails if a load would be refused now.
@@ -40,45 +57,74 @@ impl Breaker {
     pub(super) fn pass(&self) -> Result<(), Error> {
         let mut state = self.state.lock();
         self.refusal(&state)?;
-        if let State::Open { next_probe } = &mut *state {
+        if let Some(next_probe) = &mut state.next_probe {
             *next_probe = Moment::now() + REST;
         }
         Ok(())
     }
 
-    /// Notes how the load of the key with this hash ended.
-    pub(super) fn record(&self, key: u64, error: Option<&Error>) {
+    pub(super) fn note_success(&self, canary: impl FnOnce() -> Option<Canary>) {
         let mut state = self.state.lock();
-        match (&mut *state, error) {
-            (State::Closed(failed), None) => failed.clear(),
-            (State::Open { .. }, None) => {
-                *state = State::Closed(Vec::new());
-                tracing::info!(origin = &*self.origin, "the breaker has closed");
-            }
-            (State::Open { .. }, Some(_)) => {}
-            // The failure of a cache that the loader read says nothing of this database.
-            (_, Some(error)) if error.loader_error::<Error>().is_some() => {}
-            (State::Closed(failed), Some(error)) => {
-                // One bad row, however often it is asked for, must not shut out the others.
-                if matches!(error, Error::TimedOut(_)) || !failed.contains(&key) {
-                    failed.push(key);
-                }
-                if failed.len() >= FAILURES_TO_OPEN {
-                    let next_probe = Moment::now() + REST;
-                    *state = State::Open { next_probe };
-                    tracing::warn!(origin = &*self.origin, "the breaker has opened");
-                }
-            }
+        state.failed.clear();
+        if state.next_probe.take().is_some() {
+            tracing::info!(origin = &*self.origin, "the breaker has closed");
+        }
+        let is_due = (state.canary.as_ref()).is_none_or(|(_, since)| since.elapsed() > REST);
+        if is_due && let Some(canary) = canary() {
+            state.canary = Some((canary, Moment::now()));
+        }
+    }
+
+    /// Notes the failure of the key with this hash. If it gives a trial, the caller has to run that
+    /// and call [`end_trial`](Self::end_trial).
+    pub(super) fn note_failure(&self, key: u64, error: &Error) -> Option<Trial> {
+        let mut state = self.state.lock();
+        let is_timeout = matches!(error, Error::TimedOut(_));
+        // The failure of a cache that the loader read says nothing of this database.
+        if error.loader_error::<Error>().is_some() {
+            return None;
+        }
+        // One bad row, however often it is asked for, counts once.
+        if state.failed.len() < FAILURES_TO_OPEN && (is_timeout || !state.failed.contains(&key)) {
+            state.failed.push(key);
+        }
+        if state.failed.len() < FAILURES_TO_OPEN || (state.is_on_trial && !is_timeout) {
+            return None;
+        }
+        let canary = state.canary.as_ref().filter(|_| !is_timeout);
+        let trial = canary.and_then(|(canary, _)| canary());
+        match trial {
+            Some(_) => state.is_on_trial = true,
+            None => state.open(),
+        }
+        trial
+    }
+
+    pub(super) fn end_trial(&self, has_passed: bool) {
+        if has_passed {
+            self.note_success(|| None);
+        }
+        let mut state = self.state.lock();
+        state.is_on_trial = false;
+        if !has_passed && state.failed.len() >= FAILURES_TO_OPEN {
+            state.open();
         }
     }
 
     fn refusal(&self, state: &State) -> Result<(), Error> {
-        match state {
-            State::Open { next_probe } if Moment::now() < *next_probe => {
-                let origin = Arc::clone(&self.origin);
-                Err(Error::BreakerOpen { origin })
-            }
-            _ => Ok(()),
+        if state.next_probe.is_some_and(|probe| Moment::now() < probe) {
+            let origin = Arc::clone(&self.origin);
+            return Err(Error::BreakerOpen { origin });
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    fn open(&mut self) {
+        if self.next_probe.is_none() {
+            self.next_probe = Some(Moment::now() + REST);
+            self.openings += 1;
         }
     }
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
 
-use super::Origin;
 use super::breaker::Breaker;
+use super::depth::{DEEPEST, Depth};
+use super::{Origin, OriginStats};
 use crate::Error;
 use crate::clock::Moment;
 use crate::pace::Pace;
@@ -20,9 +21,13 @@ const BURST: Duration = Duration::from_millis(100);
 pub(crate) struct Budget {
     pub origin: Origin,
     pub(super) breaker: Breaker,
-    /// See [`super::seat`].
-    places: Arc<Semaphore>,
     seats: Arc<Semaphore>,
+    /// One seat for each depth from 1. See [`super::depth`].
+    reserves: Vec<Arc<Semaphore>>,
+    /// How many reads this origin's loaders are waiting for.
+    pub(super) waiting_loaders: watch::Sender<usize>,
+    /// Lets only the first of the queue wait for a seat, so that deep loads can pass the rest.
+    turnstile: Semaphore,
     background: Arc<Semaphore>,
     queue: Semaphore,
     pace: Pace,
@@ -30,16 +35,17 @@ pub(crate) struct Budget {
 
 /// The right to run one load.
 pub(super) struct Permit {
-    pub seat: OwnedSemaphorePermit,
-    /// Its place, and its part of the background share.
-    pub kept: [Option<OwnedSemaphorePermit>; 2],
+    _seat: OwnedSemaphorePermit,
+    _background: Option<OwnedSemaphorePermit>,
 }
 
 impl Budget {
     pub(crate) fn new(origin: Origin) -> Self {
         Self {
             breaker: Breaker::new(Arc::clone(&origin.name)),
-            places: Arc::new(Semaphore::new(origin.max_concurrent)),
+            reserves: (0..DEEPEST).map(|_| Arc::new(Semaphore::new(1))).collect(),
+            waiting_loaders: watch::Sender::new(0),
+            turnstile: Semaphore::new(1),
             seats: Arc::new(Semaphore::new(origin.max_concurrent)),
             background: Arc::new(Semaphore::new(origin.background_share())),
             queue: Semaphore::new(origin.max_queued.min(Semaphore::MAX_PERMITS)),
@@ -50,35 +56,35 @@ impl Budget {
 
     /// Whether a background load could begin now.
     pub(crate) fn has_spare(&self) -> bool {
-        let is_free = |semaphore: &&Arc<Semaphore>| semaphore.available_permits() > 0;
-        let all = [&self.background, &self.places, &self.seats];
-        all.iter().all(is_free) && self.breaker.check().is_ok()
+        let semaphores = [&*self.background, &self.turnstile, &self.seats];
+        let is_free = semaphores.iter().all(|s| s.available_permits() > 0);
+        is_free && self.breaker.check().is_ok()
     }
 
-    /// For a background load, which never waits. The semaphores are fair, so it gets nothing while
-    /// a caller waits.
+    /// For a background load, which never waits. It gets nothing while a caller does.
     pub(super) fn admit_if_spare(&self) -> Result<Permit, Error> {
         self.breaker.check()?;
         let take = |semaphore: &Arc<Semaphore>| {
             let permit = Arc::clone(semaphore).try_acquire_owned();
             permit.map_err(|_| self.overloaded())
         };
-        let kept = [Some(take(&self.background)?), Some(take(&self.places)?)];
-        let seat = take(&self.seats)?;
+        if self.turnstile.available_permits() == 0 {
+            return Err(self.overloaded());
+        }
+        let permit = Permit {
+            _background: Some(take(&self.background)?),
+            _seat: take(&self.seats)?,
+        };
         self.book_start(Moment::PAST)?;
         self.breaker.pass()?;
-        Ok(Permit { seat, kept })
+        Ok(permit)
     }
 
     /// For a caller's load, which has been waiting `since` then.
-    pub(super) async fn admit(
-        &self,
-        since: Moment,
-        is_inner: &SetOnce<()>,
-    ) -> Result<Permit, Error> {
+    pub(super) async fn admit(&self, since: Moment, depth: &Depth) -> Result<Permit, Error> {
         self.breaker.check()?;
         let deadline = since + self.origin.queue_timeout;
-        let mut turn = pin!(unconstrained(self.take_turn(deadline, is_inner)));
+        let mut turn = pin!(unconstrained(self.take_turn(deadline, depth)));
         let permit = match turn.as_mut().now_or_never() {
             Some(permit) => permit?,
             None => {
@@ -91,27 +97,69 @@ impl Budget {
         Ok(permit)
     }
 
+    pub(super) fn stats(&self) -> OriginStats {
+        let taken = |all: usize, semaphore: &Semaphore| {
+            (all.min(Semaphore::MAX_PERMITS) - semaphore.available_permits()) as u64
+        };
+        let (is_breaker_open, breaker_openings) = self.breaker.stats();
+        OriginStats {
+            name: self.origin.name.to_string(),
+            max_concurrent: self.origin.max_concurrent as u64,
+            running: taken(self.origin.max_concurrent, &self.seats),
+            queued: taken(self.origin.max_queued, &self.queue),
+            is_breaker_open,
+            breaker_openings,
+        }
+    }
+
     pub(super) fn overloaded(&self) -> Error {
         let origin = Arc::clone(&self.origin.name);
         Error::Overloaded { origin }
     }
 
-    async fn take_turn(&self, deadline: Moment, is_inner: &SetOnce<()>) -> Result<Permit, Error> {
-        let place = tokio::select! {
-            biased;
-            _ = is_inner.wait() => None,
-            place = Arc::clone(&self.places).acquire_owned() => place.ok(),
+    async fn take_turn(&self, deadline: Moment, depth: &Depth) -> Result<Permit, Error> {
+        let mut depth = depth.watch();
+        let seat = loop {
+            let present = *depth.borrow_and_update();
+            tokio::select! {
+                biased;
+                seat = self.take_seat(present) => break seat.ok_or(Error::Closed)?,
+                Ok(()) = depth.changed() => {}
+            }
         };
-        let seat = Arc::clone(&self.seats).acquire_owned().await;
-        let seat = seat.map_err(|_| Error::Closed)?;
 
         // Last, or loads held up by the budget would pass the rate limit in one burst.
         let pause = self.book_start(deadline)?.remaining();
         if !pause.is_zero() {
             sleep(pause).await;
         }
-        let kept = [place, None];
-        Ok(Permit { seat, kept })
+        Ok(Permit {
+            _seat: seat,
+            _background: None,
+        })
+    }
+
+    async fn take_seat(&self, depth: usize) -> Option<OwnedSemaphorePermit> {
+        if self.turnstile.available_permits() > 0
+            && let Ok(seat) = Arc::clone(&self.seats).try_acquire_owned()
+        {
+            return Some(seat);
+        }
+        let seat = Arc::clone(&self.seats).acquire_owned();
+        let Some(reserve) = depth.checked_sub(1).map(|index| &self.reserves[index]) else {
+            let _turn = self.turnstile.acquire().await.ok()?;
+            return seat.await.ok();
+        };
+        let reserve = async {
+            let mut waiting = self.waiting_loaders.subscribe();
+            waiting.wait_for(|&count| count > 0).await.ok()?;
+            Arc::clone(reserve).acquire_owned().await.ok()
+        };
+        tokio::select! {
+            biased;
+            seat = seat => seat.ok(),
+            reserve = reserve => reserve,
+        }
     }
 
     /// When the rate limit lets the next load begin, if that is now or by `deadline`.

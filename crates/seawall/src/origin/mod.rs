@@ -3,16 +3,21 @@
 mod batcher;
 mod breaker;
 mod budget;
+mod budgets;
+mod depth;
 mod doorway;
-mod seat;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use batcher::{BatchLoader, Batcher, MOST_BATCHED};
+pub(crate) use breaker::Canary;
 pub(crate) use budget::Budget;
-pub(crate) use doorway::{Doorway, Loaded, Urgency};
-pub(crate) use seat::while_seat_is_lent;
+pub(crate) use budgets::Budgets;
+pub use budgets::OriginStats;
+pub use depth::as_part_of_this_load;
+pub(crate) use depth::{Depth, await_flight};
+pub(crate) use doorway::{Doorway, Errand, Loaded, Urgency};
 
 use crate::{BuildError, name};
 
@@ -55,7 +60,7 @@ impl Origin {
         self
     }
 
-    /// How many more loads may wait. Further ones are refused at once. The default is 10,000.
+    /// How many more loads may wait; a batch counts as one. Further ones are refused at once. The default is 10,000.
     pub fn max_queued(mut self, loads: usize) -> Self {
         self.max_queued = loads;
         self

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 
 /// How long a killed loader blocks its key. A live one renews four times in that span.
 pub(crate) const LEASE_TIME: Duration = Duration::from_secs(2);
@@ -24,6 +24,8 @@ pub(super) struct Book {
     /// Leases that were dropped without a fill, until the store has released them.
     pub abandoned: Mutex<Vec<Arc<Grant>>>,
     pub has_abandoned: Notify,
+    /// The key of a lease that is waited for, or was last.
+    pub awaited: watch::Sender<Vec<u8>>,
     waiting: Mutex<HashMap<u64, oneshot::Sender<Wake>>>,
 }
 
@@ -52,6 +54,10 @@ impl Book {
         if let Some(waiter) = self.waiting.lock().remove(&number) {
             let _ = waiter.send(wake);
         }
+    }
+
+    pub(super) fn has_waiters(&self) -> bool {
+        !self.waiting.lock().is_empty()
     }
 
     /// For when wakes may have been lost.

@@ -23,9 +23,9 @@ use crate::coherence::{Change, Stamp, Tag, View};
 /// Every call has a time limit; after an error its outcome is unknown.
 pub(crate) type Stored<T> = Result<T, SharedError>;
 
-pub(crate) trait Store: Entries + Log + Gates + Send + Sync {}
+pub(crate) trait Store: Entries + Log + Gates + Board + Send + Sync {}
 
-impl<T: Entries + Log + Gates + Send + Sync> Store for T {}
+impl<T: Entries + Log + Gates + Board + Send + Sync> Store for T {}
 
 /// Names one run of one server. Another run may have lost deletions, so what it holds counts
 /// only under an epoch of its own.
@@ -164,4 +164,28 @@ pub(crate) trait Gates {
     ) -> Stored<()>;
 
     async fn read_chunk(&self, cache: &str, index: u32) -> Stored<Option<Vec<u8>>>;
+}
+
+/// Where processes leave their reports for operators. Nothing here bears on a promise.
+#[async_trait]
+pub(crate) trait Board {
+    /// Replaces this process's report.
+    async fn post(&self, report: &[u8], keep: Duration) -> Stored<()>;
+
+    /// Each process's last report, after its age.
+    async fn reports(&self) -> Stored<Vec<(Duration, Vec<u8>)>>;
+
+    async fn members(&self) -> Stored<Vec<Member>>;
+}
+
+/// A process that answers from memory, and so has to acknowledge each invalidation.
+#[derive(Clone, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Member {
+    /// Its name, as in [`Snapshot::process`](crate::Snapshot::process).
+    pub process: String,
+    /// How many changes it has not acknowledged.
+    pub behind: u64,
+    /// The time since Redis last heard from it. A healthy member calls every 250 ms.
+    pub silent_millis: u64,
 }

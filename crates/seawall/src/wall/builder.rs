@@ -7,7 +7,7 @@ use crate::coherence::{Coherence, Inbox};
 use crate::credentials::CredentialSource;
 use crate::lock::LazyLocks;
 use crate::store::Store;
-use crate::{BoxError, Codec, ConnectError, Credentials, name};
+use crate::{BoxError, Codec, ConnectError, Credentials, name, process};
 
 /// Settings for a [`Seawall`]. Made by [`Seawall::builder`].
 #[derive(Clone, Debug)]
@@ -79,15 +79,19 @@ impl SeawallBuilder {
     pub async fn connect(self, url: &str) -> Result<Seawall, ConnectError> {
         self.check()?;
         let address = Address::parse(url)?.with_credentials(self.credentials.clone());
-        let inbox = Arc::new(Inbox::default());
+        let (process, inbox) = (process::new_name(), Arc::new(Inbox::default()));
         let store = match address.scheme() {
             "memory" => None,
-            _ => Some(self.open_store(&address, Arc::clone(&inbox)).await?),
+            _ => Some(
+                self.open_store(&address, &process, Arc::clone(&inbox))
+                    .await?,
+            ),
         };
         let locks = LazyLocks::new(&address, &self.namespace)?;
         Ok(Seawall::start(
             self,
             address,
+            process,
             Coherence::new(store, inbox),
             locks,
         ))
@@ -110,6 +114,7 @@ impl SeawallBuilder {
     async fn open_store(
         &self,
         address: &Address,
+        process: &str,
         inbox: Arc<Inbox>,
     ) -> Result<Arc<dyn Store>, ConnectError> {
         if !address.scheme().starts_with("redis") {
@@ -117,7 +122,13 @@ impl SeawallBuilder {
         }
         let server = crate::redis::Server::new(address)?;
         let on_news = move |news| inbox.receive(news);
-        let store = crate::store::RedisStore::open(&server, &self.namespace, self.timeout, on_news);
+        let store = crate::store::RedisStore::open(
+            &server,
+            &self.namespace,
+            process,
+            self.timeout,
+            on_news,
+        );
         if !self.is_lazy {
             store.established().await?;
         }
@@ -128,6 +139,7 @@ impl SeawallBuilder {
     async fn open_store(
         &self,
         address: &Address,
+        _: &str,
         _: Arc<Inbox>,
     ) -> Result<Arc<dyn Store>, ConnectError> {
         Err(address.unsupported("memory://, or turn on the cargo feature `redis`"))

@@ -1,12 +1,15 @@
 //! The handle that a process's caches are built from.
 
 mod builder;
+mod inspect;
+mod watching;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 pub use builder::SeawallBuilder;
+pub use inspect::{EntryState, StoredEntry};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio_util::task::TaskTracker;
@@ -14,8 +17,9 @@ use tokio_util::task::TaskTracker;
 use crate::address::Address;
 use crate::coherence::Coherence;
 use crate::lock::LazyLocks;
-use crate::origin::Budget;
-use crate::{BuildError, CacheBuilder, ConnectError, Error, Invalidator, Locks, Origin};
+use crate::monitor::Monitor;
+use crate::origin::Budgets;
+use crate::{BuildError, CacheBuilder, ConnectError, Error, Invalidator, Locks};
 
 const MOST_CACHES: usize = 10_000;
 
@@ -30,11 +34,13 @@ struct Shared {
     address: Address,
     coherence: Arc<Coherence>,
     locks: LazyLocks,
+    locks_watched: Once,
     runtime: Handle,
-    /// The follower and the writer, which have work to finish at shutdown.
+    /// The follower, the writer and the monitor, which shutdown waits for.
     tasks: TaskTracker,
     caches: Mutex<HashSet<Arc<str>>>,
-    budgets: Mutex<HashMap<Arc<str>, Arc<Budget>>>,
+    budgets: Arc<Budgets>,
+    monitor: Arc<Monitor>,
 }
 
 impl Seawall {
@@ -72,7 +78,11 @@ impl Seawall {
     ///
     /// On a Redis that may evict any key, taking one fails with [`Evicting`](crate::LockError).
     pub fn locks(&self) -> Locks {
-        self.0.locks.get().clone()
+        let locks = self.0.locks.get();
+        self.0
+            .locks_watched
+            .call_once(|| self.0.monitor.watch_locks("default", locks));
+        locks.clone()
     }
 
     /// Sends the invalidations that are waiting, gives up leases and [locks](Self::locks), and
@@ -102,21 +112,28 @@ impl Seawall {
     fn start(
         settings: SeawallBuilder,
         address: Address,
+        process: String,
         coherence: Coherence,
         locks: LazyLocks,
     ) -> Self {
         let coherence = Arc::new(coherence);
         let tasks = TaskTracker::new();
         tasks.spawn(Arc::clone(&coherence).write());
+        let budgets = Arc::default();
+        let monitor = Monitor::new(&settings.namespace, process, &coherence, &budgets);
+        let monitor = Arc::new(monitor);
+        tasks.spawn(Arc::clone(&monitor).run());
         Self(Arc::new(Shared {
             settings,
             address,
             coherence,
             locks,
+            locks_watched: Once::new(),
             runtime: Handle::current(),
             tasks,
             caches: Mutex::default(),
-            budgets: Mutex::default(),
+            budgets,
+            monitor,
         }))
     }
 
@@ -149,16 +166,12 @@ impl Seawall {
         Ok(())
     }
 
-    /// Origins of one name share one budget.
-    pub(crate) fn budget(&self, origin: &Origin) -> Result<Arc<Budget>, BuildError> {
-        origin.check()?;
-        let mut budgets = self.0.budgets.lock();
-        let budget = budgets
-            .entry(Arc::clone(&origin.name))
-            .or_insert_with(|| Arc::new(Budget::new(origin.clone())));
-        let conflict = format!("`{}` is in use with other settings", origin.name);
-        BuildError::require(budget.origin == *origin, "origin", &conflict)?;
-        Ok(Arc::clone(budget))
+    pub(crate) fn budgets(&self) -> &Budgets {
+        &self.0.budgets
+    }
+
+    pub(crate) fn monitor(&self) -> &Monitor {
+        &self.0.monitor
     }
 }
 

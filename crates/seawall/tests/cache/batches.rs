@@ -124,3 +124,13 @@ async fn overlapping_batches_load_each_key_once_in_the_fleet() {
     assert!(from_a.iter().chain(&from_b).all(Option::is_some));
     assert_eq!(fleet.db.state().queries.concat().len(), 300);
 }
+
+#[tokio::test]
+async fn the_queue_counts_batches_and_not_their_keys() {
+    let fleet = Fleet::memory();
+    let short = Origin::new("db").max_queued(10).queue_timeout(HOUR);
+    let cache = fleet.build_batched(fleet.wall().await.cache("rows").origin(short));
+    let calls = (0..50).map(|n| values(&cache, n * 100..n * 100 + 100));
+    let answers = futures_util::future::join_all(calls).await;
+    assert_eq!(answers.concat(), [None; 5000]);
+}

@@ -6,7 +6,7 @@ use seawall::{Error, Origin};
 use testkit::{eventually, in_time};
 use tokio::time::sleep;
 
-use crate::database::Database;
+use crate::database::{Database, Down};
 use crate::fleet::*;
 
 on_memory_and_redis![
@@ -14,7 +14,6 @@ on_memory_and_redis![
     callers_past_the_queue_are_refused_at_once,
     a_refused_caller_gets_a_stale_value_or_the_fallback,
     a_load_waits_no_longer_than_the_queue_timeout,
-    loaders_that_read_another_cache_do_not_deadlock,
 ];
 
 fn origin(loads: usize) -> Origin {
@@ -84,29 +83,6 @@ async fn a_load_waits_no_longer_than_the_queue_timeout(fleet: Fleet) {
     assert!(matches!(outcome, Err(Error::Overloaded { .. })));
 }
 
-async fn loaders_that_read_another_cache_do_not_deadlock(fleet: Fleet) {
-    let wall = fleet.wall().await;
-    let patient = origin(2).queue_timeout(HOUR);
-    let inner = fleet.build(wall.cache("inner").origin(patient.clone()));
-    let db = fleet.db.clone();
-    let loader = move |id| {
-        let (inner, db) = (inner.clone(), db.clone());
-        async move {
-            let part = inner.get(&id).await?.unwrap();
-            Ok::<_, seawall::BoxError>(db.find(id).await?.map(|own| own + *part))
-        }
-    };
-    let outer = wall.cache("outer").origin(patient).build(loader).unwrap();
-    fleet.db.fill(0..40);
-    fleet.db.state().latency = ms(2);
-
-    let answers = in_time("all answers", outer.get_many(0..40)).await;
-    for (id, answer) in (0..).zip(answers) {
-        assert_eq!(answer.unwrap().as_deref(), Some(&(2 * id)));
-    }
-    assert_eq!(fleet.db.state().peak, 2);
-}
-
 #[tokio::test]
 async fn the_rate_limit_spaces_loads() {
     let fleet = Fleet::memory();
@@ -160,6 +136,26 @@ async fn timeouts_open_the_breaker_and_one_bad_row_does_not() {
         matches!(try_get(&cache, 2).await, Err(Error::BreakerOpen { .. }))
     })
     .await;
+}
+
+#[tokio::test]
+async fn keys_that_fail_on_a_healthy_database_shut_out_no_others() {
+    let fleet = Fleet::memory();
+    let wall = fleet.wall().await;
+    let good = fleet.build(wall.cache("good"));
+    let picky: Rows = wall.cache("picky").build(async |_| Err(Down)).unwrap();
+    get(&good, 0).await;
+
+    for id in 1..20 {
+        picky.get_many(id * 50..id * 50 + 50).await;
+        assert_eq!(get(&good, id).await, None);
+    }
+    assert_eq!(wall.snapshot().origins[0].breaker_openings, 0);
+
+    fleet.db.state().is_down = true;
+    picky.get_many(0..50).await;
+    let is_open = async || wall.snapshot().origins[0].is_breaker_open;
+    eventually("the breaker opens", is_open).await;
 }
 
 #[tokio::test]

@@ -234,7 +234,7 @@ async fn after_a_short_break_a_member_keeps_what_was_not_invalidated() {
     let proxy = fleet.redis().proxy();
     let far = patient_wall(&fleet.redis().url_via(&proxy)).await;
     let (writer, reader) = (fleet.member().await, fleet.build(far.cache("rows")));
-    fleet.db.fill([1, 2, 3]);
+    fleet.db.fill([1, 2]);
     hold(&reader, 1).await;
     hold(&reader, 2).await;
 
@@ -243,10 +243,9 @@ async fn after_a_short_break_a_member_keeps_what_was_not_invalidated() {
     fleet.db.set(1, 10);
     writer.invalidate(&1).await.unwrap();
     proxy.heal();
-    eventually("both members", async || fleet.members() == 2).await;
-    hold(&reader, 3).await;
+    until_trusted(&far).await;
 
-    assert_eq!(reader.stats().local_entries, 2);
+    assert_eq!(reader.stats().local_entries, 1);
     assert_eq!(get(&reader, 1).await, Some(10));
 }
 
@@ -268,8 +267,7 @@ async fn a_member_that_missed_more_than_the_log_keeps_drops_all() {
     let long_keys: Vec<_> = (0..500).map(|n| format!("{n:10000}")).collect();
     writer.invalidate_many(&long_keys).await.unwrap();
     proxy.heal();
-    eventually("the member", async || fleet.members() == 1).await;
-    hold(&reader, 0).await;
+    until_trusted(&far).await;
     assert_eq!(get(&reader, 1).await, Some(2));
 }
 

@@ -172,3 +172,23 @@ async fn jitter_spreads_the_lives() {
     assert!(own[199] <= 3600, "{own:?}");
     assert_eq!(lives(Settings::never_expire).await, [-1; 200]);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_key_in_use_is_refreshed_without_a_local_tier_too() {
+    let fleet = Fleet::start();
+    let uncached = |c: Settings| c.ttl(ms(3000)).jitter(0.0).local_capacity(0);
+    let cache = fleet.member_with(uncached).await;
+    fleet.db.fill([1]);
+    fleet.db.state().latency = ms(400);
+    get(&cache, 1).await;
+    fleet.db.pause(1);
+
+    // A read that had to load would wait for the paused database.
+    eventually("a refresh", async || {
+        get(&cache, 1).await;
+        fleet.db.queries() == 2
+    })
+    .await;
+    assert_eq!(cache.stats().failed_queries, 0);
+}

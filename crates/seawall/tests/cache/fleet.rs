@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use seawall::{Cache, CacheBuilder, Error, Seawall};
+use seawall::{Cache, CacheBuilder, Error, Footing, Seawall};
 use testkit::{PATIENCE, Redis, eventually};
 use tokio::task::JoinHandle;
 
@@ -131,7 +131,14 @@ pub async fn answer(read: JoinHandle<Result<Option<u64>, Error>>) -> Option<u64>
     testkit::in_time("an answer", read).await.unwrap().unwrap()
 }
 
-/// Reads until the key is answered from memory, which takes trust.
+pub async fn until_trusted(wall: &Seawall) {
+    eventually("trust", async || {
+        wall.snapshot().footing == Footing::Trusted
+    })
+    .await;
+}
+
+/// Reads until the key is answered from memory.
 pub async fn hold(cache: &Rows, id: u64) {
     eventually("a local hit", async || {
         let before = cache.stats().local_hits;

@@ -239,3 +239,25 @@ async fn rebuilds_and_flushes_under_inserts_deny_no_key_that_exists() {
     until_shut(&reader).await;
     assert!(all_exist(&reader, 0..300).await);
 }
+
+#[tokio::test]
+async fn a_key_that_the_scan_never_gives_causes_one_rebuild_and_stays_known() {
+    let fleet = Fleet::memory();
+    let unscanned = crate::database::Database::default();
+    let scanned = unscanned.clone();
+    let cache = gated(
+        &fleet,
+        Gate::whitelist(move |sink| scanned.clone().scan(sink)),
+    )
+    .await;
+    fleet.db.fill([1, 2]);
+    for id in [1, 2] {
+        eventually("the check", async || get(&cache, id).await.is_some()).await;
+    }
+    sleep(ms(4000)).await;
+    assert_eq!(unscanned.state().scans, 2);
+
+    cache.clear().await.unwrap();
+    until_shut(&cache).await;
+    assert!(all_exist(&cache, [1, 2]).await);
+}

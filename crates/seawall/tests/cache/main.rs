@@ -21,6 +21,7 @@ macro_rules! on_memory_and_redis {
 }
 
 mod absence;
+mod alarms;
 mod batches;
 mod budget;
 mod coherence;
@@ -29,8 +30,10 @@ mod expiry;
 mod fleet;
 mod gates;
 mod history;
+mod hot_keys;
 mod inputs;
 mod local_tier;
+mod nesting;
 mod one_load;
 mod outage;
 #[cfg(all(feature = "postgres", feature = "mysql", feature = "sqlite"))]

@@ -238,3 +238,26 @@ async fn shutdown_gives_up_leases_and_the_membership() {
     assert!(matches!(try_get(&cache, 2).await, Err(Error::Closed)));
     assert!(matches!(cache.invalidate(&2).await, Err(Error::Closed)));
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn callers_without_a_local_tier_share_a_load_or_its_failure() {
+    let fleet = Fleet::start();
+    let cache = fleet.member_with(|c| c.local_capacity(0)).await;
+    for is_down in [true, false] {
+        fleet.db.state().is_down = is_down;
+        fleet.db.state().queries.clear();
+        fleet.db.pause(1);
+        let mut reads = Vec::new();
+        for waiters in 0..20 {
+            reads.push(spawn_get(&cache, 1));
+            fleet.until_waiting(waiters).await;
+        }
+        fleet.db.resume();
+        for read in reads {
+            assert_eq!(read.await.unwrap().is_err(), is_down);
+        }
+        // A waiter may hear that the lease is free before it hears why.
+        assert!(fleet.db.queries() <= 1 + usize::from(is_down));
+    }
+}

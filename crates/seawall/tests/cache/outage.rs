@@ -6,6 +6,7 @@ use seawall::{Error, Origin, Seawall};
 use testkit::{Proxy, eventually, in_time};
 use tokio::time::sleep;
 
+use crate::coherence::begin_old_load;
 use crate::fleet::*;
 use crate::gates::{until_shut, whitelist};
 
@@ -175,9 +176,12 @@ async fn a_process_starts_during_the_outage() {
 
     fleet.redis_mut().restart();
     fleet.db.set(1, 2);
-    fleet.member().await.invalidate(&1).await.unwrap();
     until_in_touch(&cache).await;
-    assert_eq!(get(&cache, 1).await, Some(2));
+    eventually("a check", async || {
+        get_marked(&cache, 1).await == (2, false)
+    })
+    .await;
+    eventually("a member", async || fleet.members() == 1).await;
 }
 
 #[tokio::test]
@@ -312,4 +316,49 @@ async fn too_many_deferred_invalidations_become_a_clear() {
     proxy.heal();
     eventually("the clear", async || get(&reader, 1).await == Some(2)).await;
     assert!(fleet.redis().calls("HDEL") < 1000);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_deferred_tag_holds_in_its_own_process() {
+    let mut fleet = Fleet::start();
+    let cache = fleet.member_with(|c| c.tags(|_, _| ["all"])).await;
+    hold(&cache, 9).await;
+    fleet.redis_mut().stop();
+    sleep(ms(1100)).await;
+    let earlier = begin_old_load(&fleet, &cache).await;
+    assert!(cache.invalidate_tag("all").await.is_err());
+
+    let misses = cache.stats().misses;
+    let later = spawn_get(&cache, 1);
+    until_misses(&cache, misses + 1).await;
+    fleet.db.resume();
+    earlier.await;
+    assert_eq!(answer(later).await, Some(2));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_waiter_for_a_lease_keeps_asking_whether_redis_is_there() {
+    let fleet = Fleet::start();
+    let (a, b) = (fleet.member().await, fleet.member().await);
+    fleet.db.pause(1);
+    let _reads = [spawn_get(&a, 1), spawn_get(&b, 1)];
+    fleet.until_waiting(1).await;
+    // A claim asks once, and is repeated at most every 1.5 s until the load times out after 10.
+    eventually("soundings", async || fleet.redis().calls("PTTL") > 30).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn no_part_of_the_log_looks_idle_to_an_evicting_redis() {
+    let fleet = Fleet::start();
+    let cache = fleet.member().await;
+    hold(&cache, 1).await;
+    sleep(ms(3000)).await;
+    let idle = |key: &String| fleet.redis().query::<u64>(&["OBJECT", "IDLETIME", key]);
+    eventually("every part is in use", async || {
+        fleet.keys_of("log").iter().all(|key| idle(key) < 2)
+    })
+    .await;
 }

@@ -1,8 +1,7 @@
 use std::sync::Arc;
 
 use crate::lock::engine::{Claims, Lease};
-
-const MAX_HOST_BYTES: usize = 64;
+use crate::process;
 
 /// What a backend knows of the client that it serves.
 pub(in crate::lock) struct Client {
@@ -18,14 +17,9 @@ pub(in crate::lock) struct Client {
 
 impl Client {
     pub fn new(namespace: &str, lease: Lease, allow_eviction: bool) -> Self {
-        let system = rustix::system::uname();
-        let mut host = system.nodename().to_string_lossy().into_owned();
-        host.truncate(host.floor_char_boundary(MAX_HOST_BYTES));
-        // Not `fastrand`: it seeds from the time, which cloned machines can share.
-        let random = getrandom::u64().expect("the system has a source of randomness");
         Self {
-            id: format!("{random:016x}"),
-            host,
+            id: process::random_id(),
+            host: process::host(),
             pid: std::process::id(),
             namespace: namespace.into(),
             lease,

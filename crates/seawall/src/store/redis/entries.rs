@@ -133,6 +133,7 @@ impl RedisStore {
                     let left = String::from_utf8_lossy(&bytes).parse::<u64>();
                     let left = left.map_or(LEASE_TIME, Duration::from_millis);
                     wait.at_most = left.min(longest_wait) + Duration::from_millis(1);
+                    self.book.awaited.send_replace(lease_key);
                     Claimed::Busy(wait)
                 }
             },

@@ -30,16 +30,20 @@ for i = 1, count do
     redis.call('DEL', KEYS[2 * i - 1])
   end
 
-  local fields = redis.call('HGETALL', lease)
+  local fields, waiters = redis.call('HGETALL', lease), {}
   for j = 1, #fields, 2 do
     local inbox, number = string.match(fields[j], '^(.*)|(%d+)$')
     -- Those who waited for a revoked lease began before its revocation, so may have its entry.
     if inbox and (stands or fields[j + 1] == token) then
-      local loaded = entry == '' and ':0:' or ':1:'
-      local pushed = #entry <= MOST_PUSHED_BYTES and entry or ''
-      redis.call('PUBLISH', inbox, 'wake:' .. number .. loaded .. pushed)
+      waiters[inbox] = waiters[inbox] or {}
+      table.insert(waiters[inbox], number)
       redis.call('HDEL', lease, fields[j])
     end
+  end
+  for inbox, numbers in pairs(waiters) do
+    local loaded = entry == '' and ':0:' or ':1:'
+    local pushed = #entry <= MOST_PUSHED_BYTES and entry or ''
+    redis.call('PUBLISH', inbox, 'wake:' .. table.concat(numbers, ',') .. loaded .. pushed)
   end
   if stands then
     redis.call('DEL', lease)

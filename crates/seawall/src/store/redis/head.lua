@@ -25,7 +25,8 @@ if format and format ~= FORMAT then
   return redis.error_reply('ERR the log has format ' .. format .. '; upgrade Seawall')
 end
 
-if run ~= ARGV[1] or redis.call('EXISTS', changes, expiries, acks, clears, tags) < 5 then
+-- Unlike EXISTS, TOUCH counts as a use, or `allkeys-lru` would evict the quiet parts first.
+if run ~= ARGV[1] or redis.call('TOUCH', changes, expiries, acks, clears, tags) < 5 then
   epoch, position, floor = now_us, 0, 0
   redis.call('DEL', unpack(KEYS, 1, 7))
   redis.call('HSET', head, 'format', FORMAT, 'run', ARGV[1], 'epoch', epoch,

@@ -9,22 +9,22 @@ pub(super) struct Keys {
     namespace: String,
     /// The log's keys, in the order that its scripts take them.
     pub log: [String; 7],
+    pub process: String,
     /// Where this process alone is told things; also its name as a member.
     pub inbox: String,
     pub hints: String,
 }
 
 impl Keys {
-    pub(super) fn new(namespace: &str, database: i64) -> Self {
+    pub(super) fn new(namespace: &str, process: &str, database: i64) -> Self {
         let parts = [
             "head", "changes", "expiries", "acks", "writers", "clears", "tags",
         ];
-        // Seeded by the system: two containers can start with equal clocks and process ids.
-        let process = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
         Self {
             namespace: namespace.to_owned(),
             log: parts.map(|part| in_log_slot(namespace, part)),
-            inbox: format!("{namespace}:inbox:{process:016x}"),
+            process: process.to_owned(),
+            inbox: format!("{namespace}:inbox:{process}"),
             hints: format!("{namespace}:hints:{database}"),
         }
     }
@@ -43,6 +43,20 @@ impl Keys {
 
     pub(super) fn added(&self, cache: &str) -> String {
         in_log_slot(&self.namespace, &format!("added:{cache}"))
+    }
+
+    pub(super) fn reports(&self) -> String {
+        let tag = tag(b"board");
+        format!("{}:{}board:", self.namespace, String::from_utf8_lossy(&tag))
+    }
+
+    pub(super) fn report(&self, process: &str) -> String {
+        self.reports() + process
+    }
+
+    pub(super) fn process_of<'a>(&self, inbox: &'a str) -> &'a str {
+        let prefix = &self.inbox[..self.inbox.len() - self.process.len()];
+        inbox.strip_prefix(prefix).unwrap_or(inbox)
     }
 
     /// `NAMESPACE:{TAG}KIND:CACHE|KEY`
@@ -73,10 +87,10 @@ mod tests {
 
     #[test]
     fn names_are_pinned() {
-        let keys = Keys::new("shop", 0);
+        let keys = Keys::new("shop", "", 0);
         // The XXH3 hash of no bytes is 2d06800538d394c2.
         assert_eq!(keys.entry("products", b""), b"shop:{2d068}entry:products|");
         assert_eq!(keys.lease("products", b""), b"shop:{2d068}lease:products|");
-        assert_eq!(Keys::new("", 0).log[0], ":{2d068}log:head");
+        assert_eq!(Keys::new("", "", 0).log[0], ":{2d068}log:head");
     }
 }

@@ -3,6 +3,7 @@
 //! Entries travel on one. The log and all pushes have the other: a sync then never queues behind
 //! a large value, and Redis's small output limit for subscribers never applies to values.
 
+mod board;
 mod entries;
 mod gates;
 mod keys;
@@ -45,10 +46,11 @@ impl RedisStore {
     pub(crate) fn open(
         server: &Server,
         namespace: &str,
+        process: &str,
         timeout: Duration,
         on_news: impl Fn(News) + Send + Sync + 'static,
     ) -> Self {
-        let keys = Keys::new(namespace, server.database());
+        let keys = Keys::new(namespace, process, server.database());
         let book = Arc::new(Book::default());
 
         let data = Arc::new(Link::open(server, timeout, Vec::new(), {
@@ -124,24 +126,28 @@ fn run_of(connection: &Connection) -> ServerRun {
     ServerRun(xxhash_rust::xxh3::xxh3_64(connection.run_id().as_bytes()))
 }
 
-/// A message is `kind:number:number:body`. One that is not is dropped, as any may be.
+/// A message is `kind:numbers:number:body`. One that is not is dropped, as any may be.
 fn deliver(message: &[u8], book: &Book, on_news: &impl Fn(News)) -> Option<()> {
     let mut parts = message.splitn(4, |&byte| byte == b':');
     let kind = parts.next()?;
-    let mut number = || str::from_utf8(parts.next()?).ok()?.parse::<u64>().ok();
-    let (first, second) = (number()?, number()?);
+    let mut text = || str::from_utf8(parts.next()?).ok();
+    let (first, second) = (text()?, text()?.parse().ok()?);
     let body = parts.next()?;
-    let stamp = Stamp {
-        epoch: first,
-        position: second,
+    let stamp = || {
+        let (epoch, position) = (first.parse().ok()?, second);
+        Some(Stamp { epoch, position })
     };
     match kind {
-        b"changes" => on_news(News::Changes(stamp, body.to_vec())),
-        b"acknowledged" => on_news(News::Acknowledged(stamp)),
-        b"wake" if second == 0 => book.wake(first, Wake::Vacant),
+        b"changes" => on_news(News::Changes(stamp()?, body.to_vec())),
+        b"acknowledged" => on_news(News::Acknowledged(stamp()?)),
         b"wake" => {
-            let entry = (!body.is_empty()).then(|| body.to_vec());
-            book.wake(first, Wake::Loaded(entry));
+            for number in first.split(',') {
+                let wake = match second {
+                    0 => Wake::Vacant,
+                    _ => Wake::Loaded((!body.is_empty()).then(|| body.to_vec())),
+                };
+                book.wake(number.parse().ok()?, wake);
+            }
         }
         _ => {}
     }

@@ -1,9 +1,10 @@
 //! Renews a process's leases together, and ends them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::entries::MOST_KEYS;
 use crate::redis::{Connection, Failure, Link, Script};
@@ -15,18 +16,38 @@ static RENEW: Script = Script::new(include_str!("renew.lua"));
 
 /// One script call carries at most this much beyond its first entry.
 const FILL_BYTES: usize = 1024 * 1024;
+const SOUNDING: Duration = Duration::from_millis(25);
 
 type Ending = (Arc<Grant>, Option<(Vec<u8>, Keep)>);
 
 pub(super) async fn tend(link: Arc<Link>, book: Arc<Book>) {
+    tokio::join!(tend_leases(&link, &book), sound_for_waiters(&link, &book));
+}
+
+/// A waiter sends nothing, so would not notice an outage. Losing the connection wakes it.
+async fn sound_for_waiters(link: &Link, book: &Book) {
+    let mut awaited = book.awaited.subscribe();
+    while awaited.changed().await.is_ok() {
+        sleep(SOUNDING).await;
+        while book.has_waiters() {
+            let command = redis::cmd("PTTL")
+                .arg(&*awaited.borrow_and_update())
+                .clone();
+            let _ = link.query::<i64>(&command).await;
+            sleep(SOUNDING).await;
+        }
+    }
+}
+
+async fn tend_leases(link: &Link, book: &Book) {
     let mut renewals = interval(LEASE_TIME / 4);
     renewals.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
-            _ = renewals.tick() => renew(&link, &book).await,
+            _ = renewals.tick() => renew(link, book).await,
             () = book.has_abandoned.notified() => {
                 let grants = std::mem::take(&mut *book.abandoned.lock());
-                release(&link, grants).await;
+                release(link, grants).await;
             }
         }
     }

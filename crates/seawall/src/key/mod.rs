@@ -4,8 +4,11 @@
 //! parentheses, where strings are quoted: `(7,"en")`. JSON would not do: it writes `None` and
 //! `Some(None)` alike.
 
+mod reader;
+
 use std::fmt::Display;
 
+pub(crate) use reader::from_text;
 use serde::ser::{self, Serialize};
 use smallvec::SmallVec;
 

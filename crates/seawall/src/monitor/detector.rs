@@ -1,0 +1,79 @@
+//! Compares a cache's latest reads with its usual ones.
+//!
+//! Only changes count. A cache that starts cold, or mostly finds nothing, is its own measure.
+
+use super::{Alarm, AlarmKind, Attack};
+use crate::Stats;
+
+/// Fewer reads say too little, and wait for the next round's.
+const LEAST_READS: u64 = 100;
+/// How far a share must move. Chance moves that of 100 reads by a sixth of this.
+const SHARP: f64 = 0.3;
+/// How much of the usual each round leaves, so that a lasting change becomes it within a minute.
+const FADE: f64 = 0.95;
+
+#[derive(Default)]
+pub(super) struct Detector {
+    latest: Stats,
+    usual: Stats,
+}
+
+struct Shares {
+    hits: f64,
+    unknown: f64,
+    expiries: f64,
+}
+
+impl Shares {
+    fn of(stats: &Stats) -> Option<Self> {
+        let share = |count: u64| count as f64 / stats.reads() as f64;
+        Some(Self {
+            hits: stats.hit_rate()?,
+            unknown: share(stats.absences + stats.gate_denials),
+            expiries: share(stats.expiries),
+        })
+    }
+}
+
+impl Detector {
+    /// Takes one round's counts, and gives their alarms, without keys.
+    pub fn judge(&mut self, cache: &str, round: &Stats) -> Vec<Alarm> {
+        self.latest = self.latest.plus(round);
+        if self.latest.reads() < LEAST_READS {
+            return Vec::new();
+        }
+        let latest = std::mem::take(&mut self.latest);
+        let usual = Shares::of(&self.usual);
+        self.usual = self.usual.times(FADE).plus(&latest);
+        let (Some(now), Some(usual)) = (Shares::of(&latest), usual) else {
+            return Vec::new();
+        };
+
+        let mut alarms = Vec::new();
+        let mut raise = |kind, attack, what: &str, from: f64, to: f64| {
+            let message = format!("{what} from {:.0}% to {:.0}%", from * 100.0, to * 100.0);
+            alarms.push(Alarm::new(kind, Some(attack), cache, message));
+        };
+        let is_flood = now.unknown > usual.unknown + SHARP;
+        if is_flood {
+            let (kind, what) = (AlarmKind::UnknownKeyFlood, "reads of unknown keys rose");
+            raise(kind, Attack::Penetration, what, usual.unknown, now.unknown);
+        }
+        if latest.expiries >= LEAST_READS / 2 && now.expiries > (4.0 * usual.expiries).max(0.1) {
+            let (kind, what) = (AlarmKind::MassExpiry, "reads of expiring keys rose");
+            raise(kind, Attack::Avalanche, what, usual.expiries, now.expiries);
+        }
+        if now.hits < usual.hits - SHARP {
+            let attack = if is_flood {
+                Attack::Penetration
+            } else if latest.merged_misses > latest.misses / 4 * 3 {
+                Attack::Breakdown
+            } else {
+                Attack::Avalanche
+            };
+            let (kind, what) = (AlarmKind::HitRateFall, "the hit rate fell");
+            raise(kind, attack, what, usual.hits, now.hits);
+        }
+        alarms
+    }
+}

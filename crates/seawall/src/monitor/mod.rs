@@ -1,0 +1,189 @@
+//! Once a second: takes in each cache's counts and sampled keys, raises alarms, and reports to
+//! Redis and to `metrics`. Reads only count; all else happens here, off their path.
+
+mod alarm;
+mod detector;
+#[cfg(feature = "metrics")]
+mod export;
+mod fleet;
+mod snapshot;
+mod tally;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use alarm::Bell;
+pub use alarm::{Alarm, AlarmKind, Alarms, Attack};
+pub use fleet::Fleet;
+use parking_lot::Mutex;
+pub use snapshot::{CacheStats, HotKey, Snapshot};
+use tokio::time::{Instant, sleep};
+use watch::Watch;
+pub(crate) use watch::Watched;
+
+use crate::clock::Moment;
+use crate::coherence::Coherence;
+use crate::origin::Budgets;
+use crate::{Error, Footing, Locks};
+
+const ROUND: Duration = Duration::from_secs(1);
+/// How many of its most read keys a process reports, shared out among its caches.
+const HOT_KEYS: usize = 2000;
+
+pub(crate) struct Monitor {
+    namespace: String,
+    process: String,
+    coherence: Arc<Coherence>,
+    budgets: Arc<Budgets>,
+    watches: Mutex<BTreeMap<Arc<str>, Arc<Mutex<Watch>>>>,
+    locks: Mutex<BTreeMap<String, Locks>>,
+    bell: Bell,
+}
+
+impl Monitor {
+    pub(crate) fn new(
+        namespace: &str,
+        process: String,
+        coherence: &Arc<Coherence>,
+        budgets: &Arc<Budgets>,
+    ) -> Self {
+        Self {
+            namespace: namespace.to_owned(),
+            process,
+            coherence: Arc::clone(coherence),
+            budgets: Arc::clone(budgets),
+            watches: Mutex::default(),
+            locks: Mutex::default(),
+            bell: Bell::new(),
+        }
+    }
+
+    pub(crate) fn watch(&self, name: &Arc<str>, cache: Weak<dyn Watched>) {
+        let watch = Arc::new(Mutex::new(Watch::new(name, cache)));
+        self.watches.lock().insert(Arc::clone(name), watch);
+    }
+
+    pub(crate) fn watch_locks(&self, name: &str, locks: &Locks) {
+        self.locks.lock().insert(name.to_owned(), locks.clone());
+    }
+
+    pub(crate) fn raise(&self, alarm: Alarm) {
+        if self.bell.ring(&alarm) {
+            #[cfg(feature = "metrics")]
+            export::count_alarm(&self.namespace, &alarm);
+        }
+    }
+
+    pub(crate) fn alarms(&self) -> Alarms {
+        let coherence = Arc::clone(&self.coherence);
+        self.bell.subscribe(async move { coherence.closed().await })
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let watches = self.watches();
+        let hot_keys = (HOT_KEYS / watches.len().max(1)).clamp(10, 100);
+        let caches = watches.iter().filter_map(|w| w.lock().stats(hot_keys));
+        let locks = self.locks.lock().clone().into_iter();
+        Snapshot {
+            process: self.process.clone(),
+            footing: self.coherence.footing(Moment::now()),
+            writer: self.coherence.writer_stats(),
+            caches: caches.collect(),
+            origins: self.budgets.stats(),
+            locks: locks.map(|(name, locks)| (name, locks.stats())).collect(),
+            alarms: self.bell.latest(),
+        }
+    }
+
+    pub(crate) async fn fleet(&self) -> Result<Fleet, Error> {
+        match self.coherence.store() {
+            Some(store) => Fleet::read(&**store).await.map_err(Error::Redis),
+            None => Ok(Fleet {
+                processes: vec![self.snapshot()],
+                ..Fleet::default()
+            }),
+        }
+    }
+
+    /// The monitor's task.
+    pub(crate) async fn run(self: Arc<Self>) {
+        tokio::select! {
+            () = self.make_rounds() => {}
+            () = self.coherence.closed() => {}
+        }
+    }
+
+    async fn make_rounds(&self) {
+        let (mut before, mut next_report) = (Snapshot::default(), Instant::now());
+        let mut began = Instant::now();
+        loop {
+            sleep(ROUND.saturating_sub(began.elapsed()).max(ROUND / 2)).await;
+            let seconds = began.elapsed().as_secs_f64();
+            began = Instant::now();
+            for watch in self.watches() {
+                let alarms = watch.lock().make_round(seconds);
+                alarms.into_iter().for_each(|alarm| self.raise(alarm));
+                tokio::task::yield_now().await;
+            }
+
+            let mut now = self.snapshot();
+            self.raise_for_changes(&now, &before);
+            now.alarms = self.bell.latest();
+            #[cfg(feature = "metrics")]
+            export::export(&self.namespace, &now, &before);
+
+            let has_news = !(now.caches.is_empty() && now.locks.is_empty());
+            if let Some(store) = self.coherence.store()
+                && has_news
+                && next_report <= began
+            {
+                next_report = began + fleet::report(&**store, &now).await;
+            }
+            before = now;
+        }
+    }
+
+    fn raise_for_changes(&self, now: &Snapshot, before: &Snapshot) {
+        let avalanche = Some(Attack::Avalanche);
+        if now.footing == Footing::CutOff && before.footing != Footing::CutOff {
+            let message = "Redis is away, and reads go on without it".to_owned();
+            let alarm = Alarm::new(AlarmKind::RedisAway, avalanche, &self.namespace, message);
+            self.raise(alarm.with_keys(self.missed_keys(|_| true)));
+        }
+        for origin in &now.origins {
+            let earlier = before.origins.iter().find(|o| o.name == origin.name);
+            if origin.breaker_openings > earlier.map_or(0, |o| o.breaker_openings) {
+                let message = "the database keeps failing, and its breaker has opened".to_owned();
+                let alarm = Alarm::new(AlarmKind::BreakerOpen, avalanche, &origin.name, message);
+                self.raise(alarm.with_keys(self.missed_keys(|c| c.reads_from(&origin.name))));
+            }
+        }
+        for (name, locks) in &now.locks {
+            let earlier = before.locks.iter().find(|(earlier, _)| earlier == name);
+            let lost = (locks.losses).saturating_sub(earlier.map_or(0, |(_, l)| l.losses));
+            if lost > 0 {
+                let message = format!("{lost} of its locks were lost while held");
+                let alarm = Alarm::new(AlarmKind::LockLost, None, name, message);
+                self.raise(alarm.with_keys(locks.last_lost.clone()));
+            }
+        }
+    }
+
+    /// Keys that the caches for which `concerns` holds have missed in this round.
+    fn missed_keys(&self, concerns: impl Fn(&dyn Watched) -> bool) -> Vec<String> {
+        let mut keys = Vec::new();
+        for watch in self.watches() {
+            let watch = watch.lock();
+            if watch.round.misses > 0 && watch.cache.upgrade().is_some_and(|c| concerns(&*c)) {
+                keys.extend_from_slice(&watch.latest_missed);
+            }
+        }
+        keys
+    }
+
+    fn watches(&self) -> Vec<Arc<Mutex<Watch>>> {
+        self.watches.lock().values().cloned().collect()
+    }
+}

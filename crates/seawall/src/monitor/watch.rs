@@ -1,0 +1,108 @@
+//! What the monitor remembers of one cache from round to round.
+
+use std::sync::{Arc, Weak};
+
+use super::detector::Detector;
+use super::tally::Tally;
+use super::{Alarm, Attack, CacheStats};
+use crate::Stats;
+use crate::stats::{Counters, Fate, Samples};
+
+const MOST_MISSED: usize = 10;
+
+/// A cache, whatever its types.
+pub(crate) trait Watched: Send + Sync {
+    fn stats(&self) -> Stats;
+    fn counters(&self) -> &Counters;
+    fn is_gate_open(&self) -> bool;
+    fn reads_from(&self, origin: &str) -> bool;
+}
+
+pub(super) struct Watch {
+    pub name: Arc<str>,
+    pub cache: Weak<dyn Watched>,
+    /// The counts at the end of the last round, and in it.
+    total: Stats,
+    pub round: Stats,
+    per_second: Stats,
+    read: Tally,
+    missed: Tally,
+    detector: Detector,
+    /// The most frequent keys of the last round that had any misses, and any unknown keys.
+    pub latest_missed: Vec<String>,
+    latest_unknown: Vec<String>,
+}
+
+impl Watch {
+    pub fn new(name: &Arc<str>, cache: Weak<dyn Watched>) -> Self {
+        Self {
+            name: Arc::clone(name),
+            cache,
+            total: Stats::default(),
+            round: Stats::default(),
+            per_second: Stats::default(),
+            read: Tally::default(),
+            missed: Tally::default(),
+            detector: Detector::default(),
+            latest_missed: Vec::new(),
+            latest_unknown: Vec::new(),
+        }
+    }
+
+    /// Takes in what the cache has done in the last `seconds`.
+    pub fn make_round(&mut self, seconds: f64) -> Vec<Alarm> {
+        let Some(cache) = self.cache.upgrade() else {
+            return Vec::new();
+        };
+        let before = std::mem::replace(&mut self.total, cache.stats());
+        self.round = self.total.since(&before);
+        self.per_second = self.round.times(1.0 / seconds);
+
+        let [hits, misses, unknown] = Fate::ALL.map(|fate| cache.counters().take_samples(fate));
+        self.read.begin_round(seconds);
+        self.missed.begin_round(seconds);
+        self.read.add(&hits);
+        for (samples, latest) in [
+            (&misses, &mut self.latest_missed),
+            (&unknown, &mut self.latest_unknown),
+        ] {
+            self.read.add(samples);
+            self.missed.add(samples);
+            if samples.keys().next().is_some() {
+                *latest = most_frequent(samples);
+            }
+        }
+
+        let alarms = self.detector.judge(&self.name, &self.round).into_iter();
+        alarms.map(|alarm| self.with_keys(alarm, &hits)).collect()
+    }
+
+    pub fn stats(&self, hot_keys: usize) -> Option<CacheStats> {
+        let cache = self.cache.upgrade()?;
+        Some(CacheStats {
+            name: self.name.to_string(),
+            total: cache.stats(),
+            per_second: self.per_second,
+            is_gate_open: cache.is_gate_open(),
+            most_read: self.read.top(hot_keys),
+            most_missed: self.missed.top(MOST_MISSED),
+        })
+    }
+
+    fn with_keys(&self, alarm: Alarm, hits: &Samples) -> Alarm {
+        let keys = match alarm.looks_like {
+            Some(Attack::Penetration) => self.latest_unknown.clone(),
+            // Keys that are refreshed in time are never missed.
+            _ if self.round.misses == 0 => most_frequent(hits),
+            _ => self.latest_missed.clone(),
+        };
+        alarm.with_keys(keys)
+    }
+}
+
+fn most_frequent(samples: &Samples) -> Vec<String> {
+    let mut tally = Tally::default();
+    tally.begin_round(1.0);
+    tally.add(samples);
+    tally.top(5).into_iter().map(|hot| hot.key).collect()
+}

@@ -1,0 +1,52 @@
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{RedisStore, shared};
+use crate::coherence::MEMBERSHIP_TIME;
+use crate::redis::Script;
+use crate::store::{Board, Member, Stored};
+
+static POST: Script = Script::new(include_str!("post.lua"));
+static REPORTS: Script = Script::new(include_str!("reports.lua"));
+static MEMBERS: Script = Script::new(include_str!("members.lua"));
+
+/// So that reading a large fleet's reports never holds Redis up.
+const REPORTS_A_CALL: usize = 16;
+
+#[async_trait]
+impl Board for RedisStore {
+    async fn post(&self, report: &[u8], keep: Duration) -> Stored<()> {
+        let keys = &self.keys;
+        let mut call = POST.call(&[keys.reports(), keys.report(&keys.process)]);
+        call.arg(&keys.process).arg(report).arg(keep.as_millis());
+        self.data.run(&call).await.map_err(shared)
+    }
+
+    async fn reports(&self) -> Stored<Vec<(Duration, Vec<u8>)>> {
+        let connection = self.data.connection().await.map_err(shared)?;
+        let call = REPORTS.call(&[self.keys.reports()]);
+        let listed: Vec<(String, u64)> = connection.run(&call).await.map_err(shared)?;
+
+        let mut reports = Vec::new();
+        for listed in listed.chunks(REPORTS_A_CALL) {
+            let key = |(process, _): &(String, u64)| self.keys.report(process).into_bytes();
+            let keys: Vec<_> = listed.iter().map(key).collect();
+            let found = connection.get_many(&keys).await.map_err(shared)?;
+            let ages = listed.iter().map(|&(_, age)| Duration::from_millis(age));
+            reports.extend(ages.zip(found).filter_map(|(age, r)| Some((age, r?))));
+        }
+        Ok(reports)
+    }
+
+    async fn members(&self) -> Stored<Vec<Member>> {
+        let call = MEMBERS.call(&self.keys.log);
+        let members: Vec<(String, u64, u64)> = self.data.run(&call).await.map_err(shared)?;
+        let member = |(inbox, behind, millis_left): (String, u64, u64)| Member {
+            process: self.keys.process_of(&inbox).to_owned(),
+            behind,
+            silent_millis: (MEMBERSHIP_TIME.as_millis() as u64).saturating_sub(millis_left),
+        };
+        Ok(members.into_iter().map(member).collect())
+    }
+}

@@ -1,0 +1,17 @@
+-- Lists the members whose trust has not ended. Unlike head.lua it begins no epoch.
+--
+-- KEYS  the log's, as in head.lua
+-- Gives {member, changes that it has not acknowledged, ms until its expiry} for each.
+-- It changes nothing.
+
+local head, expiries, acks = KEYS[1], KEYS[3], KEYS[4]
+local time = redis.call('TIME')
+local now_ms = time[1] * 1000 + math.floor(time[2] / 1000)
+local position = redis.call('HGET', head, 'position') or 0
+
+local listed, found = redis.call('ZRANGEBYSCORE', expiries, now_ms, '(inf', 'WITHSCORES'), {}
+for i = 1, #listed, 2 do
+  local applied = redis.call('ZSCORE', acks, listed[i]) or 0
+  found[#found + 1] = {listed[i], math.max(position - applied, 0), listed[i + 1] - now_ms}
+end
+return found
