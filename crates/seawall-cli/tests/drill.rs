@@ -131,12 +131,23 @@ async fn the_table_fits_80_columns() {
 async fn on_redis_it_touches_only_its_own_keys_and_connections() {
     let redis = Redis::start_with(&["--requirepass", "hunter2"]);
     redis.run(&["SET", "seawall-drill-notes", "mine"]);
+    redis.run(&["SET", "shop:notes", "mine"]);
     let mut bystander = redis.connection();
+    for (name, cause) in [
+        ("--namespace=shop", "has keys"),
+        ("--namespace=*", "namespace"),
+    ] {
+        let complaint = Drill::start(&["--redis", &redis.url(), name])
+            .complaint()
+            .await;
+        assert!(complaint.contains(cause), "{complaint}");
+    }
 
     let report = Report::of(&[
         "--redis",
         &redis.url(),
         "--processes=3",
+        "--namespace=seawall-drill",
         "penetration",
         "race",
         "outage",
@@ -153,7 +164,7 @@ async fn on_redis_it_touches_only_its_own_keys_and_connections() {
         redis.calls("KEYS") + redis.calls("FLUSHDB") + redis.calls("FLUSHALL"),
         0
     );
-    assert_eq!(redis.keys(), ["seawall-drill-notes"]);
+    assert_eq!(redis.keys(), ["seawall-drill-notes", "shop:notes"]);
     redis::cmd("PING").exec(&mut bystander).unwrap();
 }
 

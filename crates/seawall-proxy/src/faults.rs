@@ -18,6 +18,7 @@ pub(crate) enum Direction {
 pub(crate) struct Lane {
     pub delay: Duration,
     pub held: bool,
+    pub time_a_byte: Duration,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -7,7 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::faults::{Direction, Faults, Shared};
 
@@ -77,6 +77,10 @@ impl Link {
             while let Some((due, chunk)) = queued.recv().await {
                 if let Some(due) = due {
                     sleep_until(due).await;
+                }
+                let lane = self.shared.faults.borrow().lanes[direction as usize];
+                if !lane.time_a_byte.is_zero() {
+                    sleep(lane.time_a_byte * chunk.len() as u32).await;
                 }
                 self.passable(direction).await;
                 sink.write_all(&chunk).await?;

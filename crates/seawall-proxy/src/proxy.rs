@@ -67,6 +67,12 @@ impl Proxy {
         self.change(|faults| faults.lanes[Direction::Replies as usize].delay = delay);
     }
 
+    /// Lets each connection's replies through at no more than this many bytes a second.
+    pub fn throttle_replies(&self, rate: u32) {
+        let time_a_byte = Duration::from_secs(1) / rate;
+        self.change(|faults| faults.lanes[Direction::Replies as usize].time_a_byte = time_a_byte);
+    }
+
     /// Keeps what clients send until [`release_requests`](Self::release_requests).
     pub fn hold_requests(&self) {
         self.set_held(Direction::Requests, true);

@@ -18,7 +18,7 @@ const REDIS_TIME_LIMIT: Duration = Duration::from_millis(250);
 pub struct CacheAside {
     store: Store,
     database: Arc<Database>,
-    namespace: String,
+    prefix: String,
     ttl: Duration,
 }
 
@@ -31,7 +31,7 @@ impl CacheAside {
         Ok(Self {
             store,
             database,
-            namespace: order.namespace.clone(),
+            prefix: format!("{}:{}", order.namespace, order.attack.plan().title),
             ttl: order.attack.plan().ttl,
         })
     }
@@ -59,7 +59,7 @@ impl CacheAside {
     }
 
     fn key(&self, id: u64) -> String {
-        format!("{}:{id}", self.namespace)
+        format!("{}:{id}", self.prefix)
     }
 }
 

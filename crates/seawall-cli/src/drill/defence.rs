@@ -71,7 +71,7 @@ async fn seawall(order: &Order, database: Arc<Database>) -> Result<Cache<u64, Pr
         }
     };
     let cache = wall
-        .cache("products")
+        .cache(order.attack.plan().title.to_lowercase())
         .ttl(order.attack.plan().ttl)
         .origin(Origin::new("shop").max_concurrent(order.connections() as usize))
         .gate(Gate::bloom(ROWS, scan))

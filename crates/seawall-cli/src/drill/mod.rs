@@ -48,6 +48,10 @@ pub struct Args {
     )]
     redis: Option<String>,
 
+    /// The namespace to use, for `seawall top` to watch; it must be empty [default: a random one]
+    #[arg(long, value_name = "NAME", requires = "redis")]
+    namespace: Option<String>,
+
     /// Query this postgres:// or mysql:// database, in a table that is removed afterwards
     /// [default: a temporary SQLite file]
     #[arg(
@@ -102,8 +106,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     // From here on a signal cannot end the process before it has cleaned up.
     let mut interrupt = Interrupt::listen()?;
     let id = format!("{:016x}", fastrand::u64(..));
+    let name = args.namespace.clone();
+    let name = name.unwrap_or_else(|| format!("seawall-drill-{id}"));
     let namespace = match &args.redis {
-        Some(url) => Some(Namespace::check(url, &id).await?),
+        Some(url) => Some(Namespace::check(url, name).await?),
         None => None,
     };
     let table = Table::create(args.database.as_deref(), &id).await?;

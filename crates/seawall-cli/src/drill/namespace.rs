@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use redis::AsyncConnectionConfig;
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::{StreamExt, TryStreamExt};
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncCommands, AsyncConnectionConfig, RedisResult, ScanOptions};
 use seawall::Seawall;
 use seawall_proxy::Proxy;
 use url::Url;
@@ -13,24 +15,34 @@ const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Namespace {
     pub url: Url,
-    /// Is in the name of every key that the drill makes, and being random, of no other.
+    /// Begins the name of every key that the drill makes, and of no other.
     pub name: String,
 }
 
 impl Namespace {
-    /// Makes sure that the server can be used, and writes nothing.
-    pub async fn check(url: &str, id: &str) -> Result<Self> {
+    /// Makes sure that the server can be used and that the namespace is empty.
+    pub async fn check(url: &str, name: String) -> Result<Self> {
         ensure!(
             url.starts_with("redis://"),
             "--redis must begin with redis://"
         );
-        let name = format!("seawall-drill-{id}");
+        // This checks the name too, which thus has none of a pattern's special characters.
         let wall = Seawall::builder().namespace(&name).connect(url).await?;
-        wall.shutdown().await?;
-        Ok(Self {
+        let namespace = Self {
             url: url.parse()?,
             name,
-        })
+        };
+        let keys = namespace
+            .keys()
+            .await
+            .map_err(|error| anyhow!("cannot scan Redis: {error}"));
+        wall.shutdown().await?;
+        ensure!(
+            keys?.1.is_empty(),
+            "the namespace {} has keys, which the drill would remove: name another",
+            namespace.name
+        );
+        Ok(namespace)
     }
 
     /// Starts a proxy in front of the server, and gives the URL that leads through it.
@@ -47,37 +59,38 @@ impl Namespace {
     }
 
     pub async fn remove(self) -> Result<()> {
-        let pattern = format!("*{}*", self.name);
-        let removed = self
-            .unlink(&pattern)
-            .await
-            .map_err(|error| anyhow::anyhow!("{error}"));
-        removed.with_context(|| format!("keys that match {pattern} may be left in Redis"))
+        let unlink = async {
+            let (mut connection, keys) = self.keys().await?;
+            for keys in keys.chunks(1000) {
+                redis::cmd("UNLINK")
+                    .arg(keys)
+                    .exec_async(&mut connection)
+                    .await?;
+            }
+            RedisResult::Ok(())
+        };
+        let left = |error| {
+            anyhow!(
+                "keys that match {}:* may be left in Redis: {error}",
+                self.name
+            )
+        };
+        unlink.await.map_err(left)
     }
 
-    async fn unlink(&self, pattern: &str) -> redis::RedisResult<()> {
+    async fn keys(&self) -> RedisResult<(MultiplexedConnection, Vec<Vec<u8>>)> {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(TIME_LIMIT))
             .set_response_timeout(Some(TIME_LIMIT));
         let mut connection = redis::Client::open(self.url.as_str())?
             .get_multiplexed_async_connection_with_config(&config)
             .await?;
-        let mut cursor = 0;
-        loop {
-            let (next, keys): (u64, Vec<Vec<u8>>) = redis::cmd("SCAN")
-                .arg((cursor, "MATCH", pattern, "COUNT", 1000))
-                .query_async(&mut connection)
-                .await?;
-            if !keys.is_empty() {
-                redis::cmd("UNLINK")
-                    .arg(keys)
-                    .exec_async(&mut connection)
-                    .await?;
-            }
-            if next == 0 {
-                return Ok(());
-            }
-            cursor = next;
-        }
+        let options = ScanOptions::default()
+            .with_pattern(format!("{}:*", self.name))
+            .with_count(1000);
+        // More than any drill makes.
+        let keys = connection.scan_options(options).await?.take(1_000_000);
+        let keys = keys.try_collect().await?;
+        Ok((connection, keys))
     }
 }

@@ -71,7 +71,7 @@ impl Stage<'_> {
             defence,
             table: self.table.location.clone(),
             redis: redis.as_ref().map(ToString::to_string),
-            namespace: format!("{drill}-{}-{defence}", plan.title),
+            namespace: drill.to_owned(),
             index,
             processes: self.processes,
             rate: self.rate,

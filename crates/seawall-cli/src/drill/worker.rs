@@ -63,7 +63,7 @@ pub async fn run() -> Result<ExitCode> {
 
     hear::<()>()?;
     if plan.write_every.is_some() {
-        // In a namespace's first second, Seawall's invalidations wait for unknown processes.
+        // Seawall's first invalidation may wait a second, for processes that are unknown or gone.
         defence.invalidate(0).await?;
     }
     stream::iter(0..plan.keys)

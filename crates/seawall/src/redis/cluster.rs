@@ -32,8 +32,13 @@ impl Seeds {
         fastrand::shuffle(&mut places);
 
         let ask = async |place: ConnectionAddr| {
-            let mut socket = dial.open(&place, AsyncConnectionConfig::new()).await?;
-            Map::read(&Map::question().query_async(&mut socket).await?, &place)
+            let socket = dial
+                .open(&place, AsyncConnectionConfig::new(), Default::default())
+                .await?;
+            Map::read(
+                &Map::question().query_async(&mut socket.handle()).await?,
+                &place,
+            )
         };
         let questions: Vec<_> = places.into_iter().map(ask).collect();
         let mut answers = stream::iter(questions).buffer_unordered(ASKED_AT_ONCE);

@@ -1,14 +1,21 @@
 //! Opens sockets: who we are, and whether to speak TLS.
 
+use std::io;
+use std::sync::Arc;
+
+use futures_util::future::select_ok;
 use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ErrorKind, IntoConnectionInfo, ProtocolVersion,
-    RedisConnectionInfo, RedisError,
+    AsyncConnectionConfig, ConnectionAddr, ErrorKind, ProtocolVersion, RedisConnectionInfo,
+    RedisError,
 };
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream, lookup_host};
+use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
 use super::Failure;
+use super::pulse::{Pulse, Watched};
 #[cfg(feature = "tls")]
 use super::tls;
 use crate::ConnectError;
@@ -63,7 +70,7 @@ impl Dialer {
         Ok(Dial {
             settings,
             #[cfg(feature = "tls")]
-            certificates: self.tls.as_ref().map(tls::Files::read).transpose()?,
+            tls: self.tls.as_ref().map(tls::Files::read).transpose()?,
         })
     }
 }
@@ -72,8 +79,24 @@ impl Dialer {
 pub(super) struct Dial {
     settings: RedisConnectionInfo,
     #[cfg(feature = "tls")]
-    certificates: Option<redis::TlsCertificates>,
+    tls: Option<tokio_rustls::TlsConnector>,
 }
+
+/// Closes when it is dropped.
+pub(super) struct Socket {
+    multiplexed: MultiplexedConnection,
+    _driver: AbortOnDropHandle<()>,
+}
+
+impl Socket {
+    pub(super) fn handle(&self) -> MultiplexedConnection {
+        self.multiplexed.clone()
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
 impl Dial {
     /// Neither this nor the socket has a time limit: the caller sets them.
@@ -81,27 +104,42 @@ impl Dial {
         &self,
         place: &ConnectionAddr,
         config: AsyncConnectionConfig,
-    ) -> Result<MultiplexedConnection, Failure> {
+        pulse: Arc<Pulse>,
+    ) -> Result<Socket, Failure> {
+        let stream = Watched(self.connect(place).await.map_err(RedisError::from)?, pulse);
         let config = config
-            .set_connection_timeout(None)
             .set_response_timeout(None)
             .set_pipeline_buffer_size(WRITE_QUEUE);
-        let client = self.client(place)?;
-        let socket = client.get_multiplexed_async_connection_with_config(&config);
-        Ok(socket.await.map_err(without_arguments)?)
+        let greeted = MultiplexedConnection::new_with_config(&self.settings, stream, config).await;
+        let (multiplexed, driver) = greeted.map_err(without_arguments)?;
+        Ok(Socket {
+            multiplexed,
+            _driver: AbortOnDropHandle::new(tokio::spawn(driver)),
+        })
     }
 
-    fn client(&self, place: &ConnectionAddr) -> Result<Client, RedisError> {
-        let info = place
-            .clone()
-            .into_connection_info()?
-            .set_redis_settings(self.settings.clone())
-            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        #[cfg(feature = "tls")]
-        if let Some(certificates) = &self.certificates {
-            return tls::client(info, certificates);
+    async fn connect(&self, place: &ConnectionAddr) -> io::Result<Box<dyn Stream>> {
+        let (host, port) = match place {
+            ConnectionAddr::Tcp(host, port) => (host.as_str(), *port),
+            ConnectionAddr::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
+            _ => return Err(io::ErrorKind::Unsupported.into()),
+        };
+        // All addresses at once, so that a silent one doesn't use up the attempt.
+        let addresses = lookup_host((host, port)).await?;
+        let attempts: Vec<_> = addresses
+            .map(|to| Box::pin(TcpStream::connect(to)))
+            .collect();
+        if attempts.is_empty() {
+            return Err(io::Error::other(format!("{host} has no address")));
         }
-        Client::open(info)
+        let (stream, _) = select_ok(attempts).await?;
+        stream.set_nodelay(true)?;
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.tls {
+            let name = host.to_owned().try_into().map_err(io::Error::other)?;
+            return Ok(Box::new(tls.connect(name, stream).await?));
+        }
+        Ok(Box::new(stream))
     }
 }
 

@@ -14,6 +14,7 @@ mod failure;
 mod link;
 mod node;
 mod oversight;
+mod pulse;
 mod script;
 mod sentinel;
 mod server;

@@ -1,10 +1,9 @@
 //! One socket, and so one server process for its whole life. Every call has a time limit.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, Cmd, ConnectionAddr, FromRedisValue, InfoDict, Pipeline, PushInfo,
     PushKind, RedisResult, Value,
@@ -12,8 +11,9 @@ use redis::{
 use tokio::sync::SetOnce;
 
 use super::Failure;
-use super::dialer::Dial;
+use super::dialer::{Dial, Socket};
 use super::link::{Event, Listener};
+use super::pulse::Pulse;
 use super::server::Primary;
 use crate::clock::Moment;
 
@@ -32,9 +32,9 @@ pub(super) struct Node {
     pub replicas: AtomicUsize,
     /// Until when its replicas count as too slow to wait for.
     pub lags_until: AtomicU64,
-    socket: MultiplexedConnection,
+    socket: Socket,
     timeout: Duration,
-    last_reply: AtomicU64,
+    pulse: Arc<Pulse>,
     ending: Ending,
 }
 
@@ -46,32 +46,36 @@ impl Node {
         listener: Listener,
         ending: Ending,
     ) -> Result<Self, Failure> {
+        let pulse = Arc::<Pulse>::default();
         let config = AsyncConnectionConfig::new().set_push_sender({
-            let ending = Arc::clone(&ending);
+            let (ending, pulse) = (Arc::clone(&ending), Arc::clone(&pulse));
             move |push: PushInfo| {
+                pulse.note_push();
                 deliver(&push, &listener, &ending);
                 Ok::<(), std::convert::Infallible>(())
             }
         });
-        let mut socket = dial.open(&primary.place, config).await?;
+        let socket = dial
+            .open(&primary.place, config, Arc::clone(&pulse))
+            .await?;
         Ok(Self {
             place: primary.place.clone(),
-            info: redis::cmd("INFO").query_async(&mut socket).await?,
+            info: redis::cmd("INFO").query_async(&mut socket.handle()).await?,
             replicas: AtomicUsize::new(primary.replicas),
             lags_until: AtomicU64::new(0),
             socket,
             timeout,
-            last_reply: AtomicU64::new(0),
+            pulse,
             ending,
         })
     }
 
     pub(super) async fn subscribe(&self, channel: &str) -> Result<(), Failure> {
-        Ok(self.socket.clone().subscribe(channel).await?)
+        Ok(self.socket.handle().subscribe(channel).await?)
     }
 
     pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
-        self.in_time(command.query_async(&mut self.socket.clone()))
+        self.in_time(command.query_async(&mut self.socket.handle()))
             .await
     }
 
@@ -83,7 +87,7 @@ impl Node {
         self.in_time(
             commands
                 .ignore_errors()
-                .query_async(&mut self.socket.clone()),
+                .query_async(&mut self.socket.handle()),
         )
         .await
     }
@@ -104,12 +108,12 @@ impl Node {
             reply = reply => reply,
             () = self.out_of_time() => return Err(Failure::TimedOut(self.timeout)),
         };
-        self.last_reply.store(Moment::now().to_nanos(), Relaxed);
+        self.pulse.note_reply();
         reply.map_err(|error| self.note(error))
     }
 
-    /// The timeout counts silence: a connection that still answers earlier calls is busy, not
-    /// dead, and giving up on it would send its load to the database.
+    /// The timeout counts silence: a connection that still answers earlier calls, or carries a
+    /// large value, is busy. Giving up on it would send its load to the database.
     async fn out_of_time(&self) {
         let sent = Moment::now();
         let mut deadline = sent + self.timeout;
@@ -119,12 +123,12 @@ impl Node {
                 // This process was held up; the reply may be waiting in the socket.
                 tokio::time::sleep(GRACE).await;
             }
-            let last_reply = Moment::from_nanos(self.last_reply.load(Relaxed));
-            if last_reply + self.timeout <= deadline {
+            let last_sign = self.pulse.latest();
+            if last_sign + self.timeout <= deadline {
                 let _ = self.ending.set(Failure::TimedOut(self.timeout));
                 return;
             }
-            deadline = last_reply + self.timeout;
+            deadline = last_sign + self.timeout;
         }
     }
 }

@@ -1,8 +1,12 @@
 //! TLS by rustls, with the certificates that the URL names.
 
-use redis::{
-    Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, RedisResult, TlsCertificates,
-};
+use std::sync::Arc;
+
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::TlsConnector;
 use url::Url;
 
 use super::Failure;
@@ -29,49 +33,52 @@ impl Files {
         })
     }
 
-    pub(super) fn read(&self) -> Result<TlsCertificates, Failure> {
-        let identity = |(certificate, key): &(String, String)| {
-            Ok::<_, Failure>(ClientTlsConfig {
-                client_cert: read_pem(certificate)?,
-                client_key: read_pem(key)?,
-            })
+    pub(super) fn read(&self) -> Result<TlsConnector, Failure> {
+        let mut authorities = RootCertStore::empty();
+        authorities.add_parsable_certificates(match &self.authority {
+            Some(path) => certificates(path)?,
+            None => rustls_native_certs::load_native_certs().certs,
+        });
+        let unusable = |cause| Failure::broken(format!("cannot set TLS up: {cause}"));
+        let config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(unusable)?
+            .with_root_certificates(authorities);
+        let config = match &self.certificate_and_key {
+            Some((certificate, path)) => {
+                let key =
+                    PrivateKeyDer::from_pem_file(path).map_err(|cause| unreadable(path, cause))?;
+                config
+                    .with_client_auth_cert(certificates(certificate)?, key)
+                    .map_err(unusable)?
+            }
+            None => config.with_no_client_auth(),
         };
-        Ok(TlsCertificates {
-            client_tls: self
-                .certificate_and_key
-                .as_ref()
-                .map(identity)
-                .transpose()?,
-            root_cert: self.authority.as_deref().map(read_pem).transpose()?,
-        })
+        Ok(Arc::new(config).into())
     }
 }
 
-fn read_pem(path: &str) -> Result<Vec<u8>, Failure> {
-    match std::fs::read(path) {
-        Ok(pem) if pem.windows(10).any(|start| start == b"-----BEGIN") => Ok(pem),
-        Ok(_) => Err(Failure::broken(format!("{path} is not a PEM file"))),
-        Err(cause) => Err(Failure::broken(format!("cannot read {path}: {cause}"))),
+/// The program's choice, if it has made one.
+#[allow(
+    deprecated,
+    reason = "a program that needs post-quantum keys chooses aws-lc-rs"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    let chosen = CryptoProvider::get_default().cloned();
+    chosen.unwrap_or_else(|| ring::default_provider().into())
+}
+
+fn certificates(path: &str) -> Result<Vec<CertificateDer<'static>>, Failure> {
+    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+        Ok(found) if found.is_empty() => Err(unreadable(path, pem::Error::NoItemsFound)),
+        found => found.map_err(|cause| unreadable(path, cause)),
     }
 }
 
-pub(super) fn client(info: ConnectionInfo, certificates: &TlsCertificates) -> RedisResult<Client> {
-    // The driver panics in a program that links two providers and has chosen neither. This fails,
-    // as it should, if the program has chosen.
-    #[allow(
-        deprecated,
-        reason = "a program that needs post-quantum keys chooses aws-lc-rs"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-
-    let place = match info.addr().clone() {
-        ConnectionAddr::Tcp(host, port) => ConnectionAddr::TcpTls {
-            host,
-            port,
-            insecure: false,
-            tls_params: None,
-        },
-        other => other,
-    };
-    Client::build_with_tls(info.set_addr(place), certificates.clone())
+/// The parser's own messages may quote a line of a key.
+fn unreadable(path: &str, cause: pem::Error) -> Failure {
+    Failure::broken(match cause {
+        pem::Error::Io(cause) => format!("cannot read {path}: {cause}"),
+        _ => format!("{path} is not a PEM file of the right kind"),
+    })
 }

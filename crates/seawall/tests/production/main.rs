@@ -6,6 +6,7 @@ mod connecting;
 mod damage;
 mod lock_failover;
 mod shop;
+mod slow_link;
 #[cfg(feature = "tls")]
 mod tls;
 
