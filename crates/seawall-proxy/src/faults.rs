@@ -45,6 +45,8 @@ impl Faults {
 /// What the handle and the connections share.
 #[derive(Default)]
 pub(crate) struct Shared {
+    /// Where new connections go.
+    pub upstream: Mutex<String>,
     pub faults: watch::Sender<Faults>,
     /// The bytes that came in since each direction's hold began.
     pub transcripts: [Mutex<Vec<u8>>; 2],

@@ -22,8 +22,9 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub async fn serve(self, mut client: TcpStream, upstream: Arc<str>) -> io::Result<()> {
-        let mut server = TcpStream::connect(&*upstream).await?;
+    pub async fn serve(self, mut client: TcpStream) -> io::Result<()> {
+        let upstream = self.shared.upstream.lock().clone();
+        let mut server = TcpStream::connect(upstream).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
         tokio::select! {

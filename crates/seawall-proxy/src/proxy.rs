@@ -35,7 +35,8 @@ impl Proxy {
             TcpListener::from_std(listener)?
         };
         let shared = Arc::<Shared>::default();
-        runtime.spawn(accept(listener, upstream.into(), shared.clone()));
+        *shared.upstream.lock() = upstream.to_owned();
+        runtime.spawn(accept(listener, shared.clone()));
         let (_stop, stopped) = oneshot::channel();
         thread::Builder::new()
             .name("proxy".into())
@@ -55,6 +56,11 @@ impl Proxy {
     /// The port where clients connect.
     pub fn port(&self) -> u16 {
         self.address.port()
+    }
+
+    /// Forwards new connections to another server, as a changed DNS name would.
+    pub fn redirect(&self, upstream: &str) {
+        *self.shared.upstream.lock() = upstream.to_owned();
     }
 
     /// Delays what clients send from now on.
@@ -151,7 +157,7 @@ impl Proxy {
     }
 }
 
-async fn accept(listener: TcpListener, upstream: Arc<str>, shared: Arc<Shared>) {
+async fn accept(listener: TcpListener, shared: Arc<Shared>) {
     loop {
         let Ok((client, _)) = listener.accept().await else {
             // Out of file descriptors, most likely: give connections time to end.
@@ -161,7 +167,7 @@ async fn accept(listener: TcpListener, upstream: Arc<str>, shared: Arc<Shared>) 
         let opening = *shared.faults.borrow();
         if !opening.refusing {
             let shared = shared.clone();
-            tokio::spawn(Link { shared, opening }.serve(client, upstream.clone()));
+            tokio::spawn(Link { shared, opening }.serve(client));
         }
     }
 }

@@ -91,8 +91,9 @@ impl Coherence {
                     _ => subscriber.apply(&Subject::Everything),
                 }
             }
-            self.writer.saw_epoch(end.epoch);
         }
+        // Every time, since a late reply to an append may have set the writer's epoch back.
+        self.writer.saw_epoch(end.epoch);
 
         self.advance(&changes, end);
         // From the send time: the server counts the membership from a later one.

@@ -27,6 +27,7 @@ pub(crate) struct Connection {
     /// On a cluster.
     slots: Option<Slots>,
     run_id: String,
+    opened: Moment,
     ending: Ending,
 }
 
@@ -55,6 +56,7 @@ impl Connection {
         let connection = Self {
             server: server.clone(),
             run_id: run_id(server, &nodes),
+            opened: Moment::now(),
             nodes,
             timeout,
             slots: server.is_cluster().then(|| Slots::of(&primaries)),
@@ -68,12 +70,31 @@ impl Connection {
                 .map(|channel| node(channel).subscribe(channel)),
         )
         .await?;
+        if server.can_fail_over() && !server.is_cluster() {
+            connection.check_primaries().await?;
+        }
         Ok(connection)
     }
 
     /// Names the server processes: it changes with every restart and failover.
     pub(crate) fn run_id(&self) -> &str {
         &self.run_id
+    }
+
+    /// Whether both reach the same server processes. If not, the older one is ended.
+    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
+        let agrees = self.run_id == other.run_id;
+        if !agrees {
+            let older = if self.opened < other.opened {
+                self
+            } else {
+                other
+            };
+            let _ = older
+                .ending
+                .set(Failure::broken("a later connection found another server"));
+        }
+        agrees
     }
 
     /// How many unrelated keys one call may have, if that is `most` on one server.
@@ -106,8 +127,8 @@ impl Connection {
         Ok(reply)
     }
 
-    /// Runs `call` after the commands of `first`, which must be safe to send twice. Those in one
-    /// slot take effect in order. Fails if any command does.
+    /// As [`run_confirmed`](Self::run_confirmed), after the commands of `first`, which must be safe
+    /// to send twice. Those in one slot take effect in order. Fails if any command does.
     pub(crate) async fn run_after<T: FromRedisValue>(
         &self,
         mut first: Pipeline,
@@ -115,7 +136,7 @@ impl Connection {
     ) -> Result<T, Failure> {
         if self.slots.is_some() {
             Box::pin(self.scatter_in_order(&first)).await?;
-            return self.run(call).await;
+            return self.run_confirmed(call).await;
         }
         let (node, mut last) = (&self.nodes[0], Value::Nil);
         for reply in node
@@ -124,9 +145,13 @@ impl Connection {
         {
             match reply.map_err(|error| node.note(error)) {
                 Ok(reply) => last = reply,
-                Err(failure) => return Ok(self.teach_if_unknown(call, failure).await?.0),
+                Err(failure) => {
+                    last = self.teach_if_unknown(call, failure).await?.0;
+                    break;
+                }
             }
         }
+        Box::pin(self.confirm(node)).await?;
         convert(last)
     }
 

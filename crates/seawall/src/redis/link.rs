@@ -99,6 +99,11 @@ impl Link {
         .map_err(Failure::Down)
     }
 
+    /// The connection, if there is one just now.
+    pub(crate) fn present(&self) -> Option<Arc<Connection>> {
+        usable(&self.state.borrow())?.ok()
+    }
+
     /// Whether calls fail at once just now.
     pub(crate) fn is_down(&self) -> bool {
         matches!(usable(&self.state.borrow()), Some(Err(_)))

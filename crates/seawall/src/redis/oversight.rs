@@ -21,6 +21,8 @@ const CLUSTER_PERIOD: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
 /// How long replicas that were too slow are not waited for.
 const LAG_PAUSE: Duration = Duration::from_secs(1);
+/// A replica reports once a second.
+const MOST_LAG_SECONDS: u32 = 2;
 
 impl Connection {
     /// Ends the connection once discovery names other primaries.
@@ -32,10 +34,19 @@ impl Connection {
         };
         loop {
             tokio::time::sleep(period).await;
-            // Calls don't depend on discovery, so they go on while it fails.
-            if self.is_current().await.is_ok_and(|is_current| !is_current) {
-                return self.nodes[0].note(Failure::broken("the primary has changed"));
+            if let Err(failure) = self.check_primaries().await {
+                return failure;
             }
+        }
+    }
+
+    /// Calls don't depend on discovery, so it is no failure that discovery fails.
+    pub(super) async fn check_primaries(&self) -> Result<(), Failure> {
+        match self.is_current().await {
+            Ok(false) => Err(self.nodes[0].note(Failure::broken(
+                "the primary has changed, or is cut off from a replica and from most Sentinels",
+            ))),
+            _ => Ok(()),
         }
     }
 
@@ -72,7 +83,15 @@ impl Connection {
 
     async fn is_current(&self) -> Result<bool, Failure> {
         let primaries = match &*self.server.topology {
-            Topology::Sentinel(sentinels) => vec![sentinels.ask().await?.primary],
+            Topology::Sentinel(sentinels) => {
+                let verdict = sentinels.ask().await;
+                let is_settled = verdict.as_ref().is_ok_and(|verdict| verdict.is_settled);
+                // With neither, this process may be on the small side of a split network.
+                if !is_settled && !has_its_replicas(&self.nodes[0]).await? {
+                    return Ok(false);
+                }
+                vec![verdict?.primary]
+            }
             _ => primaries_by(&self.nodes[fastrand::usize(..self.nodes.len())]).await?,
         };
         let discovered = |node: &Node| primaries.iter().find(|known| known.place == node.place);
@@ -111,6 +130,18 @@ impl Connection {
         }
         votes > self.nodes.len() / 2
     }
+}
+
+/// Whether every replica that could take its place has been heard from just now.
+async fn has_its_replicas(node: &Node) -> Result<bool, Failure> {
+    let info: String = node.query(redis::cmd("INFO").arg("replication")).await?;
+    let is_in_step = |line: &&str| {
+        let lag = line
+            .rsplit_once(",lag=")
+            .and_then(|(_, lag)| lag.split(',').next()?.parse().ok());
+        lag.is_some_and(|lag: u32| lag <= MOST_LAG_SECONDS)
+    };
+    Ok(info.lines().filter(is_in_step).count() >= node.replicas.load(Relaxed))
 }
 
 async fn primaries_by(node: &Node) -> Result<Vec<Primary>, Failure> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use testkit::{Access, Deployment, Topology, eventually};
+use testkit::{Access, Deployment, Redis, Topology, eventually};
 use tokio::task::block_in_place;
 use tokio::time::timeout;
 
@@ -108,4 +108,47 @@ async fn behind_sentinels_a_lagging_replica_brings_nothing_back() {
 #[ignore = "needs redis-server"]
 async fn on_a_cluster_a_lagging_replica_brings_nothing_back() {
     a_lagging_replica_brings_nothing_back(Topology::Cluster).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn entries_are_not_read_from_a_server_that_the_log_has_left() {
+    let (old, new, shop) = (Redis::start(), Redis::start(), Shop::with_rows(3));
+    let name = old.proxy();
+    let reader = shop.member(&old.url_via(&name)).await;
+    shop.assert_current(&reader).await;
+
+    name.redirect(&format!("127.0.0.1:{}", new.port()));
+    old.run(&["CLIENT", "KILL", "TYPE", "pubsub"]);
+    eventually("the log has moved", async || !new.keys().is_empty()).await;
+    let writer = shop.member(&new.url()).await;
+    shop.write(&writer, 1).await.unwrap();
+    shop.assert_current(&reader).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_primary_that_was_replaced_behind_its_back_confirms_nothing() {
+    let deployment = Deployment::start(Topology::Sentinel, Access::Direct);
+    let shop = Shop::with_rows(3);
+    let writer = shop.member(&deployment.url()).await;
+    shop.until_confirmed(&writer).await;
+    let reader = shop.member(&deployment.url()).await;
+    shop.assert_current(&reader).await;
+
+    // Both keep the old primary, which keeps its role; none of them reaches the rest.
+    deployment
+        .sentinels
+        .iter()
+        .for_each(|node| node.redis.freeze());
+    let promoted = &deployment.nodes[1].redis;
+    promoted.run(&["REPLICAOF", "NO", "ONE"]);
+    assert!(shop.write(&writer, 0).await.is_err());
+
+    let elsewhere = shop.member(&promoted.url()).await;
+    shop.write(&elsewhere, 1).await.unwrap();
+    eventually("it asks the database", async || {
+        shop.is_current(&reader).await
+    })
+    .await;
 }

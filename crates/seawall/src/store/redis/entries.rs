@@ -4,7 +4,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
-use super::{RedisStore, run_of, shared, tender};
+use super::{RedisStore, replaced, run_of, shared, tender};
 use crate::clock::Moment;
 use crate::redis::{Connection, Failure, Script};
 use crate::store::lease::Grant;
@@ -27,7 +27,12 @@ impl Entries for RedisStore {
     }
 
     async fn run(&self) -> Stored<ServerRun> {
-        Ok(run_of(&*self.data.connection().await.map_err(shared)?))
+        let data = self.data.connection().await.map_err(shared)?;
+        // Each link finds a new primary by itself. The log of one doesn't cover the other's entries.
+        match self.log.present() {
+            Some(log) if !log.agrees_with(&data) => Err(replaced()),
+            _ => Ok(run_of(&data)),
+        }
     }
 
     async fn read(

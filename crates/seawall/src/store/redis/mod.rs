@@ -94,7 +94,7 @@ impl RedisStore {
     async fn data_connection(&self, run: ServerRun) -> Stored<Arc<Connection>> {
         let connection = self.data.connection().await.map_err(shared)?;
         if run_of(&connection) != run {
-            return Err(Arc::new(std::io::Error::other("Redis was replaced")));
+            return Err(replaced());
         }
         Ok(connection)
     }
@@ -120,6 +120,10 @@ impl RedisStore {
 
 fn shared(failure: Failure) -> SharedError {
     Arc::new(failure)
+}
+
+fn replaced() -> SharedError {
+    Arc::new(std::io::Error::other("Redis was replaced"))
 }
 
 fn run_of(connection: &Connection) -> ServerRun {
