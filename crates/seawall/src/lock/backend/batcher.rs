@@ -1,14 +1,11 @@
+use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use futures_util::future::{Fuse, FusedFuture, FutureExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::lock::error::{LockError, Result};
-
-/// Two, so that this process prepares one batch while the server works on the other.
-const BATCHES_UNDER_WAY: usize = 2;
 
 /// A store that takes many operations in one call.
 pub(super) trait Apply: Send + Sync + 'static {
@@ -26,8 +23,11 @@ pub(super) trait Apply: Send + Sync + 'static {
 type Caller<A> = oneshot::Sender<Result<<A as Apply>::Reply>>;
 
 /// Sends together the operations that arrive while earlier ones are under way. It never waits for
-/// a batch to fill, so a lone caller loses no time.
+/// a batch to fill.
 pub(super) struct Batcher<A: Apply> {
+    store: Arc<A>,
+    /// Each caller has a clone while it waits.
+    callers: Arc<()>,
     /// Holds at most one operation for each claim, and those are limited.
     queue: mpsc::UnboundedSender<(A::Operation, Caller<A>)>,
     _task: AbortOnDropHandle<()>,
@@ -36,11 +36,22 @@ pub(super) struct Batcher<A: Apply> {
 impl<A: Apply> Batcher<A> {
     pub fn start(store: Arc<A>) -> Self {
         let (queue, arrivals) = mpsc::unbounded_channel();
-        let _task = AbortOnDropHandle::new(tokio::spawn(serve(store, arrivals)));
-        Self { queue, _task }
+        let _task = AbortOnDropHandle::new(tokio::spawn(serve(store.clone(), arrivals)));
+        Self {
+            store,
+            callers: Arc::default(),
+            queue,
+            _task,
+        }
     }
 
     pub async fn send(&self, operation: A::Operation) -> Result<A::Reply> {
+        let callers = self.callers.clone();
+        // A lone caller does its own work: going through the task would wake a second thread.
+        if Arc::strong_count(&callers) == 2 {
+            let replies = Box::pin(self.store.apply(&[operation])).await;
+            return replies?.pop().ok_or_else(LockError::malformed);
+        }
         let (caller, reply) = oneshot::channel();
         _ = self.queue.send((operation, caller));
         // No reply means that the runtime has shut down.
@@ -52,25 +63,30 @@ async fn serve<A: Apply>(
     store: Arc<A>,
     mut arrivals: mpsc::UnboundedReceiver<(A::Operation, Caller<A>)>,
 ) {
-    let mut under_way = FuturesUnordered::new();
+    // Two batches at a time, so that this process prepares one while the server works on the other.
+    let (mut first, mut second) = (pin!(Fuse::terminated()), pin!(Fuse::terminated()));
     let mut batch = Vec::new();
     loop {
-        let has_room = under_way.len() < BATCHES_UNDER_WAY;
-        tokio::select! {
+        let has_room = first.is_terminated() || second.is_terminated();
+        let outcome = tokio::select! {
             biased;
-            Some(outcome) = under_way.next() => {
-                // In an outage, a long queue must not wait out one timeout for each batch.
-                while let Err(error @ LockError::Unavailable(_)) = &outcome
-                    && let Ok((_, caller)) = arrivals.try_recv()
-                {
-                    _ = caller.send(Err(error.clone()));
+            outcome = &mut first => outcome,
+            outcome = &mut second => outcome,
+            count = arrivals.recv_many(&mut batch, A::LARGEST_BATCH), if has_room => {
+                if count == 0 {
+                    return;
                 }
-            }
-            1.. = arrivals.recv_many(&mut batch, A::LARGEST_BATCH), if has_room => {
                 let (operations, callers) = batch.drain(..).unzip();
-                under_way.push(answer(&*store, operations, callers));
+                let free = if first.is_terminated() { &mut first } else { &mut second };
+                free.set(answer(&*store, operations, callers).fuse());
+                continue;
             }
-            else => return,
+        };
+        // In an outage, a long queue must not wait out one timeout for each batch.
+        while let Err(error @ LockError::Unavailable(_)) = &outcome
+            && let Ok((_, caller)) = arrivals.try_recv()
+        {
+            _ = caller.send(Err(error.clone()));
         }
     }
 }

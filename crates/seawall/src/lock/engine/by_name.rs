@@ -1,7 +1,7 @@
-use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 type Table<T> = Mutex<HashMap<Arc<str>, Weak<Named<T>>>>;

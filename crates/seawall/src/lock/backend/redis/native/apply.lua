@@ -20,7 +20,7 @@ local QUEUE, TRY, RELEASE, RENEW, DOWNGRADE, REVOKE = 1, 2, 3, 4, 5, 6
 local READ, PERMITS = 3, 4
 local MODE, LIMIT, GRANT, EXPIRY, SINCE, REVOKED = 25, 30, 34, 42, 50, 58
 local MAX_QUEUE = 10000
-local pack, read, sub = struct.pack, struct.unpack, string.sub
+local pack, read, sub, byte, find = struct.pack, struct.unpack, string.sub, string.byte, string.find
 
 local key, operations = KEYS[1], ARGV[2]
 local lease, run_id = read('<dc16', ARGV[1])
@@ -41,6 +41,45 @@ if lease >= longest or now > longest_until then
   longest, longest_until = lease, now + lease
 end
 local frozen = now < frozen_until
+
+local new_claim_end = pack('<ddB', now + lease, now, 0) .. sub(ARGV[1], 25)
+local replies, kept, freed, left_over = {}, {}, {}, {}
+
+local function store(serves_old_claim)
+  if freed[1] then
+    redis.call('HDEL', key, unpack(freed))
+  end
+  if kept[1] or writer ~= run_id or operations == '' then
+    -- A full Redis refuses a script whose first write adds, but not one that has deleted.
+    if serves_old_claim then redis.call('HDEL', key, '') end
+    local state = pack('<ddddc16', last_grant, longest, longest_until, frozen_until, run_id)
+    redis.call('HSET', key, '', state, unpack(kept))
+  end
+end
+
+-- Most operations take a free lock, or release its only claim. Those need no queue, unless the
+-- batch names a lock twice.
+local count, ARRAY_OF_ONE = #operations / 44, '\145\217'
+local is_simple = not frozen and count == #stored - 1
+for i = 1, count do
+  local verb, lock, start = read('<BHc33', operations, i * 44 - 43)
+  local field = stored[lock]
+  if is_simple and verb <= TRY and not field then
+    last_grant = last_grant < now and now or last_grant + 1
+    kept[#kept + 1] = ARGV[lock + 2]
+    kept[#kept + 1] = pack('<c2Bc33dc0', ARRAY_OF_ONE, EXPIRY - 1 + #new_claim_end, start, last_grant, new_claim_end)
+    replies[i] = last_grant
+  elseif is_simple and verb == RELEASE and field and byte(field) == byte(ARRAY_OF_ONE)
+    and find(field, start, 4, true) and byte(field, 3 + REVOKED) == 0 then
+    freed[#freed + 1], replies[i] = ARGV[lock + 2], 1
+  else
+    left_over[#left_over + 1] = i
+  end
+end
+if not left_over[1] then
+  store(false)
+  return replies
+end
 
 local queues, unsettled, granted = {}, {}, {}
 
@@ -72,20 +111,19 @@ local function settle(queue)
   return soonest
 end
 
-local replies, waiting, serves_old_claim = {}, {}, false
-local new_claim_end = pack('<ddB', now + lease, now, 0) .. sub(ARGV[1], 25)
+local waiting, serves_old_claim = {}, false
 
-for i = 1, #operations / 44 do
+for _, i in ipairs(left_over) do
   local verb, lock, id, terms = read('<BHc24c9', operations, i * 44 - 43)
   local queue = queues[lock] or stored[lock] and cmsgpack.unpack(stored[lock]) or {}
   queues[lock] = queue
 
   local at, grant, revoked
-  if stored[lock] and string.find(stored[lock], id, 1, true) then
+  if stored[lock] and find(stored[lock], id, 1, true) then
     for position = 1, #queue do
       if sub(queue[position], 1, 24) == id then
         at, serves_old_claim = position, true
-        grant, revoked = read('<d', queue[at], GRANT), string.byte(queue[at], REVOKED) == 1
+        grant, revoked = read('<d', queue[at], GRANT), byte(queue[at], REVOKED) == 1
         break
       end
     end
@@ -98,9 +136,6 @@ for i = 1, #operations / 44 do
     reply = (at or frozen) and not revoked and 1 or 0
   elseif revoked then
     reply = 0
-  elseif verb <= TRY and not queue[1] and not frozen then
-    last_grant = math.max(last_grant + 1, now)
-    queue[1], reply = id .. terms .. pack('<d', last_grant) .. new_claim_end, last_grant
   elseif verb <= TRY then
     local limit = sub(terms, 6)
     if queue[1] and sub(queue[1], LIMIT, GRANT - 1) ~= limit then settle(queue) end
@@ -156,7 +191,6 @@ for i, id in pairs(waiting) do
   replies[i], granted[id] = granted[id] or now - unsettled[read('<H', operations, i * 44 - 42)], nil
 end
 
-local kept, freed = {}, {}
 for lock, queue in pairs(queues) do
   if queue[1] then
     kept[#kept + 1] = ARGV[lock + 2]
@@ -165,15 +199,7 @@ for lock, queue in pairs(queues) do
     freed[#freed + 1] = ARGV[lock + 2]
   end
 end
-if freed[1] then
-  redis.call('HDEL', key, unpack(freed))
-end
-if kept[1] or writer ~= run_id or operations == '' then
-  -- A full Redis refuses a script whose first write adds, but not one that has deleted.
-  if serves_old_claim then redis.call('HDEL', key, '') end
-  local state = pack('<ddddc16', last_grant, longest, longest_until, frozen_until, run_id)
-  redis.call('HSET', key, '', state, unpack(kept))
-end
+store(serves_old_claim)
 
 -- Only now, when the grants are stored.
 local messages = {}

@@ -1,5 +1,4 @@
-use std::collections::HashMap;
-
+use foldhash::{HashMap, HashMapExt};
 use futures_util::future::{join_all, try_join_all};
 use redis::Value;
 use xxhash_rust::xxh3::xxh3_64;
@@ -72,7 +71,7 @@ impl Table {
         if self.can_fail_over {
             // A replica pauses grants after its promotion only if it has the hash, so the hash
             // should not wait for the first lock. A client that may only read goes on without.
-            join_all(self.keys.iter().map(|key| self.apply_in(key, &[]))).await;
+            join_all(self.keys.iter().map(|key| self.apply_in(key, [].iter()))).await;
         }
         Ok(())
     }
@@ -81,10 +80,16 @@ impl Table {
         (xxh3_64(name.as_bytes()) % self.keys.len() as u64) as usize
     }
 
-    async fn apply_in(&self, key: &str, operations: &[&Operation]) -> Result<Vec<Value>> {
-        let mut fields = vec![STATE_FIELD];
-        let mut positions = HashMap::with_capacity(operations.len());
-        let mut packed = Vec::with_capacity(operations.len() * OPERATION_BYTES);
+    async fn apply_in(
+        &self,
+        key: &str,
+        operations: impl ExactSizeIterator<Item = &Operation>,
+    ) -> Result<Vec<Value>> {
+        let count = operations.len();
+        let mut fields = Vec::with_capacity(count + 1);
+        fields.push(STATE_FIELD);
+        let mut positions = HashMap::with_capacity(count);
+        let mut packed = Vec::with_capacity(count * OPERATION_BYTES);
         for operation in operations {
             let position = *positions.entry(&*operation.name).or_insert_with(|| {
                 fields.push(&operation.name);
@@ -98,7 +103,7 @@ impl Table {
         let mut call = APPLY.call(&[key]);
         call.arg(header).arg(packed).arg(fields);
         match connection.run_confirmed(&call).await? {
-            Value::Array(replies) if replies.len() == operations.len() => Ok(replies),
+            Value::Array(replies) if replies.len() == count => Ok(replies),
             _ => Err(LockError::malformed()),
         }
     }
@@ -157,6 +162,9 @@ impl Apply for Table {
 
     /// Carries out the operations in one script call, and returns a reply for each.
     async fn apply(&self, operations: &[Operation]) -> Result<Vec<Value>> {
+        if let [only] = &self.keys[..] {
+            return self.apply_in(only, operations.iter()).await;
+        }
         let mut parts = vec![Vec::new(); self.keys.len()];
         let hashes: Vec<_> = operations.iter().map(|o| self.hash_of(&o.name)).collect();
         for (operation, &hash) in operations.iter().zip(&hashes) {
@@ -165,7 +173,7 @@ impl Apply for Table {
         let calls = self.keys.iter().zip(&parts).map(async |(key, part)| {
             Ok(match part.is_empty() {
                 true => Vec::new().into_iter(),
-                false => self.apply_in(key, part).await?.into_iter(),
+                false => self.apply_in(key, part.iter().copied()).await?.into_iter(),
             })
         });
         let mut replies: Vec<_> = join_all(calls).await.into_iter().collect::<Result<_>>()?;
