@@ -38,6 +38,12 @@ impl Runner {
         }
     }
 
+    /// Whether [`run`](Self::run) would run this benchmark: for those with a costly set-up.
+    pub fn wants(&self, name: &'static str) -> bool {
+        self.names.set([self.names.take(), vec![name]].concat());
+        self.filters.is_empty() || self.filters.iter().any(|part| name.contains(part))
+    }
+
     /// Calls `round` `rounds` times, and prints the rows that it recorded. Measure every
     /// contender in each round, so that a change in the machine's mood touches them all.
     pub async fn run(
@@ -46,8 +52,7 @@ impl Runner {
         rounds: usize,
         mut round: impl AsyncFnMut(&mut Sheet),
     ) {
-        self.names.set([self.names.take(), vec![name]].concat());
-        if !self.filters.is_empty() && !self.filters.iter().any(|part| name.contains(part)) {
+        if !self.wants(name) {
             return;
         }
         if !self.has_run.replace(true) {

@@ -1,0 +1,92 @@
+// A contender's process for rueidislock; bench/locks/src/worker.rs describes its orders.
+// Its arguments are "no-loop" or "rueidis", and the URL of Redis.
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/rueidis"
+	"github.com/redis/rueidis/rueidislock"
+)
+
+type worker struct {
+	locker rueidislock.Locker
+	data   rueidis.Client
+}
+
+func main() {
+	server := rueidis.MustParseURL(os.Args[2])
+	// As its README advises for a single Redis of 7.0.5 or later.
+	options := rueidislock.LockerOption{ClientOption: server, KeyMajority: 1, NoLoopTracking: os.Args[1] == "no-loop"}
+	w := worker{must(rueidislock.NewLocker(options)), must(rueidis.NewClient(server))}
+
+	var unlock func()
+	fmt.Println("@@ ready")
+	for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
+		switch words := strings.Fields(orders.Text()); words[0] {
+		case "take":
+			unlock = w.lock(words[1])
+			fmt.Println("@@", time.Now().UnixMicro())
+		case "give":
+			before := time.Now().UnixMicro()
+			unlock()
+			fmt.Println("@@", before)
+		default:
+			length := must(time.ParseDuration(words[3] + "s"))
+			fmt.Println("@@", w.run(words[0], words[1], must(strconv.Atoi(words[2])), length))
+		}
+	}
+}
+
+func (w worker) run(work, name string, tasks int, length time.Duration) string {
+	began := time.Now()
+	sections, waits := make([]int, tasks), make([]time.Duration, tasks)
+	var group sync.WaitGroup
+	for task := range tasks {
+		own := name
+		if work == "distinct" {
+			own = fmt.Sprint(name, "-", task)
+		}
+		group.Go(func() {
+			for asked := time.Now(); asked.Sub(began) < length; asked = time.Now() {
+				unlock := w.lock(own)
+				waits[task] = max(waits[task], time.Since(asked))
+				if work != "distinct" {
+					w.addOne()
+				}
+				unlock()
+				sections[task]++
+			}
+		})
+	}
+	group.Wait()
+	counts := strings.Trim(fmt.Sprint(sections), "[]")
+	return fmt.Sprint(time.Since(began).Seconds(), slices.Max(waits).Seconds(), " ", counts)
+}
+
+func (w worker) lock(name string) func() {
+	_, unlock, err := w.locker.WithContext(context.Background(), name)
+	return must(unlock, err)
+}
+
+func (w worker) addOne() {
+	ctx := context.Background()
+	count, _ := w.data.Do(ctx, w.data.B().Get().Key("counter").Build()).AsInt64()
+	set := w.data.B().Set().Key("counter").Value(strconv.FormatInt(count+1, 10))
+	must(w.data.Do(ctx, set.Build()).ToString())
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}

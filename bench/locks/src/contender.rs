@@ -1,0 +1,171 @@
+//! The contenders' processes, as the measuring process sees them.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::process::Command;
+
+use testkit::{Child, Redis};
+
+/// A JVM needs tens of thousands of calls to reach its best code.
+const JAVA_WARM_UP_SECONDS: f64 = 8.0;
+const WARM_UP_SECONDS: f64 = 0.3;
+
+#[derive(PartialEq)]
+enum Language {
+    Rust,
+    Java,
+    Go,
+}
+
+pub struct Contender {
+    pub label: &'static str,
+    language: Language,
+    client: &'static str,
+    lock_url: String,
+    data_url: String,
+    /// Kept from round to round, and so kept warm.
+    workers: Vec<Child>,
+    warm_for: HashSet<(usize, String)>,
+}
+
+/// What the tasks of one or more processes did in one run.
+#[derive(Default)]
+pub struct Tally {
+    pub per_second: f64,
+    pub longest_wait: f64,
+    pub sections: Vec<f64>,
+}
+
+impl Contender {
+    pub fn rust(label: &'static str, client: &'static str, url: &str) -> Self {
+        Self {
+            label,
+            language: Language::Rust,
+            client,
+            lock_url: url.into(),
+            data_url: String::new(),
+            workers: Vec::new(),
+            warm_for: HashSet::new(),
+        }
+    }
+
+    pub fn java(label: &'static str, client: &'static str, url: &str) -> Self {
+        let language = Language::Java;
+        Self {
+            language,
+            ..Self::rust(label, client, url)
+        }
+    }
+
+    pub fn go(label: &'static str, client: &'static str, url: &str) -> Self {
+        let language = Language::Go;
+        Self {
+            language,
+            ..Self::rust(label, client, url)
+        }
+    }
+
+    pub async fn workers(&mut self, count: usize) -> &mut [Child] {
+        while self.workers.len() < count {
+            let mut worker = self.spawn();
+            worker.expect("ready").await;
+            self.workers.push(worker);
+        }
+        &mut self.workers[..count]
+    }
+
+    /// Does nothing the second time.
+    pub async fn warm_up(&mut self, processes: usize, tasks: usize, work: &str) {
+        if self.warm_for.insert((processes, work.into())) {
+            let is_java = self.language == Language::Java;
+            let seconds = if is_java {
+                JAVA_WARM_UP_SECONDS
+            } else {
+                WARM_UP_SECONDS
+            };
+            if is_java && self.warm_for.insert((processes, "distinct".into())) {
+                // Contention makes few calls, so most of the compiling is done without it.
+                self.run(processes, 4, "distinct", seconds).await;
+            }
+            self.run(processes, tasks, work, seconds).await;
+        }
+    }
+
+    pub async fn run(&mut self, processes: usize, tasks: usize, work: &str, seconds: f64) -> Tally {
+        let name = self.lock_name(work);
+        let workers = self.workers(processes).await;
+        for (index, worker) in workers.iter_mut().enumerate() {
+            let name = if work == "distinct" {
+                format!("{name}{index}")
+            } else {
+                name.clone()
+            };
+            worker.say(format!("{work} {name} {tasks} {seconds}"));
+        }
+        let (mut tally, mut elapsed) = (Tally::default(), 0_f64);
+        for worker in workers {
+            let line = worker.hear().await;
+            let mut figures = line.split(' ').map(|word| word.parse::<f64>().unwrap());
+            elapsed = elapsed.max(figures.next().unwrap());
+            tally.longest_wait = tally.longest_wait.max(figures.next().unwrap());
+            tally.sections.extend(figures);
+        }
+        tally.per_second = tally.sections.iter().sum::<f64>() / elapsed;
+        tally
+    }
+
+    /// Contenders store their locks differently, so each has names of its own.
+    pub fn lock_name(&self, work: &str) -> String {
+        format!("{}-{work}", self.client)
+    }
+
+    fn spawn(&self) -> Child {
+        let args = [self.client, &self.lock_url, &self.data_url];
+        match self.language {
+            Language::Rust => Child::spawn_program("worker", &args),
+            Language::Java => harness::java("LockWorker", &args),
+            Language::Go => {
+                let built = Path::new(env!("CARGO_MANIFEST_DIR")).join("../go/target/rueidislock");
+                let mut command = Command::new(built);
+                command.args([self.client, &self.lock_url]);
+                Child::spawn_command(command, "worker", &[])
+            }
+        }
+    }
+}
+
+/// The contenders on one backend, and the Redis that holds the data of their sections.
+pub struct Field<'a> {
+    pub backend: &'static str,
+    pub data: &'a Redis,
+    pub contenders: Vec<Contender>,
+}
+
+impl<'a> Field<'a> {
+    pub fn new(backend: &'static str, data: &'a Redis) -> Self {
+        Self {
+            backend,
+            data,
+            contenders: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, contender: Contender) {
+        let only = std::env::var("ONLY").unwrap_or_default();
+        if only
+            .split(',')
+            .any(|start| contender.label.starts_with(start))
+        {
+            let data_url = self.data.url();
+            self.contenders.push(Contender {
+                data_url,
+                ..contender
+            });
+        }
+    }
+
+    pub fn keep(&mut self, labels: &[&str]) {
+        self.contenders
+            .retain(|contender| labels.contains(&contender.label));
+    }
+}
