@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use seawall::{LockError, Outbox, RwLock};
+use seawall::{Guard, LockError, Outbox, RwLock};
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::database::Database;
@@ -84,7 +84,7 @@ impl Editor {
         id: i64,
         change: impl FnOnce(&mut Draft) -> Result<()>,
     ) -> Result<Saved<Link>> {
-        let _guard = self.lock(id).write_timeout(LOCK_TIMEOUT).await?;
+        let guard = self.lock(id).write_timeout(LOCK_TIMEOUT).await?;
         let (mut turn, place) = self.turn().await?;
         let old = link::by_id(&mut turn.transaction, id).await?;
         let mut fields = old.fields.clone();
@@ -92,14 +92,16 @@ impl Editor {
         turn.replace(&old, &mut fields).await?;
         let slugs = vec![old.fields.slug, fields.slug.clone()];
         let new = Link { fields, ..old };
+        still_holds(&guard)?;
         self.publish(turn, place, slugs, new).await
     }
 
     pub async fn delete(&self, id: i64) -> Result<Saved<()>> {
-        let _guard = self.lock(id).write_timeout(LOCK_TIMEOUT).await?;
+        let guard = self.lock(id).write_timeout(LOCK_TIMEOUT).await?;
         let (mut turn, place) = self.turn().await?;
         let link = link::by_id(&mut turn.transaction, id).await?;
         turn.delete(&link).await?;
+        still_holds(&guard)?;
         self.publish(turn, place, vec![link.fields.slug], ()).await
     }
 
@@ -134,4 +136,9 @@ impl Editor {
         }
         Ok(Saved { value, is_pending })
     }
+}
+
+/// The wait for a turn can outlast a lease.
+fn still_holds(guard: &Guard) -> Result<(), LockError> {
+    guard.is_valid().then_some(()).ok_or(LockError::Lost)
 }

@@ -21,6 +21,14 @@ pub const LEASE: Duration = Duration::from_secs(5);
 pub const CONNECTIONS_A_POOL: u32 = 8;
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Without `temp_store`, each statement of many rows writes its own journal to a file.
+const SQLITE: &str = "PRAGMA busy_timeout = 20000; PRAGMA temp_store = MEMORY; \
+                      PRAGMA journal_size_limit = 67108864";
+/// Each transaction touches most pages of the index of slugs. So they stay in memory, and several
+/// transactions share a checkpoint.
+const SQLITE_BULK: &str = "PRAGMA busy_timeout = 20000; PRAGMA temp_store = MEMORY; \
+                           PRAGMA cache_size = -80000; PRAGMA wal_autocheckpoint = 50000";
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Dialect {
     Postgres,
@@ -50,7 +58,7 @@ impl Database {
     pub async fn open(url: &str) -> anyhow::Result<Self> {
         sqlx::any::install_default_drivers();
         let (url, dialect) = read_url(url)?;
-        let pool = pool_options().connect_lazy(url.as_str())?;
+        let pool = pool_options(SQLITE).connect_lazy(url.as_str())?;
         // Unlike the pool, which tries until its time is up, this says why it fails.
         let mut first = AnyConnection::connect(url.as_str())
             .await
@@ -72,7 +80,16 @@ impl Database {
 
     /// Another pool, for work that must not wait behind the rest.
     pub fn separate_pool(&self) -> AnyPool {
-        pool_options().connect_lazy_with((*self.pool.connect_options()).clone())
+        pool_options(SQLITE).connect_lazy_with((*self.pool.connect_options()).clone())
+    }
+
+    /// The same database, by one connection that is set up for writing many rows.
+    pub fn for_bulk(&self) -> Self {
+        let options = pool_options(SQLITE_BULK).max_connections(1);
+        Self {
+            pool: options.connect_lazy_with((*self.pool.connect_options()).clone()),
+            ..self.clone()
+        }
     }
 
     pub async fn connection(&self) -> sqlx::Result<PoolConnection<Any>> {
@@ -130,20 +147,18 @@ fn read_url(text: &str) -> anyhow::Result<(Url, Dialect)> {
     Ok((url, dialect))
 }
 
-fn pool_options() -> AnyPoolOptions {
+fn pool_options(for_sqlite: &'static str) -> AnyPoolOptions {
     AnyPoolOptions::new()
         .max_connections(CONNECTIONS_A_POOL)
         .acquire_timeout(ACQUIRE_TIMEOUT)
         .idle_timeout(Duration::from_secs(20))
-        .after_connect(|connection, _| {
+        .after_connect(move |connection, _| {
             Box::pin(async move {
                 let settings = match Dialect::of(connection) {
                     Dialect::Postgres => return Ok(()),
                     // This ends the transaction of a process that freezes.
                     Dialect::MySql => "SET SESSION wait_timeout = 60",
-                    Dialect::Sqlite => {
-                        "PRAGMA busy_timeout = 20000; PRAGMA journal_size_limit = 67108864"
-                    }
+                    Dialect::Sqlite => for_sqlite,
                 };
                 connection.execute(settings).await.map(drop)
             })

@@ -54,10 +54,10 @@ impl Cells<'_> {
         }];
         let custom_urls = self.get(Column::CustomUrls).split([',', ';', '|', ' ']);
         for url in custom_urls.filter(|url| !url.is_empty()) {
-            let (own_domain, slug) = split_short_url(url)?;
+            let (own_domain, path) = split_short_url(url)?;
             drafts.push(Draft {
                 domain: domain.map_or(own_domain, Into::into),
-                slug,
+                slug: field::slug(&path)?,
                 // The row's count is for all its links together.
                 imported_visits: 0,
                 ..drafts[0].clone()
@@ -94,17 +94,20 @@ impl Cells<'_> {
         let (domain, slug) = match (slug, short_url) {
             ("", None) => return Err(invalid!("the slug is missing")),
             ("", Some(parts)) => parts?,
-            (slug, None) => (String::new(), field::slug(slug)?),
+            (slug, None) => (String::new(), slug.into()),
             (slug, Some(parts)) => {
-                let slug = field::slug(slug)?;
-                let (domain, in_url) = parts?;
+                let (domain, path) = parts?;
+                // A spreadsheet may have taken the slug for a number.
                 require!(
-                    slug == in_url,
-                    "the slug is {slug:?}, but the short URL ends in {in_url:?}"
+                    path.ends_with(&format!("/{slug}")) || path == slug,
+                    "the slug is {}, but the short URL ends in {}",
+                    quoted(slug),
+                    quoted(&path)
                 );
-                (domain, slug)
+                (domain, slug.into())
             }
         };
+        let slug = field::slug(&slug)?;
         match self.value(Column::Domain) {
             // Shlink's name for its default domain.
             None | Some("DEFAULT") => Ok((domain, slug)),
@@ -137,13 +140,14 @@ impl Cells<'_> {
     }
 }
 
+/// The domain, and the path without its outer slashes.
 fn split_short_url(text: &str) -> Result<(String, String)> {
     let scheme = if text.contains("://") { "" } else { "https://" };
     let url = Url::parse(&format!("{scheme}{text}"));
     let url = url.map_err(|_| invalid!("the short URL {} is no URL", quoted(text)))?;
-    let slug = percent_decode_str(url.path().trim_matches('/')).decode_utf8_lossy();
+    let path = percent_decode_str(url.path().trim_matches('/')).decode_utf8_lossy();
     let domain = field::domain(url.host_str().unwrap_or_default())?;
-    Ok((domain, field::slug(&slug)?))
+    Ok((domain, path.into()))
 }
 
 /// A count is whole, so three digits after a mark are thousands, and fewer must be zeros.

@@ -19,7 +19,7 @@ use crate::link::{Draft, Ledger, Turn, field};
 use crate::routes::CACHE_NAME;
 use crate::serve::NO_REDIS;
 
-const ROWS_A_TRANSACTION: usize = 10_000;
+const ROWS_A_TRANSACTION: usize = 20_000;
 /// SQLite has no queue of writers: they look in every 100 ms. So an import makes way for them.
 const SQLITE_WORK: Duration = Duration::from_millis(700);
 const SQLITE_REST: Duration = Duration::from_millis(110);
@@ -54,7 +54,7 @@ pub async fn run(database: &Database, args: Args) -> anyhow::Result<()> {
     let unreadable = format!("cannot import {:?}", args.file);
     let file = File::open(&args.file).context(unreadable.clone())?;
     let bar = progress_bar(file.metadata()?.len())?;
-    let mut store = Store::open(database, args.dry_run).await?;
+    let mut store = Store::open(database.for_bulk(), args.dry_run).await?;
     let mut summary = Summary::new(bar.clone(), args.dry_run);
 
     let (sender, mut parts) = mpsc::channel(1);
@@ -69,6 +69,7 @@ pub async fn run(database: &Database, args: Args) -> anyhow::Result<()> {
             verdicts.context("the import stopped, and can be run again")?,
         );
     }
+    store.database.pool.close().await;
     let unused = reader.await?.context(unreadable);
     if unused.is_ok() || summary.added > 0 {
         summary.print();
@@ -106,8 +107,8 @@ fn read(file: impl Read, args: &Args, parts: &mpsc::Sender<Part>) -> anyhow::Res
     outcome.map(|()| unused.unwrap_or_default())
 }
 
-struct Store<'a> {
-    database: &'a Database,
+struct Store {
+    database: Database,
     /// It only writes to the outbox, from where a running process tells the fleet.
     routes: Invalidator,
     /// In a dry run, what would have been stored so far.
@@ -115,17 +116,17 @@ struct Store<'a> {
     rested_at: Instant,
 }
 
-impl<'a> Store<'a> {
-    async fn open(database: &'a Database, is_dry: bool) -> anyhow::Result<Self> {
+impl Store {
+    async fn open(database: Database, is_dry: bool) -> anyhow::Result<Self> {
         let wall = Seawall::builder().namespace(database.namespace().await?);
         Ok(Self {
-            database,
             routes: wall.connect(NO_REDIS).await?.invalidator(CACHE_NAME)?,
             rehearsal: match is_dry {
                 true => Some(Ledger::read(&mut *database.connection().await?).await?),
                 false => None,
             },
             rested_at: Instant::now(),
+            database,
         })
     }
 
@@ -139,7 +140,7 @@ impl<'a> Store<'a> {
             tokio::time::sleep(SQLITE_REST).await;
             self.rested_at = Instant::now();
         }
-        let mut turn = Turn::take(self.database).await?;
+        let mut turn = Turn::take(&self.database).await?;
         let verdicts = turn.insert(drafts).await?;
         let added = std::iter::zip(&verdicts, &*drafts).filter(|(verdict, _)| verdict.is_ok());
         let slugs = added.map(|(_, draft)| &draft.slug);

@@ -49,6 +49,7 @@ enum Outcome {
     Found,
     Unknown,
     Expired,
+    Loop,
     Unavailable,
     WrongMethod,
 }
@@ -107,12 +108,16 @@ impl Redirects {
         let routes = self.routes.get(&*slug).await;
         let routes = routes.or(Err(Outcome::Unavailable))?;
         let routes = routes.ok_or(Outcome::Unknown)?;
-        let route = routes.on(host(super::authority(uri, headers)));
-        let route = route.ok_or(Outcome::Unknown)?;
+        let authority = super::authority(uri, headers);
+        let route = routes.on(host(authority)).ok_or(Outcome::Unknown)?;
         let target = route.target.as_deref().ok_or(Outcome::Unknown)?;
         let now = Moment::now();
         if route.expires_at.is_some_and(|expiry| expiry <= now) {
             return Err(Outcome::Expired);
+        }
+        // A name of ours that was unknown when the link was stored.
+        if is_on(target, authority) {
+            return Err(Outcome::Loop);
         }
         let location = location(target, uri.query()).ok_or(Outcome::Unknown)?;
 
@@ -136,7 +141,14 @@ impl Redirects {
 }
 
 impl Outcome {
-    const ALL: [&str; 5] = ["found", "unknown", "expired", "unavailable", "wrong_method"];
+    const ALL: [&str; 6] = [
+        "found",
+        "unknown",
+        "expired",
+        "loop",
+        "unavailable",
+        "wrong_method",
+    ];
 
     fn explain(self, headers: &mut HeaderMap) -> (StatusCode, Body) {
         const HTML: HeaderValue = HeaderValue::from_static("text/html; charset=utf-8");
@@ -152,6 +164,13 @@ impl Outcome {
             Self::Expired => (
                 StatusCode::GONE,
                 page!("This link has expired", "Ask its sender for a new one."),
+            ),
+            Self::Loop => (
+                StatusCode::LOOP_DETECTED,
+                page!(
+                    "This link leads back here",
+                    "Its owner has to give it another target."
+                ),
             ),
             Self::Unavailable => {
                 headers.insert(RETRY_AFTER, HeaderValue::from_static("5"));
@@ -172,6 +191,14 @@ fn host(authority: &str) -> &str {
     let without_digits = authority.trim_end_matches(|c: char| c.is_ascii_digit());
     let host = without_digits.strip_suffix(':').unwrap_or(authority);
     host.trim_end_matches('.')
+}
+
+fn is_on(target: &str, authority: &str) -> bool {
+    let rest = target
+        .strip_prefix("https://")
+        .or(target.strip_prefix("http://"));
+    let path = rest.and_then(|rest| rest.strip_prefix(authority));
+    path.is_some_and(|path| path.starts_with('/'))
 }
 
 /// The visitor's query goes after the target's own, and before its fragment.

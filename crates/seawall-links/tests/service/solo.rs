@@ -106,6 +106,23 @@ async fn the_public_url_and_the_not_found_url_apply() {
 }
 
 #[tokio::test]
+async fn a_loop_through_a_name_that_it_never_knew_is_stopped() {
+    let database = Database::start(Engine::Sqlite);
+    database
+        .import(
+            "slug,target\na,http://alias.example/b\nb,http://alias.example/a\n",
+            &[],
+        )
+        .ok();
+    let service = Service::start(&database, &[]);
+    assert_eq!(
+        service.open("/a", &["Host: alias.example"]).await.status,
+        508
+    );
+    assert_eq!(service.open("/a", &["Host: alias.ex"]).await.status, 302);
+}
+
+#[tokio::test]
 async fn a_newer_schema_is_left_alone() {
     let database = Database::start(Engine::Sqlite);
     database.run(&["key", "list"]).ok();

@@ -25,7 +25,7 @@ fn imported(file: impl AsRef<[u8]>, options: &[&str]) -> Vec<String> {
 #[test]
 fn shlink_keeps_domains_dates_and_counts() {
     let file = "createdAt,domain,shortCode,shortUrl,longUrl,title,tags,visits\n\
-        2023-04-01T10:00:00+02:00,DEFAULT,aB1,https://s.example/aB1,https://to.example/#x,Café,food|town,12\n";
+        2023-04-01T10:00:00+02:00,DEFAULT,aB1,https://s.example/base/aB1,https://to.example/#x,Café,food|town,12\n";
     let rest = "aB1,https://to.example/#x,Café,food,true,,2023-04-01T08:00:00Z,12";
     assert_eq!(imported(file, &[]), [format!("s.example,{rest}")]);
     assert_eq!(imported(file, &["--domain", ""]), [format!(",{rest}")]);
