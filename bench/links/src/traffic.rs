@@ -67,12 +67,16 @@ impl Traffic {
     }
 
     pub fn send(&self, port: u16, seconds: u32) -> Outcome {
+        self.send_on(64, port, seconds)
+    }
+
+    fn send_on(&self, connections: u32, port: u16, seconds: u32) -> Outcome {
         let mut wrk = testkit::program("taskset", "util-linux");
         wrk.args(["-c", "1"])
             .arg(testkit::program("wrk", "wrk").get_program());
         wrk.args([
             "-t1",
-            "-c64",
+            &format!("-c{connections}"),
             &format!("-d{seconds}s"),
             "--timeout=10s",
             "-s",
@@ -100,7 +104,7 @@ pub fn warm(links: &Links, service: &Service) {
     let mut visited = 0;
     while visited < LINKS {
         let rest = Traffic::of(links.slugs[visited..].iter().cloned(), false);
-        visited += rest.send(service.port(), 5).requests as usize;
+        visited += rest.send_on(500, service.port(), 5).requests as usize;
     }
     Traffic::new(links, Mix::Zipf).send(service.port(), 15);
 }

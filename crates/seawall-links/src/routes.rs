@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use seawall::{BuildError, Cache, Gate, KeySink, Origin, Seawall};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use sqlx::AnyPool;
 
 use crate::database::{CONNECTIONS_A_POOL, ROWS_A_STATEMENT, Sql};
@@ -23,8 +24,8 @@ const SLUGS_A_SCAN_STEP: i64 = 10_000;
 
 pub type RouteCache = Cache<String, Routes>;
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Routes(Box<[Route]>);
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Routes(SmallVec<[Route; 1]>);
 
 /// What a redirect needs to know of a link.
 #[derive(Debug, Serialize, Deserialize)]
@@ -78,17 +79,17 @@ pub fn cache(
         .build_batched(move |slugs| load(pool.clone(), slugs))
 }
 
-async fn load(pool: AnyPool, slugs: Vec<String>) -> sqlx::Result<Vec<(String, Routes)>> {
+async fn load(pool: AnyPool, slugs: Vec<String>) -> sqlx::Result<HashMap<String, Routes>> {
     const SELECT: &str =
         "SELECT slug, id, target, enabled, domain, group_id, expires_at FROM links WHERE slug";
     type Row = (String, i64, String, i64, String, i64, Option<i64>);
 
     let mut connection = pool.acquire().await?;
-    let mut found: HashMap<String, Vec<Route>> = HashMap::new();
+    let mut found: HashMap<String, Routes> = HashMap::new();
     for slugs in slugs.chunks(ROWS_A_STATEMENT) {
         let rows: Vec<Row> = Sql::new(SELECT).among(slugs).all(&mut connection).await?;
         for (slug, id, target, enabled, domain, group, expires_at) in rows {
-            found.entry(slug).or_default().push(Route {
+            found.entry(slug).or_default().0.push(Route {
                 id,
                 target: (enabled != 0).then(|| target.into()),
                 domain: domain.into(),
@@ -97,10 +98,7 @@ async fn load(pool: AnyPool, slugs: Vec<String>) -> sqlx::Result<Vec<(String, Ro
             });
         }
     }
-    let routes = found.into_iter();
-    Ok(routes
-        .map(|(slug, all)| (slug, Routes(all.into())))
-        .collect())
+    Ok(found)
 }
 
 /// In steps, so that no read stays open for long.

@@ -92,6 +92,14 @@ impl Database {
         }
     }
 
+    /// Gives back the room that SQLite's log took. If that fails, a later checkpoint does.
+    pub async fn end_bulk(self) {
+        if self.dialect == Dialect::Sqlite {
+            let _ = self.pool.execute("PRAGMA wal_checkpoint(TRUNCATE)").await;
+        }
+        self.pool.close().await;
+    }
+
     pub async fn connection(&self) -> sqlx::Result<PoolConnection<Any>> {
         self.pool.acquire().await
     }

@@ -69,7 +69,7 @@ pub async fn run(database: &Database, args: Args) -> anyhow::Result<()> {
             verdicts.context("the import stopped, and can be run again")?,
         );
     }
-    store.database.pool.close().await;
+    store.database.end_bulk().await;
     let unused = reader.await?.context(unreadable);
     if unused.is_ok() || summary.added > 0 {
         summary.print();
