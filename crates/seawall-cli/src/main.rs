@@ -1,11 +1,17 @@
 //! The `seawall` command. Each subcommand is a module with its `Args` and a `run`.
 
+mod cache;
+mod doctor;
 mod drill;
 mod lock;
+mod panel;
+mod server;
+mod text;
+mod top;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Keeps a database standing behind Redis.
 #[derive(Parser)]
@@ -23,6 +29,14 @@ enum Command {
     DrillWorker,
     /// Run a command under a distributed lock, and look at locks
     Lock(lock::Args),
+    /// Watch a fleet: rates, hot keys, processes, origins, locks and alarms
+    Top(top::Args),
+    /// Look at caches, and invalidate them
+    Cache(cache::Args),
+    /// Check what a Redis's settings mean for the promises
+    Doctor(doctor::Args),
+    /// Print a script that completes this command's arguments in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
@@ -31,6 +45,14 @@ impl Command {
             Self::Drill(args) => drill::run(args).await,
             Self::DrillWorker => drill::worker::run().await,
             Self::Lock(args) => lock::run(args).await,
+            Self::Top(args) => top::run(args).await,
+            Self::Cache(args) => cache::run(args).await,
+            Self::Doctor(args) => doctor::run(args).await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "seawall", &mut script);
+                text::print(&String::from_utf8(script)?)
+            }
         }
     }
 }

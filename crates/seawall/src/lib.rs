@@ -28,6 +28,8 @@ mod stats;
 mod store;
 mod wall;
 
+#[cfg(feature = "redis")]
+pub use self::redis::PrimaryCheckup;
 pub use cache::{Cache, CacheBuilder, Entry, Jitter, Key, Value, Warm, Warmed};
 pub use coherence::{Footing, Invalidator, WriterStats};
 pub use connect_error::ConnectError;

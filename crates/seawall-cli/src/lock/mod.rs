@@ -7,13 +7,13 @@ mod run;
 mod signals;
 mod terminal;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Subcommand;
 use seawall::Locks;
 
 use self::backend::Backend;
+pub use self::report::lock_json;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -70,8 +70,5 @@ pub async fn run(Args { command, backend }: Args) -> anyhow::Result<ExitCode> {
             report::revocation(&lock.name, holders, lock.format.json)
         }
     };
-    match writeln!(std::io::stdout(), "{report}") {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    crate::text::print(&report)
 }

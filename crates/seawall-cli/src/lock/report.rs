@@ -3,6 +3,8 @@
 use seawall::{ClaimInfo, LockInfo, LockMode};
 use serde_json::{Value, json};
 
+use crate::text::{or_dash, printable, table};
+
 pub fn list(locks: &[LockInfo], as_json: bool) -> String {
     if as_json {
         return Value::from_iter(locks.iter().map(lock_json)).to_string();
@@ -24,7 +26,7 @@ pub fn list(locks: &[LockInfo], as_json: bool) -> String {
         ]
     });
     table(
-        ["NAME", "HOLDERS", "WAITERS", "MODE", "HOST", "PID", "SINCE"],
+        &["NAME", "HOLDERS", "WAITERS", "MODE", "HOST", "PID", "SINCE"],
         rows,
     )
 }
@@ -43,7 +45,7 @@ pub fn lock(lock: &LockInfo, as_json: bool) -> String {
         let [mode, host, pid, since] = cells(claim);
         [state.into(), mode, host, pid, since, or_dash(claim.token)]
     });
-    table(["STATE", "MODE", "HOST", "PID", "SINCE", "TOKEN"], rows)
+    table(&["STATE", "MODE", "HOST", "PID", "SINCE", "TOKEN"], rows)
 }
 
 pub fn revocation(name: &str, holders: usize, as_json: bool) -> String {
@@ -54,7 +56,7 @@ pub fn revocation(name: &str, holders: usize, as_json: bool) -> String {
     }
 }
 
-fn lock_json(lock: &LockInfo) -> Value {
+pub fn lock_json(lock: &LockInfo) -> Value {
     let claims = |claims: &[ClaimInfo]| Value::from_iter(claims.iter().map(claim_json));
     json!({ "name": lock.name, "holders": claims(&lock.holders), "waiters": claims(&lock.waiters) })
 }
@@ -89,29 +91,4 @@ fn cells(claim: &ClaimInfo) -> [String; 4] {
 
 fn since(claim: &ClaimInfo) -> Option<String> {
     Some(humantime::format_rfc3339_seconds(claim.since?).to_string())
-}
-
-fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or_else(|| "-".into(), |value| value.to_string())
-}
-
-fn printable(text: &str) -> String {
-    text.escape_debug().to_string()
-}
-
-fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = [heading.map(String::from)]
-        .into_iter()
-        .chain(rows)
-        .collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
-    let lines = rows.iter().map(|row| {
-        let cells = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}  "));
-        cells.collect::<String>().trim_end().to_owned()
-    });
-    lines.collect::<Vec<_>>().join("\n")
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 
 use super::shared::Shared;
 use super::trip::{Source, Trip};
@@ -19,6 +19,8 @@ use crate::store::{Claim, Claimed, Header, Store, Stored, Wait, Wake, identity};
 /// After this many loads by others that were of no use (another `version`, a tag invalidated
 /// each time), a flight loads without the lease rather than starve.
 const MOST_LETDOWNS: u8 = 3;
+const MOST_PARTS: usize = 4;
+const LEAST_PART: usize = 16;
 
 /// Sends for the flights that are boarding.
 pub(super) fn call<K: Key, V: Value>(cache: &Arc<Shared<K, V>>) {
@@ -26,9 +28,8 @@ pub(super) fn call<K: Key, V: Value>(cache: &Arc<Shared<K, V>>) {
     cache.spawn(async move {
         // Lets the callers that are ready to run board too. It adds no timer and no delay.
         tokio::task::yield_now().await;
-        if let Some(mut convoy) = departure.depart() {
-            let outcome = convoy.read_and_claim().await;
-            convoy.load_the_rest(outcome);
+        if let Some(convoy) = departure.depart() {
+            convoy.travel().await;
         }
     });
 }
@@ -61,19 +62,49 @@ struct Convoy<K, V> {
 }
 
 impl<K: Key, V: Value> Convoy<K, V> {
-    async fn read_and_claim(&mut self) -> Stored<()> {
-        let Some(store) = self.store() else {
-            return Ok(());
+    async fn travel(mut self) {
+        let outcome = match self.store() {
+            Some(store) => self.read_and_claim(&store).await,
+            None => Ok(()),
         };
+        self.load_the_rest(outcome);
+    }
+
+    /// A large convoy reads in parts, so that Redis and several threads can work on it at once.
+    /// What they don't find is claimed together again, and so can share a query.
+    async fn read_and_claim(&mut self, store: &Arc<dyn Store>) -> Stored<()> {
+        let part_size = self.trips.len().div_ceil(MOST_PARTS).max(LEAST_PART);
+        let mut parts = Vec::new();
+        while self.trips.len() >= part_size + LEAST_PART / 2 {
+            let mut part = Self {
+                cache: Arc::clone(&self.cache),
+                trips: self.trips.split_off(self.trips.len() - part_size),
+            };
+            let store = Arc::clone(store);
+            parts.push(tokio::spawn(async move {
+                let outcome = part.read(&store).await.map(drop);
+                (part.trips, outcome)
+            }));
+        }
+        let mut basis = self.read(store).await;
+        // A part that panicked has failed its own trips.
+        for (trips, outcome) in join_all(parts).await.into_iter().rev().flatten() {
+            self.trips.extend(trips);
+            basis = outcome.and(basis);
+        }
+        self.claim(store, basis?).await
+    }
+
+    async fn read(&mut self, store: &Arc<dyn Store>) -> Stored<Basis> {
         let (coherence, name) = (&self.cache.coherence, &self.cache.name);
         let run = store.run().await?;
         let keys: Vec<&[u8]> = self.trips.iter().map(|t| &*t.flight.text).collect();
         let (basis, entries) = tokio::try_join!(
-            coherence.basis(&store, run, name),
+            coherence.basis(store, run, name),
             store.read(run, name, &keys)
         )?;
-        self.offer(&store, &basis, &entries, Source::Stored).await?;
-        self.claim(&store, basis).await
+        self.offer(store, &basis, &entries, Source::Stored).await?;
+        Ok(basis)
     }
 
     /// Offers each trip its entry, if that still counts.

@@ -80,7 +80,7 @@ impl<K: Key, V: Value> Cache<K, V> {
     where
         Q: Serialize + ToOwned<Owned = K> + ?Sized,
     {
-        match self.read_quickly(key, |held, now| held.entry(now, false))? {
+        match self.read_quickly(key, |held| held.entry(Moment::now(), false))? {
             Some(answer) => Ok(answer),
             None => Box::pin(self.read(key)?.run(None)).await,
         }
@@ -243,7 +243,7 @@ impl<K: Key, V: Value> Cache<K, V> {
     fn read_quickly<Q, R>(
         &self,
         key: &Q,
-        take: impl FnOnce(&Held<V>, Moment) -> Option<R>,
+        take: impl FnOnce(&Held<V>) -> Option<R>,
     ) -> Result<Option<Option<R>>, Error>
     where
         Q: Serialize + ToOwned<Owned = K> + ?Sized,
@@ -262,7 +262,7 @@ impl<K: Key, V: Value> Cache<K, V> {
 }
 
 #[inline]
-fn value<V>(held: &Held<V>, _: Moment) -> Option<Arc<V>> {
+fn value<V>(held: &Held<V>) -> Option<Arc<V>> {
     held.value.clone()
 }
 

@@ -31,11 +31,11 @@ impl<K: Key, V: Value> Shared<K, V> {
         self: &Arc<Self>,
         text: &[u8],
         key: impl Fn() -> K,
-        take: impl FnOnce(&Held<V>, Moment) -> Option<R>,
+        take: impl FnOnce(&Held<V>) -> Option<R>,
     ) -> Option<Option<R>> {
-        let now = Moment::now();
-        let is_trusted = self.coherence.trust.holds(now);
-        if is_trusted && let Some(answer) = self.local.hit(text, now, |held| take(held, now)) {
+        let soon = Moment::soon();
+        let is_trusted = self.coherence.trust.holds(soon);
+        if is_trusted && let Some(answer) = self.local.hit(text, soon, take) {
             const ABSENCE: &[Count] = &[Count::LocalHits, Count::Absences];
             match answer {
                 Some(_) => self.counters.add_read(&[Count::LocalHits], Fate::Hit, text),
@@ -43,7 +43,7 @@ impl<K: Key, V: Value> Shared<K, V> {
             }
             return Some(answer);
         }
-        self.is_denied(text, key, is_trusted.then_some(now))
+        self.is_denied(text, key, is_trusted.then_some(soon))
             .then_some(None)
     }
 

@@ -7,6 +7,7 @@
 //! to another server process: it ends, and the next has another `run_id`. The `redis` crate's own
 //! cluster and Sentinel clients move on unseen, which is why they are not used.
 
+mod checkup;
 mod cluster;
 mod connection;
 mod dialer;
@@ -22,6 +23,8 @@ mod slots;
 #[cfg(feature = "tls")]
 mod tls;
 
+pub use checkup::PrimaryCheckup;
+pub(crate) use checkup::check_up;
 pub(crate) use connection::Connection;
 pub(crate) use failure::Failure;
 pub(crate) use link::{Event, Link};

@@ -45,7 +45,8 @@ impl Codec {
         }
     }
 
-    pub(crate) fn decode<V: DeserializeOwned>(self, bytes: &[u8]) -> Option<V> {
+    /// The value that `bytes` hold, such as those of a [`StoredEntry`](crate::StoredEntry).
+    pub fn decode<V: DeserializeOwned>(self, bytes: &[u8]) -> Option<V> {
         match self {
             Self::Json => serde_json::from_slice(bytes).ok(),
             Self::MessagePack => {

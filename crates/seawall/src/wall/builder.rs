@@ -97,6 +97,21 @@ impl SeawallBuilder {
         ))
     }
 
+    /// Examines each primary of a Redis, as `seawall doctor` does. It leaves nothing behind.
+    ///
+    /// # Errors
+    ///
+    /// As [`connect`](Self::connect).
+    #[cfg(feature = "redis")]
+    pub async fn check_up(self, url: &str) -> Result<Vec<crate::PrimaryCheckup>, ConnectError> {
+        self.check()?;
+        let address = Address::parse(url)?.with_credentials(self.credentials);
+        if !crate::redis::Server::serves(&address) {
+            return Err(address.unsupported("redis://"));
+        }
+        crate::redis::check_up(&crate::redis::Server::new(&address)?, &self.namespace).await
+    }
+
     fn check(&self) -> Result<(), ConnectError> {
         let require = |holds: bool, name, reason: &str| {
             let reason = reason.to_owned();

@@ -27,6 +27,8 @@ mod budget;
 mod coherence;
 mod database;
 mod expiry;
+#[cfg(feature = "metrics")]
+mod export;
 mod fleet;
 mod gates;
 mod history;

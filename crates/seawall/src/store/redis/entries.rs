@@ -74,7 +74,7 @@ impl Entries for RedisStore {
         let endings = fills
             .into_iter()
             .filter_map(|fill| Some((fill.lease.end()?, fill.entry)));
-        let outcome = tender::end(&self.data, endings.collect()).await;
+        let outcome = self.fills.send(&self.data, endings).await;
         outcome.map_err(shared)
     }
 

@@ -34,6 +34,7 @@ pub(crate) struct RedisStore {
     log: Link,
     keys: Keys,
     book: Arc<Book>,
+    fills: Arc<tender::Fills>,
     next_number: AtomicU64,
     /// The size of large recent entries, which decides how many one command reads.
     entry_bytes: AtomicUsize,
@@ -78,6 +79,7 @@ impl RedisStore {
             log,
             keys,
             book,
+            fills: Arc::default(),
             next_number: AtomicU64::new(0),
             entry_bytes: AtomicUsize::new(entries::FIRST_GUESS_BYTES),
             away_until: AtomicU64::new(0),

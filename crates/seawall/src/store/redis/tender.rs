@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::SetOnce;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::entries::MOST_KEYS;
@@ -19,6 +21,7 @@ const FILL_BYTES: usize = 1024 * 1024;
 const SOUNDING: Duration = Duration::from_millis(25);
 
 type Ending = (Arc<Grant>, Option<(Vec<u8>, Keep)>);
+type Sent = Arc<SetOnce<Result<(), Failure>>>;
 
 pub(super) async fn tend(link: Arc<Link>, book: Arc<Book>) {
     tokio::join!(tend_leases(&link, &book), sound_for_waiters(&link, &book));
@@ -80,7 +83,35 @@ pub(super) async fn release(link: &Link, grants: Vec<Arc<Grant>>) {
     let _ = end(link, grants.into_iter().map(|g| (g, None)).collect()).await;
 }
 
-pub(super) async fn end(link: &Link, endings: Vec<Ending>) -> Result<(), Failure> {
+/// Lets the fills of loads that end together, as those of a batch do, share their calls.
+#[derive(Default)]
+pub(super) struct Fills(Mutex<(Vec<Ending>, Sent)>);
+
+impl Fills {
+    pub async fn send(
+        self: &Arc<Self>,
+        link: &Arc<Link>,
+        endings: impl Iterator<Item = Ending>,
+    ) -> Result<(), Failure> {
+        let (is_first, outcome) = {
+            let (gathered, outcome) = &mut *self.0.lock();
+            let is_first = gathered.is_empty();
+            gathered.extend(endings);
+            (is_first, Arc::clone(outcome))
+        };
+        if is_first {
+            let (fills, link) = (Arc::clone(self), Arc::clone(link));
+            tokio::spawn(async move {
+                tokio::task::yield_now().await;
+                let (endings, outcome) = std::mem::take(&mut *fills.0.lock());
+                let _ = outcome.set(end(&link, endings).await);
+            });
+        }
+        outcome.wait().await.clone()
+    }
+}
+
+async fn end(link: &Link, endings: Vec<Ending>) -> Result<(), Failure> {
     if endings.is_empty() {
         return Ok(());
     }

@@ -3,6 +3,9 @@
 //! `std::time::Instant` stops during a suspend. A process timed by it would wake up still
 //! believing in a lease, or in its local copies, that the rest of the fleet saw run out.
 
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod shortcut;
+
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
@@ -28,6 +31,15 @@ impl Moment {
     pub(crate) fn now() -> Self {
         let time = clock_gettime(CLOCK);
         Self(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    }
+
+    /// Now or up to 4 ms later: a cheaper way to learn that a deadline has not passed.
+    #[inline]
+    pub(crate) fn soon() -> Self {
+        cfg_select! {
+            all(target_os = "linux", target_arch = "x86_64") => shortcut::soon(),
+            _ => Self::now(),
+        }
     }
 
     /// The time since `earlier`, or zero if it is later.

@@ -1,0 +1,243 @@
+//! From facts about a primary to what they mean and how to mend them.
+
+use std::time::Duration;
+
+use seawall::PrimaryCheckup;
+use serde::Serialize;
+
+use crate::text::brief;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Grade {
+    Ok,
+    /// Usual, but worth knowing.
+    Note,
+    /// Some use of Seawall is refused, or is at risk.
+    Warning,
+    /// Seawall does not work here.
+    Problem,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub topic: &'static str,
+    pub grade: Grade,
+    pub found: String,
+    pub means: Option<&'static str>,
+    pub mend: Option<String>,
+}
+
+impl Finding {
+    fn ok(topic: &'static str, found: impl Into<String>) -> Self {
+        Self {
+            topic,
+            grade: Grade::Ok,
+            found: found.into(),
+            means: None,
+            mend: None,
+        }
+    }
+
+    fn but(self, grade: Grade, means: &'static str, mend: impl Into<String>) -> Self {
+        let (means, mend) = (Some(means), Some(mend.into()));
+        Self {
+            grade,
+            means,
+            mend,
+            ..self
+        }
+    }
+}
+
+pub fn of(primary: &PrimaryCheckup, namespace: &str) -> [Finding; 8] {
+    [
+        version(primary),
+        role(primary),
+        latency(primary.round_trip),
+        eviction(primary),
+        persistence(primary),
+        replicas(primary),
+        rights(&primary.refused_commands, namespace),
+        clock(primary.clock_ahead_seconds),
+    ]
+}
+
+fn field<'a>(primary: &'a PrimaryCheckup, name: &str) -> &'a str {
+    primary.info.get(name).map_or("", String::as_str)
+}
+
+fn number(primary: &PrimaryCheckup, name: &str) -> f64 {
+    field(primary, name).parse().unwrap_or(0.0)
+}
+
+fn version(primary: &PrimaryCheckup) -> Finding {
+    let version = field(primary, "redis_version");
+    let parts: Vec<u32> = version.split('.').map_while(|n| n.parse().ok()).collect();
+    match field(primary, "valkey_version") {
+        "" if parts < vec![6, 2] => Finding::ok("version", format!("Redis {version}")).but(
+            Grade::Problem,
+            "Seawall's scripts need commands that came with Redis 6.2.",
+            "Upgrade to Redis 6.2 or later, or to Valkey.",
+        ),
+        "" => Finding::ok("version", format!("Redis {version}")),
+        valkey => Finding::ok("version", format!("Valkey {valkey}")),
+    }
+}
+
+fn role(primary: &PrimaryCheckup) -> Finding {
+    if field(primary, "cluster_enabled") == "1" && !primary.follows_failover {
+        return Finding::ok("role", "one node of a cluster").but(
+            Grade::Problem,
+            "Keys on the other nodes are out of reach.",
+            "Use a redis+cluster:// URL.",
+        );
+    }
+    match field(primary, "role") {
+        "slave" => Finding::ok("role", "replica").but(
+            Grade::Problem,
+            "A replica takes no invalidations, leases or locks.",
+            "Use the primary's address, or a redis+sentinel:// URL.",
+        ),
+        _ => Finding::ok("role", "primary"),
+    }
+}
+
+fn latency(round_trip: Duration) -> Finding {
+    let millis = round_trip.as_secs_f64() * 1e3;
+    let found = Finding::ok("latency", format!("{millis:.2} ms a round trip from here"));
+    match millis {
+        ..5.0 => found,
+        ..50.0 => found.but(
+            Grade::Note,
+            "A read from Redis takes one round trip, and an invalidation or a lock two.",
+            "Run this where the application runs. If it is as slow there, move Redis closer.",
+        ),
+        _ => found.but(
+            Grade::Warning,
+            "After 200 ms of silence a cache takes Redis to be away. It then reads from the \
+             database, and C2 gives way to C4.",
+            "Move Redis closer, look for slow commands in its SLOWLOG, or raise `timeout`.",
+        ),
+    }
+}
+
+fn eviction(primary: &PrimaryCheckup) -> Finding {
+    let (policy, limit) = (
+        field(primary, "maxmemory_policy"),
+        number(primary, "maxmemory"),
+    );
+    let used = number(primary, "used_memory");
+    let of_limit = if limit > 0.0 {
+        format!("of {}B", brief(limit))
+    } else {
+        "and no limit".into()
+    };
+    let found = Finding::ok(
+        "eviction",
+        format!("{policy}, {}B used {of_limit}", brief(used)),
+    );
+    let volatile = "Set `maxmemory`, and `maxmemory-policy volatile-lru`: it evicts entries, but \
+        neither locks nor the invalidation log.";
+    if policy.starts_with("allkeys") {
+        let means = "Any key may be evicted. Locks are refused, since that could make two holders \
+            (L1). A cache works, but starts cold whenever its log is evicted.";
+        found.but(Grade::Warning, means, volatile)
+    } else if limit == 0.0 {
+        let means = "Redis can grow until the system kills it, which is an outage (C4).";
+        found.but(Grade::Note, means, volatile)
+    } else if policy == "noeviction" && used > 0.9 * limit {
+        let means = "A full Redis stores no new entries, so each process loads for itself. \
+            Invalidations and the renewals of locks go on.";
+        found.but(Grade::Warning, means, volatile)
+    } else {
+        found
+    }
+}
+
+fn persistence(primary: &PrimaryCheckup) -> Finding {
+    if field(primary, "aof_enabled") == "1" {
+        return Finding::ok("persistence", "append-only file");
+    }
+    Finding::ok("persistence", "no append-only file").but(
+        Grade::Note,
+        "Caches need none: after any restart they reload within their budget. But if Redis comes \
+         back empty, it can grant a lock whose holder has not noticed yet (L1). Fencing tokens \
+         still rise.",
+        "For locks, set `appendonly yes` and check tokens, or keep them in ZooKeeper or SQL.",
+    )
+}
+
+fn replicas(primary: &PrimaryCheckup) -> Finding {
+    let attached = number(primary, "connected_slaves");
+    let found = Finding::ok("replicas", format!("{attached} attached"));
+    let can_be_replaced = primary.promotable_replicas > 0 && attached > 0.0;
+    match primary.follows_failover {
+        true if can_be_replaced => found,
+        true => found.but(
+            Grade::Warning,
+            "No replica can take over. While this primary is down, caches read from the database \
+             (C4) and no lock is granted.",
+            "Add a replica, or bring the missing one back.",
+        ),
+        false if attached > 0.0 => found.but(
+            Grade::Note,
+            "This URL names one address. If a replica is promoted while this server still answers, \
+             each may grant the same lock (L1), and invalidations on one miss the other (C2).",
+            "Use a redis+sentinel:// URL, unless a failover always stops this server first.",
+        ),
+        false => found.but(
+            Grade::Note,
+            "While it is down, caches read from the database (C4) and no lock is granted.",
+            "If that is too long, run a replica under Sentinel.",
+        ),
+    }
+}
+
+fn rights(refused: &[String], namespace: &str) -> Finding {
+    if refused.is_empty() {
+        return Finding::ok("rights", "every command that Seawall needs");
+    }
+    let found = Finding::ok("rights", format!("refused: {}", refused.join(" ")));
+    let rules: Vec<_> = refused
+        .iter()
+        .map(|c| format!("+{}", c.to_lowercase()))
+        .collect();
+    let mend = format!(
+        "ACL SETUSER name ~{namespace}:* &{namespace}:* {}",
+        rules.join(" ")
+    );
+    match refused {
+        [only] if only == "WAIT" => found.but(
+            Grade::Note,
+            "Under Sentinel or on a cluster, each grant of a lock takes longer to confirm.",
+            mend,
+        ),
+        _ => found.but(
+            Grade::Problem,
+            "Caches may read as in an outage and defer their invalidations, and locks may fail.",
+            mend,
+        ),
+    }
+}
+
+fn clock(ahead_seconds: Option<f64>) -> Finding {
+    let Some(ahead) = ahead_seconds else {
+        return Finding::ok("clock", "unknown without TIME");
+    };
+    let side = if ahead < 0.0 { "behind" } else { "ahead of" };
+    let found = Finding::ok(
+        "clock",
+        format!("{:.3} s {side} this machine's", ahead.abs()),
+    );
+    if ahead.abs() < 1.0 {
+        return found;
+    }
+    found.but(
+        Grade::Warning,
+        "No promise rests on a client's wall clock. But if it is the server's that is wrong, \
+         setting it or failing over is a step: forward ends leases early (L1, C2), and back can \
+         lower fencing tokens after a loss of data (L2).",
+        "Run NTP on every machine, and let it slew the clock rather than step it.",
+    )
+}

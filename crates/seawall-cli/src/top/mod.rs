@@ -1,0 +1,85 @@
+//! `seawall top`: the whole fleet, live. It only reads, and is no member, so delays no writer.
+
+mod history;
+mod screen;
+mod sight;
+
+use std::io::{IsTerminal, stdout};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use self::screen::Screen;
+use self::sight::Lookout;
+use crate::server::Server;
+use crate::text::print;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    server: Server,
+    /// Where the locks are kept, if not on the same Redis
+    #[arg(long, value_name = "URL")]
+    locks_url: Option<String>,
+    /// Print the tables once. So it does too when the output is not a terminal
+    #[arg(long)]
+    once: bool,
+    /// Print everything once, as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let mut lookout = Lookout::connect(&args.server, args.locks_url.as_deref()).await?;
+    let sight = lookout.look().await?;
+    if args.json {
+        return print(&sight.to_json().to_string());
+    }
+    if args.once || !stdout().is_terminal() {
+        return print(&sight.panels().map(|panel| panel.to_string()).join("\n\n"));
+    }
+
+    let mut screen = Screen::new(&args.server.namespace);
+    screen.take(Ok(sight));
+    let mut terminal = ratatui::try_init()?;
+    let outcome = show(&mut terminal, screen, lookout).await;
+    ratatui::restore();
+    outcome.map(|()| ExitCode::SUCCESS)
+}
+
+async fn show(
+    terminal: &mut ratatui::DefaultTerminal,
+    mut screen: Screen,
+    mut lookout: Lookout,
+) -> Result<()> {
+    let (sender, mut sights) = mpsc::channel(1);
+    tokio::spawn(async move {
+        while !sender.is_closed() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let _ = sender.send(lookout.look().await).await;
+        }
+    });
+    let (sender, mut events) = mpsc::channel(16);
+    std::thread::spawn(move || while sender.blocking_send(event::read()).is_ok() {});
+    let mut terminate = signal(SignalKind::terminate())?;
+
+    loop {
+        terminal.draw(|frame| screen.draw(frame))?;
+        tokio::select! {
+            Some(sight) = sights.recv() => screen.take(sight),
+            Some(event) = events.recv() => {
+                let Event::Key(key) = event? else { continue };
+                match key.code {
+                    KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => return Ok(()),
+                    KeyCode::Char('q') => return Ok(()),
+                    code => screen.press(code),
+                }
+            }
+            _ = terminate.recv() => return Ok(()),
+        }
+    }
+}

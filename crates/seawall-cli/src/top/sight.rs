@@ -1,0 +1,90 @@
+//! One look at a fleet and its locks.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use seawall::{CacheStats, Fleet, LockInfo, Locks, Seawall};
+use serde_json::{Value, json};
+
+use crate::lock::lock_json;
+use crate::panel::{self, Panel};
+use crate::server::Server;
+
+/// Listing many locks is work for the server, so it takes at most this part of the time.
+const LISTING_SHARE: u32 = 20;
+
+type Listing = Result<Vec<LockInfo>, String>;
+
+pub struct Lookout {
+    wall: Seawall,
+    locks: Result<Locks, String>,
+    listing: Listing,
+    next_listing: Instant,
+}
+
+pub struct Sight {
+    pub fleet: Fleet,
+    pub caches: Vec<CacheStats>,
+    locks: Listing,
+}
+
+impl Lookout {
+    pub async fn connect(server: &Server, locks_url: Option<&str>) -> Result<Self> {
+        let wall = server.connect().await?;
+        // Eviction is a matter for those who take locks.
+        let settings = Locks::builder()
+            .namespace(&server.namespace)
+            .allow_eviction(true);
+        let locks = match locks_url {
+            Some(url) => Ok(settings.connect(url).await?),
+            None => settings.connect(server.url()?).await,
+        };
+        Ok(Self {
+            wall,
+            locks: locks.map_err(|error| error.to_string()),
+            listing: Ok(Vec::new()),
+            next_listing: Instant::now(),
+        })
+    }
+
+    pub async fn look(&mut self) -> Result<Sight> {
+        let fleet = self.wall.fleet().await?;
+        let began = Instant::now();
+        if began >= self.next_listing {
+            self.listing = match &self.locks {
+                Ok(locks) => locks.list().await.map_err(|error| error.to_string()),
+                Err(cause) => Err(cause.clone()),
+            };
+            self.next_listing = began + began.elapsed() * LISTING_SHARE;
+        }
+        Ok(Sight {
+            caches: fleet.caches(),
+            fleet,
+            locks: self.listing.clone(),
+        })
+    }
+}
+
+impl Sight {
+    pub fn panels(&self) -> [Panel; 7] {
+        [
+            panel::caches(&self.caches),
+            panel::most_read(&self.caches),
+            panel::most_missed(&self.caches),
+            panel::processes(&self.fleet),
+            panel::origins(&self.fleet),
+            panel::locks(&self.locks),
+            panel::alarms(&self.fleet),
+        ]
+    }
+
+    pub fn to_json(&self) -> Value {
+        let locks = self.locks.as_ref().ok();
+        json!({
+            "caches": self.caches,
+            "processes": self.fleet.processes,
+            "members": self.fleet.members,
+            "locks": locks.map(|locks| Value::from_iter(locks.iter().map(lock_json))),
+        })
+    }
+}
