@@ -179,9 +179,10 @@ impl<K: Key, V: Value> Convoy<K, V> {
         let waiting = async move {
             let since = *trip.waiting_since.get_or_insert_with(Moment::now);
             let patience = trip.cache.patience(&trip.key);
+            let failure = Arc::clone(trip.flight.failure());
             let wake = tokio::select! {
                 biased;
-                error = trip.earlier_failure() => return trip.fail(error),
+                error = failure.wait() => return trip.fail(error.clone()),
                 wake = wait.woken() => wake,
             };
             let pushed = match wake {

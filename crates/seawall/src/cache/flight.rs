@@ -65,13 +65,20 @@ pub(super) struct Flight<V> {
     pub is_invalidated: AtomicBool,
     pub outcome: SetOnce<Outcome<V>>,
     convoy: u64,
-    /// Made when needed: most flights end at Redis.
+    // Made when needed: most flights end at Redis.
     depth: OnceLock<Depth>,
+    failure: OnceLock<Arc<SetOnce<Error>>>,
 }
 
 impl<V> Flight<V> {
     pub fn depth(&self) -> &Depth {
         self.depth.get_or_init(Depth::default)
+    }
+
+    /// Shared with the flights that readers without trust start beside this one. An error is never
+    /// an old value, so they may have it; else each would try the database in turn.
+    pub fn failure(&self) -> &Arc<SetOnce<Error>> {
+        self.failure.get_or_init(Arc::default)
     }
 }
 
@@ -161,10 +168,15 @@ impl<'a, K: Key, V: Value> Desk<'a, K, V> {
             outcome: SetOnce::new(),
             convoy: self.flights.next_convoy,
             depth: OnceLock::new(),
+            failure: OnceLock::new(),
         });
-        let mut trip = Trip::new(Arc::clone(cache), Arc::clone(&flight), key.clone(), loader);
+        let trip = Trip::new(Arc::clone(cache), Arc::clone(&flight), key.clone(), loader);
         let attached = &mut self.flights.attached;
-        trip.replaced = attached.insert(text.clone(), Arc::clone(&flight));
+        if let Some(earlier) = attached.insert(text.clone(), Arc::clone(&flight))
+            && !earlier.failure().initialized()
+        {
+            let _ = flight.failure.set(Arc::clone(earlier.failure()));
+        }
         self.call.is_needed |= self.flights.boarding.is_empty();
         self.flights.boarding.push(trip);
         flight

@@ -28,8 +28,6 @@ pub(super) struct Trip<K, V> {
     /// How many loads by others have come to nothing for this trip.
     pub letdowns: u8,
     pub waiting_since: Option<Moment>,
-    /// The key's flight before this one, which a reader without trust could not join.
-    pub replaced: Option<Arc<Flight<V>>>,
     /// With the basis from before the load.
     pub lease: Option<(Lease, Basis)>,
     backup: Option<Arrival<V>>,
@@ -58,7 +56,6 @@ impl<K: Key, V: Value> Trip<K, V> {
             rejected: Vec::new(),
             letdowns: 0,
             waiting_since: None,
-            replaced: None,
             lease: None,
             backup: None,
         }
@@ -108,6 +105,11 @@ impl<K: Key, V: Value> Trip<K, V> {
             Ok((arrival, entry)) => (Ok(arrival), Some(entry)),
             Err(error) => (Err(error), None),
         };
+        if let Err(error) = &arrival
+            && !self.is_declined(error)
+        {
+            let _ = self.flight.failure().set(error.clone());
+        }
         if let (Some(lease), Some(store)) = (lease, self.cache.coherence.usable_store()) {
             let kept = |(entry, arrival): (Vec<u8>, &Arrival<V>)| {
                 let keep = self.keep(&arrival.held);
@@ -121,17 +123,6 @@ impl<K: Key, V: Value> Trip<K, V> {
             Ok(arrival) => self.land(Some(&arrival), Outcome::Fresh(arrival.held.clone())),
             Err(error) => self.fail(error),
         }
-    }
-
-    /// Resolves if the flight that this one replaced fails. An error is never an old value, so it
-    /// may be shared; else each reader without trust would try the database in turn.
-    pub async fn earlier_failure(&self) -> Error {
-        if let Some(earlier) = &self.replaced
-            && let Outcome::Failed(error, _) = earlier.outcome.wait().await
-        {
-            return error.clone();
-        }
-        std::future::pending().await
     }
 
     fn decode(&self, header: &Header, encoded: &[u8], clock: ServerClock) -> Option<Arrival<V>> {
@@ -195,7 +186,7 @@ impl<K, V> Trip<K, V> {
     }
 
     pub fn fail(&mut self, error: Error) {
-        if self.flight.purpose != Purpose::Miss && matches!(error, Error::Overloaded { .. }) {
+        if self.is_declined(&error) {
             return self.land(None, Outcome::Declined);
         }
         let is_invalidated = self.flight.is_invalidated.load(Relaxed);
@@ -204,6 +195,10 @@ impl<K, V> Trip<K, V> {
             None,
             Outcome::Failed(error, backup.map(|backup| backup.held)),
         );
+    }
+
+    fn is_declined(&self, error: &Error) -> bool {
+        self.flight.purpose != Purpose::Miss && matches!(error, Error::Overloaded { .. })
     }
 
     fn land(&self, arrival: Option<&Arrival<V>>, outcome: Outcome<V>) {

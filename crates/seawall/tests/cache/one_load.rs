@@ -257,7 +257,6 @@ async fn callers_without_a_local_tier_share_a_load_or_its_failure() {
         for read in reads {
             assert_eq!(read.await.unwrap().is_err(), is_down);
         }
-        // A waiter may hear that the lease is free before it hears why.
-        assert!(fleet.db.queries() <= 1 + usize::from(is_down));
+        assert_eq!(fleet.db.queries(), 1);
     }
 }
