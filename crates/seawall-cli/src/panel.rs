@@ -101,6 +101,7 @@ fn hot_keys(
                 .map(|hot| (&cache.name, hot)),
         );
     }
+    all.retain(|(_, hot)| hot.per_second > 0.5);
     all.sort_by(|a, b| b.1.per_second.total_cmp(&a.1.per_second));
     let row = |(cache, hot): (&String, &HotKey)| {
         let through = or_dash(hot.mostly_through.as_deref().map(host_and_pid));
@@ -228,7 +229,7 @@ pub fn alarms(fleet: &Fleet) -> Panel {
     }
     alarms.sort_by_key(|(_, alarm)| std::cmp::Reverse(alarm.unix_millis));
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let rows = alarms.into_iter().map(|(process, alarm)| {
+    let rows = alarms.into_iter().flat_map(|(process, alarm)| {
         let age = now
             .saturating_sub(Duration::from_millis(alarm.unix_millis))
             .as_secs();
@@ -237,10 +238,14 @@ pub fn alarms(fleet: &Fleet) -> Panel {
             120..7200 => format!("{}m ago", age / 60),
             _ => format!("{}h ago", age / 3600),
         };
-        Row::new(
-            age < 60,
-            [ago, host_and_pid(process).into(), alarm.to_string()],
-        )
+        let what = format!("{}: {}", alarm.subject, alarm.message);
+        let attack = alarm.looks_like.map(|attack| format!("like {attack}: "));
+        let keys = attack.unwrap_or_default() + &alarm.sample_keys.join(", ");
+        [
+            [ago, host_and_pid(process).into(), what],
+            [String::new(), String::new(), keys],
+        ]
+        .map(|cells| Row::new(age < 60, cells))
     });
     Panel::new(&["ALARM", "FROM", ""], rows)
 }

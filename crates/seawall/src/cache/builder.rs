@@ -275,6 +275,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
                 doorways,
                 pick_origin: self.pick_origin,
             },
+            entry_bytes: 0.into(),
             undecodable: Once::new(),
             counters,
         });

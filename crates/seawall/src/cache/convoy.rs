@@ -4,6 +4,7 @@
 //! Whenever Redis fails, the flights that are left go straight to the loader.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
@@ -19,8 +20,10 @@ use crate::store::{Claim, Claimed, Header, Store, Stored, Wait, Wake, identity};
 /// After this many loads by others that were of no use (another `version`, a tag invalidated
 /// each time), a flight loads without the lease rather than starve.
 const MOST_LETDOWNS: u8 = 3;
-const MOST_PARTS: usize = 4;
-const LEAST_PART: usize = 16;
+const USUAL_PARTS: usize = 4;
+const USUAL_PART: usize = 16;
+/// Decoding more than this would keep a thread from other tasks for too long.
+const PART_BYTES: usize = 48 * 1024;
 
 /// Sends for the flights that are boarding.
 pub(super) fn call<K: Key, V: Value>(cache: &Arc<Shared<K, V>>) {
@@ -73,9 +76,11 @@ impl<K: Key, V: Value> Convoy<K, V> {
     /// A large convoy reads in parts, so that Redis and several threads can work on it at once.
     /// What they don't find is claimed together again, and so can share a query.
     async fn read_and_claim(&mut self, store: &Arc<dyn Store>) -> Stored<()> {
-        let part_size = self.trips.len().div_ceil(MOST_PARTS).max(LEAST_PART);
+        let by_count = self.trips.len().div_ceil(USUAL_PARTS).max(USUAL_PART);
+        let by_bytes = PART_BYTES / self.cache.entry_bytes.load(Relaxed).max(1);
+        let part_size = by_count.min(by_bytes).max(1);
         let mut parts = Vec::new();
-        while self.trips.len() >= part_size + LEAST_PART / 2 {
+        while self.trips.len() > part_size + part_size / 2 {
             let mut part = Self {
                 cache: Arc::clone(&self.cache),
                 trips: self.trips.split_off(self.trips.len() - part_size),
@@ -103,6 +108,9 @@ impl<K: Key, V: Value> Convoy<K, V> {
             coherence.basis(store, run, name),
             store.read(run, name, &keys)
         )?;
+        if let Some(entry) = entries.iter().flatten().next() {
+            self.cache.entry_bytes.store(entry.len(), Relaxed);
+        }
         self.offer(store, &basis, &entries, Source::Stored).await?;
         Ok(basis)
     }

@@ -1,5 +1,6 @@
 //! What a cache's handles and tasks share.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
@@ -49,6 +50,8 @@ pub(super) struct Shared<K, V> {
     pub gates: Gates<K>,
     pub flights: Mutex<Flights<K, V>>,
     pub loader: Loader<K, V>,
+    /// The size of an entry that was read lately.
+    pub entry_bytes: AtomicUsize,
     pub undecodable: Once,
     pub absence_pace: Pace,
     pub counters: Arc<Counters>,
