@@ -25,7 +25,7 @@ type worker struct {
 func main() {
 	server := rueidis.MustParseURL(os.Args[2])
 	// As its README advises for a single Redis of 7.0.5 or later.
-	options := rueidislock.LockerOption{ClientOption: server, KeyMajority: 1, NoLoopTracking: os.Args[1] == "no-loop"}
+	options := rueidislock.LockerOption{ClientOption: server, KeyMajority: 1, TryNextAfter: time.Second, NoLoopTracking: os.Args[1] == "no-loop"}
 	w := worker{must(rueidislock.NewLocker(options)), must(rueidis.NewClient(server))}
 
 	var unlock func()
@@ -72,9 +72,19 @@ func (w worker) run(work, name string, tasks int, length time.Duration) string {
 	return fmt.Sprint(time.Since(began).Seconds(), slices.Max(waits).Seconds(), " ", counts)
 }
 
+// Under contention its waiters sometimes never wake, so each starts over after a second.
 func (w worker) lock(name string) func() {
-	_, unlock, err := w.locker.WithContext(context.Background(), name)
-	return must(unlock, err)
+	for {
+		ctx, cancel := context.WithCancel(context.Background())
+		timer := time.AfterFunc(time.Second, cancel)
+		_, unlock, err := w.locker.WithContext(ctx, name)
+		if timer.Stop() {
+			return must(unlock, err)
+		}
+		if err == nil {
+			unlock()
+		}
+	}
 }
 
 func (w worker) addOne() {

@@ -316,3 +316,18 @@ async fn every_backend_is_built_in() {
     .concat();
     futures_util::future::join_all(urls.iter().map(|url| every_command_works_on(url))).await;
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+#[cfg(target_os = "linux")]
+async fn a_command_that_starts_its_own_group_is_ended_too() {
+    let script = "exec timeout 100 sh -c 'echo; exec sleep 100'";
+    for signal in [Some(Signal::TERM), Some(Signal::KILL), None] {
+        let holder = Running::script(&["own group", "--write", "--lease", "2s"], script).await;
+        match signal {
+            Some(signal) => holder.signal(signal),
+            None => _ = printed(&["force-unlock", "own group"]).await,
+        }
+        assert_ne!(holder.end().await.0, Some(0));
+    }
+}

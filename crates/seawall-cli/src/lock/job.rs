@@ -3,23 +3,30 @@
 use std::ffi::OsString;
 use std::io;
 use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
-use tokio::io::AsyncReadExt;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpgid, kill_process_group, waitid};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 
 use super::signals::Signals;
 use super::terminal::Loan;
 
 /// Leads the group, and kills it when its input closes, which the system sees to however we end.
 /// A parent-death signal would reach only the command itself, and not what that has started.
-const KEEPER: &str =
-    "trap '' HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU; echo; read -r _; kill -s KILL 0";
+/// It is told the command's pid, since some commands, such as `timeout`, start a group of their own.
+const KEEPER: &str = "trap '' HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU; echo; \
+    read -r command; read -r _; kill -s KILL -- \"-$command\"; kill -s KILL 0";
+/// Nothing tells a background job that it has been given the terminal.
+const TERMINAL_CHECK: Duration = Duration::from_millis(250);
 
 pub struct Job {
     keeper: Child,
     group: Pid,
+    /// The group that the command would have if it started one.
+    own_group: Option<Pid>,
     command: Option<Child>,
     terminal: Option<Loan>,
 }
@@ -43,6 +50,7 @@ impl Job {
         Ok(Self {
             group: pid(&keeper).expect("the keeper has not been waited for"),
             keeper,
+            own_group: None,
             command: None,
             terminal: None,
         })
@@ -63,12 +71,16 @@ impl Job {
             .env("SEAWALL_FENCING_TOKEN", token.to_string())
             .process_group(self.group.as_raw_pid())
             .spawn()?;
+        self.own_group = pid(&command);
+        let line = format!("{}\n", Pid::as_raw(self.own_group));
         self.command = Some(command);
+        let keeper = self.keeper.stdin.as_mut().expect("stdin is piped");
+        keeper.write_all(line.as_bytes()).await?;
         loop {
             tokio::select! {
                 status = self.exit() => return status,
                 signal = signals.next() => self.signal(signal),
-                _ = stops.recv() => self.resume_if_stopped_by_terminal(),
+                _ = timeout(TERMINAL_CHECK, stops.recv()) => self.resume_if_stopped_by_terminal(),
             }
         }
     }
@@ -82,7 +94,9 @@ impl Job {
     }
 
     pub fn signal(&self, signal: Signal) {
-        _ = kill_process_group(self.group, signal);
+        for group in self.own_group.into_iter().chain([self.group]) {
+            _ = kill_process_group(group, signal);
+        }
     }
 
     /// Kills whatever is left of the group, so that none of it runs on without the lock.
@@ -100,12 +114,12 @@ impl Job {
         let Some(command) = self.command.as_ref().and_then(pid) else {
             return;
         };
-        let stopped = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG;
+        let stopped = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let stop = waitid(WaitId::Pid(command), stopped).ok().flatten();
         match stop.and_then(|stop| Signal::from_named_raw(stop.stopping_signal()?)) {
             Some(Signal::TSTP) => self.signal(Signal::CONT),
             Some(Signal::TTIN | Signal::TTOU) => {
-                if let Some(loan) = Loan::to(self.group) {
+                if let Some(loan) = getpgid(Some(command)).ok().and_then(Loan::to) {
                     self.terminal = Some(loan);
                     self.signal(Signal::CONT);
                 }

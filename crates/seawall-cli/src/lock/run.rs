@@ -22,6 +22,10 @@ const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const SIGNALLED: u8 = 128;
 
+const LONGEST_SHUTDOWN: Duration = Duration::from_secs(2);
+/// ZooKeeper may have agreed to a much shorter lease than was asked for.
+const LONGEST_GRACE: Duration = Duration::from_secs(1);
+
 #[derive(clap::Args)]
 #[command(after_help = "\
 The command finds its fencing token in SEAWALL_FENCING_TOKEN.
@@ -37,6 +41,11 @@ pub struct Args {
     /// Share the lock with other --shared commands
     #[arg(long, short)]
     shared: bool,
+
+    /// Take the write side of a read-write lock, not a mutex: the partner of --shared where
+    /// Redisson or Curator use the lock too
+    #[arg(long, conflicts_with_all = ["shared", "permits"])]
+    write: bool,
 
     /// Let up to N commands run at once. All must give the same N
     #[arg(long, value_name = "N", conflicts_with = "shared")]
@@ -73,7 +82,8 @@ pub async fn run(args: Args, backend: &Backend) -> anyhow::Result<ExitCode> {
         Err(error) => return Ok(fail(UNAVAILABLE, error)),
     };
     let outcome = lock_and_run(&args, &locks).await;
-    locks.shutdown().await;
+    // What cannot be released by then is left to its lease.
+    _ = tokio::time::timeout(LONGEST_SHUTDOWN, locks.shutdown()).await;
     outcome
 }
 
@@ -96,7 +106,7 @@ async fn lock_and_run(args: &Args, locks: &Locks) -> anyhow::Result<ExitCode> {
     if ended.is_err() {
         // A guard turns invalid a tenth of a lease before the lock can go to another.
         job.signal(Signal::TERM);
-        _ = tokio::time::timeout(args.lease / 20, job.exit()).await;
+        _ = tokio::time::timeout(LONGEST_GRACE.min(args.lease / 20), job.exit()).await;
     }
     job.end().await;
 
@@ -122,6 +132,11 @@ async fn acquire(args: &Args, locks: &Locks) -> Result<Guard, LockError> {
                 .await
         }
         None if args.shared => locks.rwlock(&args.name).read_timeout(limit).await,
+        None if args.write => locks
+            .rwlock(&args.name)
+            .write_timeout(limit)
+            .await
+            .map(Guard::from),
         None => locks.mutex(&args.name).lock_timeout(limit).await,
     }
 }

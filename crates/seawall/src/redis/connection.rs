@@ -97,6 +97,17 @@ impl Connection {
         agrees
     }
 
+    /// How long, at least, no other process can have been the primary: since the server's start,
+    /// unless it may have been promoted.
+    pub(crate) fn time_as_primary(&self) -> Duration {
+        let info = &self.nodes[0].info;
+        if self.server.can_fail_over() || info.get("second_repl_offset") != Some(-1) {
+            return Duration::ZERO;
+        }
+        let uptime: u32 = info.get("uptime_in_seconds").unwrap_or(0);
+        Duration::from_secs(uptime.saturating_sub(1).into()) + self.opened.elapsed()
+    }
+
     /// How many unrelated keys one call may have, if that is `most` on one server.
     pub(crate) fn keys_a_call(&self, most: usize) -> usize {
         if self.slots.is_some() { 1 } else { most }

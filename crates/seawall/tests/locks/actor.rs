@@ -35,7 +35,13 @@ pub async fn play(mut role: Role) {
     loop {
         let taken = match role.hear().await.as_str() {
             "lock" => locks.mutex(&site.name).lock().await.map(Some),
-            "try" => locks.mutex(&site.name).try_lock().await,
+            "try" => loop {
+                // With the short lease, a server that is slow for a second counts as away.
+                match locks.mutex(&site.name).try_lock().await {
+                    Err(seawall::LockError::Unavailable(_)) => {}
+                    answer => break answer,
+                }
+            },
             "read" => locks.rwlock(&site.name).read().await.map(Some),
             "permits" => locks
                 .semaphore(&site.name, 3)

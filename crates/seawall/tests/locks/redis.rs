@@ -254,7 +254,7 @@ async fn tokens_rise_across_a_flush_and_a_restart_and_the_holder_is_told() {
 async fn a_lock_missing_from_a_snapshot_stays_with_its_holder() {
     let (mut redis, site) = own_server(&[]);
     let (far_site, proxy) = site.behind_proxy();
-    let settings = Locks::builder().lease(SHORT_LEASE * 2);
+    let settings = Locks::builder().lease(SHORT_LEASE * 4);
     let holder = far_site.client_with(settings.clone()).await;
     site.lock(&holder).await.unlock().await.unwrap();
     redis.run(&["SAVE"]);
@@ -263,7 +263,11 @@ async fn a_lock_missing_from_a_snapshot_stays_with_its_holder() {
     proxy.refuse();
     redis.restart_from_snapshot();
     let rival = site.client_with(settings).await;
-    assert!(site.is_busy(&rival).await);
+    let attempt = rival.mutex("m").try_lock().await;
+    assert!(
+        matches!(attempt, Err(LockError::Unavailable(_))),
+        "{attempt:?}"
+    );
     let waiter = site.spawn_waiter(&rival);
     proxy.heal();
 
@@ -315,4 +319,46 @@ async fn a_seawall_has_locks_in_its_namespace_and_releases_them_at_shutdown() {
     assert_eq!(wall.locks().stats().held, 1);
     wall.shutdown().await.unwrap();
     assert!(!guard.is_valid() && !site.is_busy(&other).await);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_restart_of_long_ago_causes_no_pause() {
+    let mut redis = Redis::start();
+    let sites = ["", "?layout=redisson"].map(|layout| Site::new(redis.url() + layout, "m"));
+    for site in &sites {
+        assert!(!site.is_busy(&site.short_lease_client().await).await);
+    }
+    redis.run(&["SAVE"]);
+    redis.restart_from_snapshot();
+    tokio::time::sleep(SHORT_LEASE + Duration::from_secs(2)).await;
+    for site in &sites {
+        assert!(!site.is_busy(&site.short_lease_client().await).await);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn in_an_outage_the_tasks_of_one_mutex_fail_together() {
+    let (mut redis, site) = own_server(&[]);
+    let mutex = site.client().await.mutex("m");
+    redis.stop();
+    let outcomes = in_time("all failures", join_all((0..300).map(|_| mutex.lock()))).await;
+    assert!(
+        outcomes
+            .iter()
+            .all(|outcome| matches!(outcome, Err(LockError::Unavailable(_))))
+    );
+    redis.restart();
+    eventually("a lock", async || mutex.lock().await.is_ok()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_long_queue_is_served_to_its_end() {
+    let (redis, site) = own_server(&[]);
+    let semaphore = site.client().await.semaphore("m", 100);
+    let pass = async |_| semaphore.acquire().await?.unlock().await;
+    let outcomes = in_time("every task", join_all((0..1500).map(pass))).await;
+    assert!(outcomes.iter().all(Result::is_ok) && locks_stored(&redis) == 0);
 }

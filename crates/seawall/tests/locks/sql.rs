@@ -203,10 +203,12 @@ async fn sqlite_without_a_file_is_refused() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs postgresql and mariadb-server"]
 async fn many_locks_are_listed_and_those_of_a_dead_client_are_swept() {
-    let postgres: &(dyn Fn(&str) -> String + Sync) = &|sql| POSTGRES.query(sql);
+    // Of its own, since it keeps every stripe busy.
+    let (postgres, mariadb) = (Postgres::start(), MariaDb::start());
+    let ask_postgres: &(dyn Fn(&str) -> String + Sync) = &|sql| postgres.query(sql);
     for (url, query) in [
-        (POSTGRES.url(), postgres),
-        (MARIADB.url(), &|sql| MARIADB.query(sql)),
+        (postgres.url(), ask_postgres),
+        (mariadb.url(), &|sql| mariadb.query(sql)),
     ] {
         let site = Site::new(url, "");
         let settings = Locks::builder().lease(LONG_LEASE).namespace("swept");

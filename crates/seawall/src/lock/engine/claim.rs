@@ -90,6 +90,10 @@ impl Claim {
         self.state.lock().time_left()
     }
 
+    pub(super) fn leased_until(&self) -> Moment {
+        self.state.lock().leased_until
+    }
+
     /// The time until which the holder may have believed the claim valid.
     pub(super) fn deadline(&self) -> Moment {
         self.state.lock().deadline()

@@ -97,27 +97,35 @@ impl Hold {
 
     /// Turns a write claim into a read claim in place. Other modes stay as they are.
     pub async fn downgrade(&self) -> Result<()> {
-        match self.begin_downgrade() {
+        match self.begin_downgrade(true) {
             Some((engine, downgrade)) => finish(engine, downgrade).await,
             None => Ok(()),
         }
     }
 
     pub fn downgrade_in_background(&self) {
-        if let Some((engine, downgrade)) = self.begin_downgrade() {
+        if let Some((engine, downgrade)) = self.begin_downgrade(false) {
             engine.spawn(downgrade);
         }
     }
 
     /// If the request fails, the backend goes on excluding readers, which is safe.
-    fn begin_downgrade(&self) -> Option<(&Engine, impl Future<Output = Result<()>> + use<>)> {
+    fn begin_downgrade(
+        &self,
+        is_awaited: bool,
+    ) -> Option<(&Engine, impl Future<Output = Result<()>> + use<>)> {
         let (Tenure::Own(ticket), LockMode::Write) = (&self.tenure, self.claim().mode()) else {
             return None;
         };
         self.claim().set_mode(LockMode::Read);
         let (engine, claim) = (ticket.engine.clone(), self.claim().clone());
         let downgrade = async move {
-            if !persist(CALLER_PATIENCE, || engine.backend.downgrade(&claim)).await? {
+            let patience = if is_awaited {
+                CALLER_PATIENCE
+            } else {
+                engine.lease.length()
+            };
+            if !persist(patience, || engine.backend.downgrade(&claim)).await? {
                 claim.end();
             }
             Ok(())

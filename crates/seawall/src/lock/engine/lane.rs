@@ -15,7 +15,7 @@ use super::{Claim, Engine, Named};
 use crate::clock::Moment;
 use crate::lock::LockMode;
 use crate::lock::backend::IfBusy;
-use crate::lock::error::Result;
+use crate::lock::error::{LockError, Result};
 
 /// The low bits of a token count the guards given out under one grant.
 const TURN_BITS: u32 = 10;
@@ -40,6 +40,8 @@ struct Turn {
     guards: u64,
     /// The claim that `guards` counts for, and when its first guard was given out.
     began: Option<(u64, Moment)>,
+    /// When the backend was last found away. Tasks that already waited then need not each find out.
+    outage: Option<(Moment, LockError)>,
 }
 
 /// The head of a lane. Dropping it lets the next task in.
@@ -89,12 +91,23 @@ impl Seat {
         name: &Arc<str>,
         if_busy: IfBusy,
     ) -> Result<Option<(Self, Arc<Claim>, u64)>> {
+        let arrived = Moment::now();
         let Some(mut seat) = Self::take(engine, name, if_busy).await else {
             return Ok(None);
         };
+        if let Some((_, error)) = seat.turn.outage.as_ref().filter(|(at, _)| *at > arrived) {
+            return Err(error.clone());
+        }
         let place = &mut seat.turn.ticket;
-        let grant = Ticket::acquire(place, engine, name, LockMode::Mutex, if_busy).await?;
-        let (Some(grant), Some(ticket)) = (grant, place) else {
+        let grant = Ticket::acquire(place, engine, name, LockMode::Mutex, if_busy).await;
+        if let Err(error @ LockError::Unavailable(_)) = &grant {
+            let outage = Some((Moment::now(), error.clone()));
+            seat.turn = Turn {
+                outage,
+                ..Turn::default()
+            };
+        }
+        let (Some(grant), Some(ticket)) = (grant?, &seat.turn.ticket) else {
             return Ok(None);
         };
         let claim = ticket.claim.clone();

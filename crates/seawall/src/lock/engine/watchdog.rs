@@ -12,15 +12,26 @@ use crate::lock::error::Result;
 
 /// Claims renewed by one request: few enough not to stall the backend's other clients.
 const CHUNK: usize = 500;
+/// A claim that was granted by message may be due soon after the watchdog first sees it.
+const ROUNDS_PER_PERIOD: u32 = 4;
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
 
 pub(super) async fn watch(engine: Weak<Engine>, claims: Arc<Claims>) {
-    let mut sweeper = Sweeper::default();
+    let (mut sweeper, mut is_doubted) = (Sweeper::default(), false);
     while let Some(engine) = engine.upgrade() {
         let began = Moment::now();
         let period = engine.lease.renewal_period();
-        let pause = match renew_all(&engine).await {
-            Ok(()) => (began + period).remaining(),
+        let round = period / ROUNDS_PER_PERIOD;
+        // Those whose last renewal would be a period old by the next round.
+        let due = match is_doubted {
+            true => Moment::NEVER,
+            false => began + round + engine.lease.validity() - period,
+        };
+        let pause = match renew(&engine, due).await {
+            Ok(()) => {
+                is_doubted = false;
+                (began + round).remaining()
+            }
             Err(error) => {
                 tracing::warn!(%error, "locks could not be renewed");
                 period / 10
@@ -28,11 +39,12 @@ pub(super) async fn watch(engine: Weak<Engine>, claims: Arc<Claims>) {
         };
         sweeper.sweep_if_due(&engine);
         drop(engine);
-        _ = timeout(pause, claims.doubted()).await;
+        is_doubted |= timeout(pause, claims.doubted()).await.is_ok();
     }
 }
 
-async fn renew_all(engine: &Arc<Engine>) -> Result<()> {
+/// Renews the granted claims whose lease ends by `due`.
+async fn renew(engine: &Arc<Engine>, due: Moment) -> Result<()> {
     let mut held = engine.claims.all();
     // Waiters renew their own place, since they need the answer.
     held.retain(|claim| claim.grant().is_some());
@@ -40,6 +52,7 @@ async fn renew_all(engine: &Arc<Engine>) -> Result<()> {
         report(engine, &lost);
         clear_away(engine, &lost);
     }
+    held.retain(|claim| claim.leased_until() <= due);
     // The most urgent first, so that a round which fails halfway does not always fail the same.
     held.sort_by_cached_key(|claim| claim.deadline());
     for chunk in held.chunks(CHUNK) {

@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-use testkit::in_time;
+use testkit::{eventually, in_time};
 
 use crate::actor;
 use crate::site::{SHORT_LEASE, Site, a_moment, granted};
@@ -40,6 +40,12 @@ pub async fn a_killed_reader_lets_the_writer_in(site: &Site) {
     let token = actor::take(&mut reader, "read").await;
     assert!(lock.try_write().await.unwrap().is_none());
     reader.kill();
+    // Readers who come and go must not keep the dead one's hold alive.
+    eventually("the dead reader is gone", async || {
+        lock.read().await.unwrap().unlock().await.unwrap();
+        lock.try_write().await.unwrap().is_some()
+    })
+    .await;
     assert!(
         in_time("the write lock", lock.write())
             .await

@@ -110,6 +110,12 @@ impl<T> Default for Finding<T> {
     }
 }
 
+/// For a `try_` on a lock that looks free, which must not pass for busy.
+pub(super) fn paused() -> LockError {
+    let cause = "after a restart or failover of Redis, nothing is granted for one lease";
+    LockError::Unavailable(crate::BoxError::from(cause).into())
+}
+
 impl From<Failure> for LockError {
     fn from(failure: Failure) -> Self {
         match failure {

@@ -9,7 +9,8 @@
 -- ARGV[5]    the milliseconds for which no lock may be taken
 -- ARGV[6..]  each operation's serial, which completes its owner
 -- Returns    for QUEUE and TRY: the grant, which is the time in microseconds; minus the milliseconds
---            to wait; or nil if the key has another type. For the others, 1 if the claim was in force.
+--            to wait; nil if the key has another type; or {} if only the pause refuses a TRY.
+--            For the others, 1 if the claim was in force.
 --
 -- These layouts have no queue. The turn key, which lives for moments, makes Seawall's clients stand
 -- back: it names a client that has just had the mutex, '*' for all of them, or a waiting writer.
@@ -59,12 +60,14 @@ local function acquire(verb, mode, lock, turn, timer, owner)
       return grant()
     end
     if mode ~= READ or call('HGET', lock, 'mode') ~= 'read' then
-      if mode == WRITE and verb == QUEUE and turn then call('SET', turn, owner, 'PX', WRITER_WAITS_MS) end
+      if verb == QUEUE and turn and (mode == WRITE or mode == MUTEX and call('HGET', lock, 'mode')) then
+        call('SET', turn, owner, 'PX', WRITER_WAITS_MS)
+      end
       return left < 0 and -lease or -left - 1
     end
   end
 
-  if ARGV[5] ~= '0' then return -ARGV[5] end
+  if ARGV[5] ~= '0' then return verb == TRY and {} or -ARGV[5] end
   local favoured = turn and call('GET', turn)
   if favoured then
     if mode == READ or verb == QUEUE and (favoured == '*' or favoured == client) then
@@ -86,36 +89,63 @@ local function acquire(verb, mode, lock, turn, timer, owner)
   return grant()
 end
 
--- Returns how many listen, and the lock's name as channels have it.
+local function tagged(lock)
+  return string.find(lock, '{', 1, true) and lock or '{' .. lock .. '}'
+end
+
+-- Returns how many listen. A user who may not publish leaves the waiters to their timers.
+local function publish(channel, lock, message)
+  return tonumber(redis.pcall('PUBLISH', channel .. tagged(lock), message)) or 0
+end
+
 local function wake(mode, lock)
-  local tagged = string.find(lock, '{', 1, true) and lock or '{' .. lock .. '}'
   local channel, message = 'redisson_rwlock:', 1
   if mode == PLAIN then
     channel = 'seawall:waiting:'
   elseif mode == MUTEX then
     channel, message = 'redisson_lock__channel:', 0
   end
-  local listeners = call('PUBLISH', channel .. tagged, message)
-  local sharded = is_cluster and mode ~= PLAIN and redis.pcall('SPUBLISH', channel .. tagged, message)
-  return listeners + (tonumber(sharded) or 0), tagged
+  local sharded = is_cluster and mode ~= PLAIN and redis.pcall('SPUBLISH', channel .. tagged(lock), message)
+  return publish(channel, lock, message) + (tonumber(sharded) or 0)
 end
 
 local function release_mutex(mode, lock, turn, listens)
   call('DEL', lock)
-  local listeners, tagged = wake(mode, lock)
+  local listeners = wake(mode, lock)
   if turn and listeners > listens then
     -- Seawall's clients listen here as well, so any others are Java's, which are slower to wake.
-    local ours = mode == PLAIN and listeners or call('PUBLISH', 'seawall:waiting:' .. tagged, '')
+    local ours = mode == PLAIN and listeners or publish('seawall:waiting:', lock, '')
     call('SET', turn, listeners > ours and '*' or client, 'PX', STAND_BACK_MS)
   end
+end
+
+-- Forgets dead readers, and returns how long the others hold the lock, or nil if for a good while.
+-- As in Java, their timers cannot be declared, but share the lock's slot.
+local function longest_read(lock)
+  local fields, longest = call('HGETALL', lock), 0
+  for i = 1, #fields, 2 do
+    if fields[i] ~= 'mode' then
+      local left = 0
+      for hold = 1, tonumber(fields[i + 1]) or 0 do
+        left = math.max(left, call('PTTL', tagged(lock) .. ':' .. fields[i] .. ':rwlock_timeout:' .. hold) + 1)
+      end
+      if left > lease / 2 then return end
+      if left == 0 then call('HDEL', lock, fields[i]) end
+      longest = math.max(longest, left)
+    end
+  end
+  return longest
 end
 
 local function release_share(mode, lock, timer, owner)
   call('HDEL', lock, owner, owner .. ':write')
   if timer then call('DEL', timer) end
-  if call('HLEN', lock) == 1 then
+  local left = longest_read(lock)
+  if left == 0 then
     call('DEL', lock)
     wake(mode, lock)
+  elseif left then
+    call('PEXPIRE', lock, left)
   end
 end
 
@@ -129,7 +159,7 @@ for i = 1, #orders / 3 do
   if verb == QUEUE or verb == TRY then
     replies[i] = acquire(verb, mode, lock, turn, timer, owner)
   elseif not holds(mode, lock, owner) then
-    if verb == RELEASE and mode == WRITE and turn and call('GET', turn) == owner then
+    if verb == RELEASE and mode ~= READ and turn and call('GET', turn) == owner then
       call('DEL', turn)
       wake(mode, lock)
     end

@@ -18,7 +18,7 @@ use self::keyspace::{Keyspace, Operation, Verb};
 pub(super) use self::layout::Layout;
 use self::listeners::Listeners;
 use self::pause::Pause;
-use super::store::{Keys, Store};
+use super::store::{Keys, Store, paused};
 use crate::ConnectError;
 use crate::lock::backend::batcher::{Apply, Batcher};
 use crate::lock::backend::{Backend, Client, IfBusy, Standing};
@@ -133,6 +133,7 @@ impl Backend for Foreign {
             Value::Int(millis) => Standing::Waiting {
                 recheck: Duration::from_millis(millis.unsigned_abs()).min(self.longest_wait()),
             },
+            Value::Array(_) => return Err(paused()),
             _ => {
                 return Err(LockError::Invalid(
                     "the lock's key holds data of another type",

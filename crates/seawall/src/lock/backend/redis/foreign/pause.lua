@@ -4,6 +4,7 @@
 -- ARGV[1]  the server's run_id
 -- ARGV[2]  the client's lease in milliseconds
 -- ARGV[3]  the milliseconds until the client asks again, if it is still in use
+-- ARGV[4]  the milliseconds for which the server has been the primary, at least
 -- Returns  the milliseconds for which the client must take no lock
 --
 -- Sending it twice is safe: only the first call on a new server begins a pause.
@@ -15,7 +16,7 @@ local note = redis.call('HMGET', KEYS[1], 'server', 'longest', 'longest_until', 
 local longest, longest_until, paused_until = tonumber(note[2]) or 0, tonumber(note[3]) or 0, tonumber(note[4]) or 0
 
 if note[1] and note[1] ~= run_id then
-  paused_until = now + math.max(longest, lease)
+  paused_until = now - ARGV[4] + math.max(longest, lease)
 end
 if lease >= longest or now > longest_until then
   longest, longest_until = lease, now + lease + ARGV[3]

@@ -21,7 +21,14 @@ impl Pause {
         let ask = async {
             let mut call = PAUSE.call(&[format!("{}:lock-server:v1", client.namespace)]);
             call.arg(connection.run_id());
-            call.arg(&[client.lease.length(), CHECK_PERIOD].map(|span| span.as_millis() as u64));
+            call.arg(
+                &[
+                    client.lease.length(),
+                    CHECK_PERIOD,
+                    connection.time_as_primary(),
+                ]
+                .map(|span| span.as_millis() as u64),
+            );
             let millis = connection.run_confirmed(&call).await?;
             Ok(Moment::now() + Duration::from_millis(millis))
         };

@@ -1,12 +1,14 @@
 -- Applies a batch of one client's operations to the queues of their locks.
 --
 -- KEYS[1]    the hash of locks
--- ARGV[1]    the lease, the start of the server's run_id (16 bytes), the client's pid (4) and host
+-- ARGV[1]    the lease, the server's time as primary, the start of its run_id (16 bytes), and the
+--            client's pid (4) and host
 -- ARGV[2]    the operations: verb (1), position of the lock in ARGV[3..] (2), a claim up to its grant.
 --            With none, the script only stores the state field.
 -- ARGV[3..]  the hash's state field, '', and then the locks' names
 -- Returns    for QUEUE and TRY: the grant; 0 if revoked; minus the time until a lease ahead ends;
---            the claim in front if that is of another kind; nil if the queue is full.
+--            the claim in front if that is of another kind; nil if the queue is full;
+--            {} if only the pause after a change of server refuses a TRY.
 --            For REVOKE the number of holders, for SWEEP 1 if the lock is gone, and for the others
 --            1 if the claim was in force.
 --
@@ -19,11 +21,11 @@
 local QUEUE, TRY, RELEASE, RENEW, DOWNGRADE, REVOKE = 1, 2, 3, 4, 5, 6
 local READ, PERMITS = 3, 4
 local MODE, LIMIT, GRANT, EXPIRY, SINCE, REVOKED = 25, 30, 34, 42, 50, 58
-local MAX_QUEUE = 10000
+local MAX_QUEUE, LONG_QUEUE = 10000, 200
 local pack, read, sub, byte, find = struct.pack, struct.unpack, string.sub, string.byte, string.find
 
 local key, operations = KEYS[1], ARGV[2]
-local lease, run_id = read('<dc16', ARGV[1])
+local lease, time_as_primary, run_id = read('<ddc16', ARGV[1])
 local stored = redis.call('HMGET', key, unpack(ARGV, 3))
 local time = redis.call('TIME')
 local now = time[1] * 1e6 + time[2]
@@ -35,14 +37,14 @@ if stored[1] then
   last_grant, longest, longest_until, frozen_until, writer = read('<ddddc16', stored[1])
 end
 if writer ~= run_id then
-  frozen_until = now + math.max(longest, lease)
+  frozen_until = now - time_as_primary + math.max(longest, lease)
 end
 if lease >= longest or now > longest_until then
   longest, longest_until = lease, now + lease
 end
 local frozen = now < frozen_until
 
-local new_claim_end = pack('<ddB', now + lease, now, 0) .. sub(ARGV[1], 25)
+local new_claim_end = pack('<ddB', now + lease, now, 0) .. sub(ARGV[1], 33)
 local replies, kept, freed, left_over = {}, {}, {}, {}
 
 local function store(serves_old_claim)
@@ -81,7 +83,28 @@ if not left_over[1] then
   return replies
 end
 
-local queues, unsettled, granted = {}, {}, {}
+local queues, indexes, unsettled, granted = {}, {}, {}, {}
+
+-- A long queue gets an index, which tells where to start looking: claims may have moved since.
+local function position_of(id, lock, queue)
+  local from
+  if #queue > LONG_QUEUE then
+    if not indexes[lock] then
+      indexes[lock] = {}
+      for at, claim in ipairs(queue) do indexes[lock][sub(claim, 1, 24)] = at end
+    end
+    from = indexes[lock][id]
+  else
+    from = stored[lock] and find(stored[lock], id, 1, true) and 0
+  end
+  if not from then return end
+  for at = math.min(from, #queue), 1, -1 do
+    if sub(queue[at], 1, 24) == id then return at end
+  end
+  for at = from + 1, #queue do
+    if sub(queue[at], 1, 24) == id then return at end
+  end
+end
 
 local function patch(claim, at, bytes)
   return sub(claim, 1, at - 1) .. bytes .. sub(claim, at + #bytes)
@@ -118,15 +141,10 @@ for _, i in ipairs(left_over) do
   local queue = queues[lock] or stored[lock] and cmsgpack.unpack(stored[lock]) or {}
   queues[lock] = queue
 
-  local at, grant, revoked
-  if stored[lock] and find(stored[lock], id, 1, true) then
-    for position = 1, #queue do
-      if sub(queue[position], 1, 24) == id then
-        at, serves_old_claim = position, true
-        grant, revoked = read('<d', queue[at], GRANT), byte(queue[at], REVOKED) == 1
-        break
-      end
-    end
+  local at, grant, revoked = position_of(id, lock, queue)
+  if at then
+    grant, revoked = read('<d', queue[at], GRANT), byte(queue[at], REVOKED) == 1
+    serves_old_claim = true
   end
 
   local reply = 0
@@ -161,6 +179,7 @@ for _, i in ipairs(left_over) do
           break
         end
       end
+      if frozen and not queue[1] then reply = {} end
     end
   elseif verb == RENEW and at and grant > 0 then
     queue[at], reply = patch(queue[at], EXPIRY, pack('<d', now + lease)), 1

@@ -9,6 +9,7 @@ use crate::lock::backend::Client;
 use crate::lock::engine::{Claim, first_token};
 use crate::lock::error::{LockError, Result};
 use crate::lock::{ClaimInfo, LockMode};
+use crate::redis::Connection;
 
 pub(super) const OPERATION_BYTES: usize = 44;
 const ID_BYTES: usize = 24;
@@ -68,10 +69,17 @@ impl Operation {
     }
 }
 
-pub(super) fn header(client: &Client, run_id: &str) -> Vec<u8> {
-    let mut out = Vec::with_capacity(28 + client.host.len());
+pub(super) fn header(client: &Client, connection: &Connection) -> Vec<u8> {
+    let mut out = Vec::with_capacity(36 + client.host.len());
     out.put_f64_le(client.lease.length().as_micros() as f64);
-    out.extend(run_id.bytes().chain(std::iter::repeat(b' ')).take(16));
+    out.put_f64_le(connection.time_as_primary().as_micros() as f64);
+    out.extend(
+        connection
+            .run_id()
+            .bytes()
+            .chain(std::iter::repeat(b' '))
+            .take(16),
+    );
     out.put_u32_le(client.pid);
     out.put_slice(client.host.as_bytes());
     out

@@ -14,6 +14,7 @@ use redis::Value;
 
 use self::format::{Operation, Verb};
 use self::table::Table;
+use super::store::paused;
 use crate::ConnectError;
 use crate::lock::LockInfo;
 use crate::lock::backend::batcher::{Apply, Batcher};
@@ -67,6 +68,7 @@ impl Backend for Native {
             Value::BulkString(front) => Err(LockError::Mismatch {
                 in_use: format::read_claim(&front)?.1.mode,
             }),
+            Value::Array(_) => Err(paused()),
             _ => Err(QUEUE_FULL),
         }
     }

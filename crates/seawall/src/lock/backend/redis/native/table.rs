@@ -99,7 +99,7 @@ impl Table {
         }
 
         let connection = self.store.link.connection().await?;
-        let header = format::header(&self.client, connection.run_id());
+        let header = format::header(&self.client, &connection);
         let mut call = APPLY.call(&[key]);
         call.arg(header).arg(packed).arg(fields);
         match connection.run_confirmed(&call).await? {
