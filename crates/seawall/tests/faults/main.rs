@@ -64,7 +64,10 @@ fn the_usual_recipes_are_caught() {
 
 /// `scripts/faults` sets the variables. Without them it is a short trial of the locks on SQLite.
 #[test]
-#[cfg(feature = "sqlite")]
+#[cfg_attr(
+    not(feature = "sqlite"),
+    ignore = "needs the feature sqlite, or the variables"
+)]
 fn by_the_environment() {
     let list = |name| {
         let words = env::var(name).unwrap_or_default();

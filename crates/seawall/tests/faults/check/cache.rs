@@ -85,6 +85,16 @@ fn judge(read: &Event, write: &Event, faults: Faults) -> Option<Promise> {
 }
 
 fn check_loads<'a>(events: &'a [Event], faults: Faults, violations: &mut Vec<Violation<'a>>) {
+    // A process shuns Redis until it has sent what it deferred, and its later writes wait behind that.
+    let is_catching_up = |load: &Event| {
+        let mut earlier = events.iter().take_while(|event| event.began < load.began);
+        earlier.any(|write| {
+            matches!(write.what, What::Write { .. })
+                && write.process == load.process
+                && write.ended > load.began
+                && !faults.are_absent(write.began, write.began)
+        })
+    };
     let mut first_loads = HashMap::new();
     let loads = events
         .iter()
@@ -101,6 +111,8 @@ fn check_loads<'a>(events: &'a [Event], faults: Faults, violations: &mut Vec<Vio
         if let What::Load(key @ Key::Cold(_)) = load.what
             && let Some(first) = first_loads.insert(key, load)
             && faults.are_absent(first.began, load.began)
+            && !is_catching_up(first)
+            && !is_catching_up(load)
         {
             violations.push((C1, load, Some(first)));
         }

@@ -34,6 +34,10 @@ pub async fn work(worker: &Worker) {
             Err(_) => up_to(200).await,
         }
     };
+    // A Java server that has just started can be too slow for a call's time limit.
+    while locks.mutex("first").lock().await.is_err() {
+        up_to(200).await;
+    }
     let mut tasks = vec![(Lock::Busy, 20), (Lock::Busy, 20), (Lock::Slow, 1500)];
     tasks.extend(backend.has_rwlock().then_some((Lock::ReadWrite, 20)));
     tasks.extend(backend.has_queue().then_some((Lock::Semaphore, 20)));
