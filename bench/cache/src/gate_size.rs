@@ -8,10 +8,10 @@ use harness::{SEAWALL, Sheet, Target, Unit};
 use seawall::{Gate, KeySink};
 use testkit::{Child, Redis, Role};
 
-use crate::contenders::{Setup, numbered};
+use crate::contenders::{Seawall, Setup, numbered};
 use crate::database::Database;
 use crate::fleet;
-use crate::memory::resident_bytes;
+use crate::memory::{resident_bytes, warm_up};
 use crate::product::Size;
 
 pub const ROLE: &str = "gate";
@@ -33,9 +33,9 @@ async fn measure(sheet: &mut Sheet, keys: u64) {
     });
     let mut first = start();
     let [.., built_in] = hear(&mut first).await;
-    let in_redis = (used() - empty) / keys as f64;
     let mut second = start();
     let [bytes, scans, fetched_in] = hear(&mut second).await;
+    let in_redis = (used() - empty) / keys as f64;
     second.say("probe");
     let passed = fleet::number(&mut second).await;
 
@@ -97,6 +97,7 @@ pub async fn play(mut role: Role) {
         let ids = futures_util::stream::iter((0..keys).map(Ok::<_, Infallible>));
         sink.add_all(ids).await
     });
+    warm_up::<Seawall>().await;
     let (before, began) = (resident_bytes(), Instant::now());
     let cache = numbered(
         &Setup::new(role.arg(0), Database::instant(Size::Small)),

@@ -63,11 +63,20 @@ async fn grow<C: Contender>(role: Role) {
     let mut setup = Setup::new(role.arg(1), Database::instant(size.unwrap()));
     setup.capacity = role.arg(3).parse().unwrap();
     let keys: u64 = role.arg(4).parse().unwrap();
+    warm_up::<C>().await;
     // Before connecting, since a tier may set its table aside at once.
     let before = resident_bytes();
     let cache = C::connect(&setup).await;
     fill(&cache, 0..keys).await;
     role.say((resident_bytes() - before).to_string());
+}
+
+/// Brings in the program's code and threads, which are not the tier's.
+pub async fn warm_up<C: Contender>() {
+    let redis = Redis::start();
+    let mut setup = Setup::new(&redis.url(), Database::instant(Size::Small));
+    setup.capacity = 10_000;
+    fill(&C::connect(&setup).await, 0..500).await;
 }
 
 pub fn resident_bytes() -> f64 {

@@ -17,7 +17,7 @@ const HEARTBEAT: Duration = Duration::from_millis(250);
 pub(crate) const UNPACED_MEMBERS: u32 = 16;
 /// In a larger fleet each member rests this long for every member, so that steady writes cost
 /// the store a bounded number of syncs a second, and only the writers' wait grows.
-pub(crate) const PACE: Duration = Duration::from_micros(200);
+pub(crate) const PACE: Duration = Duration::from_micros(400);
 
 pub(super) async fn follow(coherence: Arc<Coherence>, store: Arc<dyn Store>) {
     coherence.inbox.is_followed.store(true, Relaxed);
