@@ -15,7 +15,7 @@ use crate::memory::{resident_bytes, warm_up};
 use crate::product::Size;
 
 pub const ROLE: &str = "gate";
-const PROBES: u64 = 200_000;
+const PROBES: u64 = 10_000_000;
 
 pub async fn ten_million(sheet: &mut Sheet) {
     measure(sheet, 10_000_000).await;
@@ -38,6 +38,7 @@ async fn measure(sheet: &mut Sheet, keys: u64) {
     let in_redis = (used() - empty) / keys as f64;
     second.say("probe");
     let passed = fleet::number(&mut second).await;
+    let growth = fleet::number(&mut second).await;
 
     let title = format!(
         "Gate of {}M keys: bytes a key in a process",
@@ -74,6 +75,12 @@ async fn measure(sheet: &mut Sheet, keys: u64) {
             Unit::Count,
             Target::AtMost(0.0),
             scans,
+        ),
+        (
+            "  memory that 10M unknown keys add",
+            Unit::Bytes,
+            Target::None,
+            growth,
         ),
     ] {
         sheet.row(label, unit, target).record(SEAWALL, value);
@@ -114,8 +121,10 @@ pub async fn play(mut role: Role) {
     }
 
     role.hear().await;
+    let before = resident_bytes();
     for id in keys..keys + PROBES {
         cache.get(&id).await.unwrap();
     }
     role.say((1.0 - cache.stats().gate_denials as f64 / PROBES as f64).to_string());
+    role.say((resident_bytes() - before).to_string());
 }

@@ -25,6 +25,23 @@ pub async fn one_key(sheet: &mut Sheet) {
     }
 }
 
+/// What it costs a hit that reads are sampled for the hot keys.
+pub async fn sampling(sheet: &mut Sheet) {
+    for (name, samples_keys) in [(Seawall::NAME, true), ("with private_keys", false)] {
+        let redis = Redis::start();
+        let mut setup = Setup::new(&redis.url(), Database::instant(Size::Small));
+        setup.samples_keys = samples_keys;
+        let (cache, key) = (Seawall::connect(&setup).await, key_of(0));
+        fill(&cache, 0..1).await;
+        let hit = async |_| assert!(matches!(cache.get(black_box(&key)).await, Ok(Some(_))));
+        for (threads, label) in [(1, "1 thread"), (2, "2 threads")] {
+            let label = format!("Local hit with sampling of hot keys, {label}");
+            let row = sheet.row(&label, Unit::Seconds, Target::Times(1.0 / 1.1));
+            row.record(name, seconds_a_call(threads, hit));
+        }
+    }
+}
+
 pub async fn zipf(sheet: &mut Sheet) {
     let reads = zipf_reads();
     for_each!(

@@ -34,6 +34,7 @@ async fn main() {
     }
     let runner = Runner::from_args("cache");
     runner.run("local-hit", 5, local_hit::one_key).await;
+    runner.run("sampling", 5, local_hit::sampling).await;
     runner.run("zipf", 3, local_hit::zipf).await;
     runner.run("redis-hit", 5, redis_hit::round).await;
     runner.run("stampede", 3, stampede::round).await;

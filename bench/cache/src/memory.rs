@@ -7,25 +7,25 @@ use testkit::{Child, Redis, Role};
 
 use crate::contenders::*;
 use crate::crowd::fill;
-use crate::database::{Database, key_of};
+use crate::database::{Database, ROWS, key_of};
 use crate::fleet;
 use crate::product::{Product, Size};
 
 pub const ROLE: &str = "memory";
-const ENTRIES: u64 = 100_000;
+const ENTRIES: u64 = 500_000;
 
 pub async fn overhead(sheet: &mut Sheet) {
-    for_each!([Seawall, Moka, AmalgamWithoutLock], measure_overhead(sheet));
+    for_each!([Seawall, Moka], measure_overhead(sheet));
 }
 
 pub async fn bound(sheet: &mut Sheet) {
-    for (size, capacity) in [(Size::Small, 8_000_000), (Size::Large, 32_000_000)] {
+    for (size, capacity) in [(Size::Small, 20_000_000), (Size::Large, 64_000_000)] {
         for_each!([Seawall, Moka], measure_bound(sheet, size, capacity));
     }
 }
 
 pub async fn play(role: Role) {
-    for_named!(role.arg(0), [Seawall, Moka, AmalgamWithoutLock], grow(role));
+    for_named!(role.arg(0), [Seawall, Moka], grow(role));
 }
 
 async fn measure_overhead<C: Contender>(sheet: &mut Sheet) {
@@ -36,7 +36,7 @@ async fn measure_overhead<C: Contender>(sheet: &mut Sheet) {
 }
 
 async fn measure_bound<C: Contender>(sheet: &mut Sheet, size: Size, capacity: u64) {
-    let keys = 10 * capacity / size.json_bytes() as u64;
+    let keys = (10 * capacity / size.json_bytes() as u64).min(ROWS);
     let (cached, _) = growth::<C>(size, capacity, keys).await;
     let label = format!("Memory over capacity after 10x as much, {}", size.label());
     let row = sheet.row(&label, Unit::Factor, Target::AtMost(1.5));

@@ -26,6 +26,8 @@ pub struct Setup {
     pub capacity: u64,
     /// Whether peers set the timeouts that help in an outage, and slow them otherwise.
     pub expects_outage: bool,
+    /// Whether Seawall samples reads for its hot keys, as it does by default.
+    pub samples_keys: bool,
 }
 
 impl Setup {
@@ -35,6 +37,7 @@ impl Setup {
             database,
             capacity: 512_000_000,
             expects_outage: false,
+            samples_keys: true,
         }
     }
 }

@@ -23,6 +23,9 @@ impl<const BATCHED: bool, const GATED: bool> Contender for Flavour<BATCHED, GATE
 
     async fn connect(setup: &Setup) -> Self {
         let (mut builder, database) = (builder(setup).await, setup.database);
+        if !setup.samples_keys {
+            builder = builder.private_keys();
+        }
         if GATED {
             builder = builder.gate(Gate::bloom(ROWS, |sink: KeySink<String>| async move {
                 (0..ROWS).for_each(|id| sink.add(&key_of(id)));
