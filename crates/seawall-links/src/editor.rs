@@ -56,8 +56,13 @@ impl Editor {
     }
 
     /// Stores those that can be stored, and gives the reason for each of the others.
-    pub async fn create(&self, mut drafts: Vec<Draft>) -> Result<Saved<Vec<Result<Link>>>> {
+    pub async fn create(
+        &self,
+        mut drafts: Vec<Draft>,
+        called_host: &str,
+    ) -> Result<Saved<Vec<Result<Link>>>> {
         let (mut turn, place) = self.turn().await?;
+        turn.ledger.called_host = called_host.into();
         let verdicts = turn.insert(&mut drafts).await?;
         let stored = |(verdict, fields): (Result<i64>, Draft)| {
             verdict.map(|id| Link {
@@ -82,10 +87,12 @@ impl Editor {
     pub async fn edit(
         &self,
         id: i64,
+        called_host: &str,
         change: impl FnOnce(&mut Draft) -> Result<()>,
     ) -> Result<Saved<Link>> {
         let guard = self.lock(id).write_timeout(LOCK_TIMEOUT).await?;
         let (mut turn, place) = self.turn().await?;
+        turn.ledger.called_host = called_host.into();
         let old = link::by_id(&mut turn.transaction, id).await?;
         let mut fields = old.fields.clone();
         change(&mut fields)?;

@@ -75,7 +75,11 @@ enum KeyCommand {
 
 impl Cli {
     async fn run(self) -> anyhow::Result<()> {
-        let database = Database::open(&self.database).await?;
+        let needs_data = matches!(
+            self.command,
+            Command::Export(_) | Command::Key(KeyCommand::List | KeyCommand::Revoke { .. })
+        );
+        let database = Database::open(&self.database, !needs_data).await?;
         let outcome = match self.command {
             Command::Serve(args) => serve::run(&database, *args).await,
             Command::Key(command) => command.run(&database).await,

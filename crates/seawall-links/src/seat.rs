@@ -8,11 +8,12 @@ use std::time::Duration;
 use anyhow::{anyhow, ensure};
 use seawall::{Guard, LockError};
 
-use crate::database::{Database, LEASE, Sql};
+use crate::database::{Database, Sql};
 use crate::routes::RouteCache;
+use crate::web::DRAIN_TIMEOUT;
 
-/// A process that was killed keeps its seat for a lease.
-const PATIENCE: Duration = LEASE.saturating_add(Duration::from_secs(2));
+/// A process keeps its seat while its last calls finish, or for a lease if it is killed.
+const PATIENCE: Duration = DRAIN_TIMEOUT.saturating_add(Duration::from_secs(2));
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Seat {
@@ -71,7 +72,7 @@ impl Seat {
 
     /// Takes the seat again after each database outage. Returns only if another process served
     /// meanwhile whose changes this one has missed.
-    pub async fn keep(mut self) -> anyhow::Error {
+    pub async fn keep(&mut self) -> anyhow::Error {
         loop {
             self.guard.lost().await;
             loop {

@@ -67,8 +67,11 @@ pub async fn run(database: &Database, args: Args) -> anyhow::Result<()> {
     );
 
     let wall = connect(database, &args.redis).await?;
-    let seat = Seat::take(database, args.redis.starts_with("memory:")).await?;
-    sites::announce(database, own_sites, args.public_url.as_ref()).await?;
+    let mut seat = Seat::take(database, args.redis.starts_with("memory:")).await?;
+    let announced = sites::announce(database, own_sites, args.public_url.as_ref());
+    announced
+        .await
+        .context("cannot serve at this address and --public-url")?;
     let count = Sql::new("SELECT last_link_id FROM link_state");
     let (links,): (i64,) = count.one(&mut *database.connection().await?).await?;
     let capacity = (args.cache_mb as usize) << 20;
@@ -88,10 +91,8 @@ pub async fn run(database: &Database, args: Args) -> anyhow::Result<()> {
 
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    if key::all(&mut *database.connection().await?)
-        .await?
-        .is_empty()
-    {
+    let keys = key::all(&mut *database.connection().await?).await?;
+    if keys.is_empty() {
         tracing::info!("there is no key yet: make one with `seawall-links key create NAME`");
     }
     tracing::info!("listening on http://{address}, with the admin page at /admin");
@@ -104,11 +105,12 @@ pub async fn run(database: &Database, args: Args) -> anyhow::Result<()> {
     };
     let served = server.run(app, stop).await;
 
-    let written = writer.finish().await;
     if wall.shutdown().await.is_err() {
         tracing::warn!("Redis is away: changes that it has not heard of stay in the outbox");
     }
-    served.and(written)
+    // Only now can this process neither change a link nor take a row from the outbox.
+    drop(seat);
+    served.and(writer.finish().await)
 }
 
 /// A wrong password stops the start; an outage doesn't.

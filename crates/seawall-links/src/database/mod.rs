@@ -6,6 +6,7 @@ mod sql;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use percent_encoding::percent_decode_str;
 use seawall::Locks;
 use sqlx::any::AnyPoolOptions;
 use sqlx::pool::PoolConnection;
@@ -17,7 +18,7 @@ pub use self::sql::{ROWS_A_STATEMENT, Sql};
 pub type Transaction = sqlx::Transaction<'static, Any>;
 
 /// How long a process that is killed keeps its locks.
-pub const LEASE: Duration = Duration::from_secs(5);
+const LEASE: Duration = Duration::from_secs(5);
 pub const CONNECTIONS_A_POOL: u32 = 8;
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -54,10 +55,10 @@ pub struct Database {
 }
 
 impl Database {
-    /// Connects, and brings the schema up to date.
-    pub async fn open(url: &str) -> anyhow::Result<Self> {
+    /// Connects, and brings the schema up to date. `may_create` is for a SQLite file.
+    pub async fn open(url: &str, may_create: bool) -> anyhow::Result<Self> {
         sqlx::any::install_default_drivers();
-        let (url, dialect) = read_url(url)?;
+        let (url, dialect) = read_url(url, may_create)?;
         let pool = pool_options(SQLITE).connect_lazy(url.as_str())?;
         // Unlike the pool, which tries until its time is up, this says why it fails.
         let mut first = AnyConnection::connect(url.as_str())
@@ -135,24 +136,43 @@ impl Database {
     }
 }
 
-fn read_url(text: &str) -> anyhow::Result<(Url, Dialect)> {
+fn read_url(text: &str, may_create: bool) -> anyhow::Result<(Url, Dialect)> {
     const FORMS: &str = "postgres://HOST/NAME, mysql://HOST/NAME or sqlite://FILE";
     // No message repeats the text: it may hold a password.
-    let mut url = Url::parse(text).with_context(|| format!("--database must be {FORMS}"))?;
+    if let Some(file) = text.strip_prefix("sqlite:") {
+        return Ok((sqlite_url(file, may_create)?, Dialect::Sqlite));
+    }
+    let url = Url::parse(text).with_context(|| format!("--database must be {FORMS}"))?;
     let dialect = match url.scheme() {
         "postgres" | "postgresql" => Dialect::Postgres,
         "mysql" | "mariadb" => Dialect::MySql,
-        "sqlite" => Dialect::Sqlite,
         _ => bail!("--database must be {FORMS}"),
     };
-    if dialect == Dialect::Sqlite {
-        let in_memory = text.contains(":memory:") || text.contains("mode=memory");
-        ensure!(!in_memory, "SQLite needs a file, as in sqlite://links.db");
-        if !url.query_pairs().any(|(name, _)| name == "mode") {
-            url.query_pairs_mut().append_pair("mode", "rwc");
-        }
-    }
     Ok((url, dialect))
+}
+
+fn sqlite_url(rest: &str, may_create: bool) -> anyhow::Result<Url> {
+    let rest = rest.strip_prefix("//").unwrap_or(rest);
+    let (file, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let is_file = !(file.is_empty() || file == ":memory:" || query.contains("mode=memory"));
+    ensure!(is_file, "SQLite needs a file, as in sqlite://links.db");
+    // In a URL, the start of a relative path would be read as a host.
+    let file = std::path::absolute(&*percent_decode_str(file).decode_utf8_lossy())?;
+    if !file.exists() {
+        ensure!(
+            may_create,
+            "there is no database at {file:?}: see --database"
+        );
+        tracing::info!("creating the database {file:?}");
+    }
+    let path = Url::from_file_path(file)
+        .ok()
+        .context("the file's path is no URL")?;
+    let mut url = Url::parse(&format!("sqlite://{}?{query}", path.path()))?;
+    if !query.contains("mode=") {
+        url.query_pairs_mut().append_pair("mode", "rwc");
+    }
+    Ok(url)
 }
 
 fn pool_options(for_sqlite: &'static str) -> AnyPoolOptions {

@@ -3,9 +3,9 @@ use std::collections::{HashMap, HashSet};
 use sqlx::AnyConnection;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Draft;
+use super::{Draft, sites};
 use crate::database::{ROWS_A_STATEMENT, Sql};
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result, invalid, require};
 use crate::group;
 
 const MOST_DOMAINS: usize = 1000;
@@ -18,7 +18,11 @@ const MOST_GROUPS: i64 = 10_000;
 /// on while a target is on it.
 #[derive(Default)]
 pub struct Ledger {
-    default_domain: String,
+    pub(super) default_domain: String,
+    /// The host that a call was sent to. It stands in for a default domain that has no name.
+    pub called_host: String,
+    /// New links that answer in place of one on the default domain, if their host is its name.
+    pub hiding: HashSet<i64>,
     pub(super) sites: HashSet<String>,
     /// With the number of links on each.
     pub(super) domains: HashMap<String, i64>,
@@ -79,6 +83,10 @@ impl Ledger {
         self.taken.insert(key, hash(&new.target.url));
         self.new_target_hosts.insert(hash(&new.target.host));
         self.last_link_id += 1;
+        let unnamed = self.key("", &new.slug);
+        if self.default_domain.is_empty() && unnamed != key && self.taken.contains_key(&unnamed) {
+            self.hiding.insert(self.last_link_id);
+        }
         Ok(self.last_link_id)
     }
 
@@ -138,7 +146,8 @@ impl Ledger {
         let host = &draft.target.host;
         let is_served = *host == draft.domain
             || self.has_links(host)
-            || (draft.target.site()).is_some_and(|site| self.sites.contains(&site));
+            || (draft.target.site())
+                .is_some_and(|site| site == self.default_domain || self.sites.contains(&site));
         match is_served {
             true => Err(draft.target.loop_error()),
             false => Ok(()),
@@ -166,6 +175,42 @@ impl Ledger {
             !is_target,
             "another link leads to {domain}, so it cannot be a domain for short links"
         );
+        Ok(())
+    }
+
+    /// Makes `host` the default domain's name, unless that gives a loop, or one URL two links.
+    pub(super) async fn name_default_domain(
+        &mut self,
+        connection: &mut AnyConnection,
+        host: &str,
+    ) -> Result<()> {
+        if host == self.default_domain {
+            return Ok(());
+        }
+        let leading = Sql::new("SELECT id FROM links WHERE target_host = ? LIMIT 1").bind(host);
+        if !sites::is_address(host)
+            && let Some((id,)) = leading.first::<(i64,)>(connection).await?
+        {
+            return Err(invalid!(
+                "link {id} leads to {host}: start without --public-url, and change it"
+            ));
+        }
+        let twins = Sql::new(
+            "SELECT a.slug FROM links a JOIN links b ON b.slug = a.slug \
+             WHERE a.domain = ? AND b.domain = '' LIMIT 1",
+        );
+        if self.has_links(host)
+            && let Some((slug,)) = twins.bind(host).first::<(String,)>(connection).await?
+        {
+            return Err(invalid!(
+                "/{slug} is a link both on {host} and on the default domain: \
+                 start without --public-url, and change one"
+            ));
+        }
+        let former = std::mem::replace(&mut self.default_domain, host.into());
+        if !former.is_empty() {
+            tracing::warn!("the default domain's links move from {former} to {host}");
+        }
         Ok(())
     }
 
@@ -215,7 +260,8 @@ impl Ledger {
 
     /// Links that were stored before the public URL was set spell the default domain out.
     fn key(&self, domain: &str, slug: &str) -> u64 {
-        let is_default = domain == self.default_domain;
+        let is_default = domain == self.default_domain
+            || (self.default_domain.is_empty() && domain == self.called_host);
         xxh3_64_with_seed(slug.as_bytes(), hash(if is_default { "" } else { domain }))
     }
 }

@@ -8,7 +8,7 @@ use super::Turn;
 use crate::database::{Database, Sql};
 use crate::error::Result;
 
-pub(super) fn host(url: &Url) -> &str {
+pub fn host(url: &Url) -> &str {
     url.host_str().unwrap_or_default().trim_end_matches('.')
 }
 
@@ -49,15 +49,16 @@ pub async fn announce(
     public_url: Option<&Url>,
 ) -> Result<()> {
     let mut turn = Turn::take(database).await?;
-    for site in sites {
+    // A domain is ours only while it is the default one, or has links.
+    for site in sites.into_iter().filter(|site| site.contains(':')) {
         if turn.ledger.sites.insert(site.clone()) {
             let add = Sql::new("INSERT INTO link_sites (site) VALUES (?)").bind(site);
             add.run(&mut turn.transaction).await?;
         }
     }
     if let Some(url) = public_url {
-        let name = Sql::new("UPDATE link_state SET default_domain = ?").bind(host(url));
-        name.run(&mut turn.transaction).await?;
+        let (connection, ledger) = (&mut turn.transaction, &mut turn.ledger);
+        ledger.name_default_domain(connection, host(url)).await?;
     }
     turn.commit().await
 }

@@ -1,3 +1,4 @@
+use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
 use super::field::{LONGEST_HOST, quoted};
@@ -52,6 +53,19 @@ impl Target {
             true => Some(sites::site(&Url::parse(&self.url).ok()?)),
             false => Some(self.host.clone()),
         }
+    }
+
+    /// What a search looks through: also the URL as people read it.
+    pub fn words(&self) -> String {
+        if !self.url.contains('%') && !self.host.contains("xn--") {
+            return self.url.clone();
+        }
+        let (host, _) = idna::domain_to_unicode(&self.host);
+        let readable = percent_decode_str(&self.url).decode_utf8_lossy();
+        let readable = readable
+            .replacen(&self.host, &host, 1)
+            .replace(char::is_control, " ");
+        format!("{} {readable}", self.url)
     }
 
     /// The refusal of a target on one of our own sites.

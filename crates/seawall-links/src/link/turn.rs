@@ -52,9 +52,10 @@ impl Turn {
 
     pub async fn commit(mut self) -> Result<()> {
         let (connection, ledger) = (&mut *self.transaction, &self.ledger);
-        Sql::new("UPDATE link_state SET last_link_id = ?, last_group_id = ?")
+        Sql::new("UPDATE link_state SET last_link_id = ?, last_group_id = ?, default_domain = ?")
             .bind(ledger.last_link_id)
             .bind(ledger.last_group_id)
+            .bind(&ledger.default_domain)
             .run(connection)
             .await?;
         for groups in ledger.new_groups.chunks(ROWS_A_STATEMENT) {
@@ -96,7 +97,7 @@ impl Turn {
         links.run(&mut self.transaction).await?;
         Sql::new("INSERT INTO link_texts (id, words) VALUES ")
             .each(rows, "(?,?)", |sql, (id, link)| {
-                let words = format!("{} {} {}", link.label(), link.title, link.target.url);
+                let words = format!("{} {} {}", link.label(), link.title, link.target.words());
                 sql.bind(id).bind(words.to_lowercase())
             })
             .run(&mut self.transaction)

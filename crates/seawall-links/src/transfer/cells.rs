@@ -1,11 +1,13 @@
 //! From the cells of one row to its links.
 
+use std::borrow::Cow;
+
 use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::columns::{Column, Columns};
 use super::dates::Dates;
-use super::spreadsheet::unguard;
+
 use crate::error::{Result, invalid, require};
 use crate::link::field::{self, quoted};
 use crate::link::{Draft, Target};
@@ -16,7 +18,7 @@ const MOST_VISITS: i64 = 1 << 53;
 
 pub struct Cells<'a> {
     pub columns: &'a Columns,
-    pub texts: &'a [&'a str],
+    pub texts: &'a [Cow<'a, str>],
 }
 
 /// What a row gave.
@@ -40,7 +42,7 @@ impl Cells<'_> {
             "" => self.get(Column::Tags).split('|').next().unwrap_or_default(),
             group => group,
         };
-        let (own_domain, slug) = self.address()?;
+        let (own_domain, slug) = self.address(domain.is_some())?;
         let mut drafts = vec![Draft {
             domain: domain.map_or(own_domain, Into::into),
             slug,
@@ -48,11 +50,16 @@ impl Cells<'_> {
             title: field::title(self.get(Column::Title))?,
             group: field::group(group)?,
             enabled: self.flag(Column::Enabled)?.unwrap_or(true) && caution.is_none(),
-            expires_at: self.date(Column::ExpiresAt, dates)?,
+            // The year 9999 stands for "never".
+            expires_at: match self.get(Column::ExpiresAt).starts_with("9999-") {
+                true => None,
+                false => self.date(Column::ExpiresAt, dates)?,
+            },
             created_at: (self.date(Column::CreatedAt, dates)?).unwrap_or_else(Moment::now),
             imported_visits: self.visits()?,
         }];
-        let custom_urls = self.get(Column::CustomUrls).split([',', ';', '|', ' ']);
+        let custom_urls = self.value(Column::CustomUrls).unwrap_or_default();
+        let custom_urls = custom_urls.split([',', ';', '|', ' ']);
         for url in custom_urls.filter(|url| !url.is_empty()) {
             let (own_domain, path) = split_short_url(url)?;
             drafts.push(Draft {
@@ -68,7 +75,7 @@ impl Cells<'_> {
 
     fn get(&self, column: Column) -> &str {
         let cell = self.columns.place(column).and_then(|at| self.texts.get(at));
-        unguard(cell.map_or("", |cell| cell.trim()))
+        cell.map_or("", |cell| cell.trim())
     }
 
     /// For a cell that holds no free text, so that a word for "nothing" can be taken as that.
@@ -87,8 +94,8 @@ impl Cells<'_> {
         (!NOTHING.iter().any(|word| word.eq_ignore_ascii_case(text))).then_some(text)
     }
 
-    /// The domain and the slug.
-    fn address(&self) -> Result<(String, String)> {
+    /// The domain and the slug. A link that is being moved may lose a path before its slug.
+    fn address(&self, is_moved: bool) -> Result<(String, String)> {
         let slug = self.get(Column::Slug).trim_matches('/');
         let short_url = self.value(Column::ShortUrl).map(split_short_url);
         let (domain, slug) = match (slug, short_url) {
@@ -99,8 +106,8 @@ impl Cells<'_> {
                 let (domain, path) = parts?;
                 // A spreadsheet may have taken the slug for a number.
                 require!(
-                    path.ends_with(&format!("/{slug}")) || path == slug,
-                    "the slug is {}, but the short URL ends in {}",
+                    path == slug || (is_moved && path.ends_with(&format!("/{slug}"))),
+                    "the slug is {}, but the short URL's path is {}",
                     quoted(slug),
                     quoted(&path)
                 );

@@ -1,5 +1,7 @@
 //! What each column of a file means, going by its header.
 
+use std::borrow::Cow;
+
 use crate::error::{Result, invalid, require};
 use crate::link::field::quoted;
 
@@ -63,6 +65,15 @@ impl Columns {
         self.places[column as usize]
     }
 
+    /// The number of cells up to the last one with a header.
+    pub fn width(&self) -> usize {
+        let last = self
+            .headers
+            .iter()
+            .rposition(|header| !header.trim().is_empty());
+        last.map_or(0, |last| last + 1)
+    }
+
     pub fn check(&self) -> Result<()> {
         for &place in self.places.iter().flatten() {
             let (header, later) = (&self.headers[place], &self.headers[place + 1..]);
@@ -83,9 +94,11 @@ impl Columns {
             .map(|(_, header)| header)
     }
 
-    pub fn is_repeated_in(&self, cells: &[&str]) -> bool {
+    pub fn is_repeated_in(&self, cells: &[Cow<'_, str>]) -> bool {
         let target = self.place(Column::Target).unwrap_or_default();
-        cells.get(target) == Some(&self.headers[target].as_str())
+        cells
+            .get(target)
+            .is_some_and(|cell| cell == self.headers[target].trim())
     }
 
     pub fn of_object(keys: Vec<String>) -> Result<Self> {

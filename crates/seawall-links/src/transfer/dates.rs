@@ -80,6 +80,11 @@ fn with_any_time(date_format: &str, text: &str) -> Option<DateTime> {
     let (date, length) = BrokenDownTime::parse_prefix(date_format, text).ok()?;
     // `%Y` also takes two digits.
     let date = date.to_date().ok().filter(|date| date.year() >= 1000)?;
+    // No short link is from the last century.
+    let date = match date_format.ends_with("%y") && date.year() < 2000 {
+        true => date.with().year(date.year() + 100).build().ok()?,
+        false => date,
+    };
     let time = |format: &&str| BrokenDownTime::parse(format, &text[length..]).ok();
     let time = TIMES.iter().find_map(time)?.to_time();
     Some(date.to_datetime(time.unwrap_or_default()))
@@ -160,6 +165,7 @@ mod tests {
             read("01/02/2024", Some(Order::Mdy)).unwrap(),
             "2024-01-01T23:00:00Z"
         );
+        assert_eq!(read("31.12.99", None).unwrap(), "2099-12-30T23:00:00Z");
         for bad in ["45321.6", "2024-02-30", "soon", "2024-02-13 25:00"] {
             assert!(read(bad, None).is_err(), "{bad}");
         }

@@ -52,7 +52,7 @@ async fn write(database: &Database, mut output: impl Write) -> anyhow::Result<()
             csv.write_record([
                 &*guard(&fields.domain),
                 &guard(&fields.slug),
-                &fields.target.url,
+                &guard(&fields.target.url),
                 &guard(&fields.title),
                 &guard(&fields.group),
                 if fields.enabled { "true" } else { "false" },

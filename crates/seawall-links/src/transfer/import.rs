@@ -1,5 +1,6 @@
 //! `seawall-links import`. One thread reads the file while another writes the database.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
@@ -23,6 +24,9 @@ const ROWS_A_TRANSACTION: usize = 20_000;
 /// SQLite has no queue of writers: they look in every 100 ms. So an import makes way for them.
 const SQLITE_WORK: Duration = Duration::from_millis(700);
 const SQLITE_REST: Duration = Duration::from_millis(110);
+
+const HIDING: &str =
+    "on its domain, it now answers in place of the default domain's link with this slug";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,13 +64,11 @@ pub async fn run(database: &Database, args: Args) -> anyhow::Result<()> {
     let (sender, mut parts) = mpsc::channel(1);
     let reader = tokio::task::spawn_blocking(move || read(bar.wrap_read(file), &args, &sender));
     while let Some(mut part) = parts.recv().await {
-        let verdicts = store
-            .add(&mut part.drafts)
-            .await
-            .inspect_err(|_| summary.print());
+        let added = store.add(&mut part.drafts).await;
+        let added = added.inspect_err(|_| summary.print());
         summary.note(
             part,
-            verdicts.context("the import stopped, and can be run again")?,
+            added.context("the import stopped, and can be run again")?,
         );
     }
     store.database.end_bulk().await;
@@ -107,6 +109,9 @@ fn read(file: impl Read, args: &Args, parts: &mpsc::Sender<Part>) -> anyhow::Res
     outcome.map(|()| unused.unwrap_or_default())
 }
 
+/// Each draft's id or refusal, and [`Ledger::hiding`].
+type Verdicts = (Vec<Result<i64>>, HashSet<i64>);
+
 struct Store {
     database: Database,
     /// It only writes to the outbox, from where a running process tells the fleet.
@@ -130,11 +135,11 @@ impl Store {
         })
     }
 
-    async fn add(&mut self, drafts: &mut [Draft]) -> Result<Vec<Result<i64>>> {
+    async fn add(&mut self, drafts: &mut [Draft]) -> Result<Verdicts> {
         if let Some(ledger) = &mut self.rehearsal {
-            return ledger
-                .admit(&mut *self.database.connection().await?, drafts)
-                .await;
+            let connection = &mut *self.database.connection().await?;
+            let verdicts = ledger.admit(connection, drafts).await?;
+            return Ok((verdicts, std::mem::take(&mut ledger.hiding)));
         }
         if self.database.dialect == Dialect::Sqlite && self.rested_at.elapsed() > SQLITE_WORK {
             tokio::time::sleep(SQLITE_REST).await;
@@ -145,8 +150,9 @@ impl Store {
         let added = std::iter::zip(&verdicts, &*drafts).filter(|(verdict, _)| verdict.is_ok());
         let slugs = added.map(|(_, draft)| &draft.slug);
         (self.routes.invalidate_many_in(&mut turn.transaction, slugs)).await?;
+        let hiding = std::mem::take(&mut turn.ledger.hiding);
         turn.commit().await?;
-        Ok(verdicts)
+        Ok((verdicts, hiding))
     }
 }
 
@@ -169,7 +175,7 @@ impl Summary {
         }
     }
 
-    fn note(&mut self, part: Part, verdicts: Vec<Result<i64>>) {
+    fn note(&mut self, part: Part, (verdicts, hiding): Verdicts) {
         let mut remarks = Vec::new();
         let faults = part
             .faults
@@ -177,8 +183,9 @@ impl Summary {
             .map(|(line, fault)| ((line, None), Err(fault)));
         for ((line, caution), verdict) in std::iter::zip(part.origins, verdicts).chain(faults) {
             match verdict {
-                Ok(_) => {
+                Ok(id) => {
                     self.added += 1;
+                    remarks.extend(hiding.contains(&id).then(|| (line, HIDING.into())));
                     remarks.extend(caution.map(|why| (line, format!("disabled, as {why}"))));
                 }
                 Err(Error::Repeated(_)) => self.repeated += 1,

@@ -19,7 +19,7 @@ use url::Url;
 
 pub use self::proxies::Proxies;
 pub use self::redirect::Redirects;
-pub use self::server::Server;
+pub use self::server::{DRAIN_TIMEOUT, Server};
 use crate::database::Database;
 use crate::editor::Editor;
 

@@ -39,7 +39,7 @@ pub struct Redirects {
     pub(super) routes: RouteCache,
     pub(super) recorder: Arc<Recorder>,
     proxies: Proxies,
-    not_found_url: Option<HeaderValue>,
+    not_found_url: Option<Target>,
     /// Requests, by [`Outcome`].
     counts: [AtomicU64; Outcome::ALL.len()],
 }
@@ -65,7 +65,7 @@ impl Redirects {
             routes,
             recorder,
             proxies,
-            not_found_url: not_found_url.and_then(|target| location(&target.url, None)),
+            not_found_url,
             counts: Default::default(),
         }
     }
@@ -73,7 +73,7 @@ impl Redirects {
     pub async fn answer<B: Sync>(&self, mut request: Request<B>, peer: IpAddr) -> Response {
         let (outcome, location) = match self.follow(&request, peer).await {
             Ok(location) => (Outcome::Found, Some(location)),
-            Err(dead @ (Outcome::Unknown | Outcome::Expired)) => (dead, self.not_found_url.clone()),
+            Err(dead @ (Outcome::Unknown | Outcome::Expired)) => (dead, self.way_out(&request)),
             Err(outcome) => (outcome, None),
         };
         self.counts[outcome as usize].fetch_add(1, Relaxed);
@@ -92,6 +92,13 @@ impl Redirects {
         let mut response = Response::new(page);
         (*response.status_mut(), *response.headers_mut()) = (status, headers);
         response
+    }
+
+    /// The not-found URL, unless the request is on its host, where it would lead to itself.
+    fn way_out<B>(&self, request: &Request<B>) -> Option<HeaderValue> {
+        let url = &self.not_found_url.as_ref()?.url;
+        let is_here = is_on(url, super::authority(request.uri(), request.headers()));
+        location(url, None).filter(|_| !is_here)
     }
 
     /// Counts the visit, and gives its destination.
@@ -198,7 +205,7 @@ fn is_on(target: &str, authority: &str) -> bool {
         .strip_prefix("https://")
         .or(target.strip_prefix("http://"));
     let path = rest.and_then(|rest| rest.strip_prefix(authority));
-    path.is_some_and(|path| path.starts_with('/'))
+    path.is_some_and(|path| path.is_empty() || path.starts_with(['/', '?', '#']))
 }
 
 /// The visitor's query goes after the target's own, and before its fragment.

@@ -32,7 +32,7 @@ const LARGEST_HEAD: usize = 32 * 1024;
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// From one request to the next. Longer than proxies keep an idle connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Server(TcpListener);

@@ -53,12 +53,12 @@ async fn imported_links_reach_it() {
 }
 
 #[tokio::test]
-async fn a_call_under_way_finishes_at_shutdown() {
+async fn a_call_under_way_finishes_before_the_next_process_serves() {
     let database = Database::start(Engine::Sqlite);
     let mut service = Service::start(&database, &[]);
     let (client, body) = (
         service.client.clone(),
-        r#"{"target": "https://to.example/"}"#,
+        r#"{"slug": "late", "target": "https://to.example/"}"#,
     );
     let mut call = client.connect().await;
     let head = format!(
@@ -73,11 +73,17 @@ async fn a_call_under_way_finishes_at_shutdown() {
     let stopping = std::thread::spawn(move || service.process.terminate());
     let is_closed = async || std::net::TcpStream::connect(("127.0.0.1", client.port)).is_err();
     eventually("the port is closed", is_closed).await;
+    let next = std::thread::spawn(move || (Service::start(&database, &[]), database));
+    // Long enough to start, were it not kept waiting.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    assert!(!next.is_finished());
     call.write_all(body.as_bytes()).await.unwrap();
     let mut reply = String::new();
     call.read_to_string(&mut reply).await.unwrap();
     assert!(reply.contains("HTTP/1.1 201"), "{reply}");
     assert!(stopping.join().unwrap().success());
+    let (next, _database) = next.join().unwrap();
+    assert!(next.visit("late").await.is_ok());
 }
 
 #[tokio::test]
@@ -101,6 +107,9 @@ async fn the_public_url_and_the_not_found_url_apply() {
     for slug in ["", "old", "unknown?a"] {
         assert_eq!(service.visit(slug).await.unwrap(), "https://www.example/");
     }
+    assert_eq!(service.open("/", &["Host: www.example"]).await.status, 404);
+    let found = service.get("/links?q=https://go.example/old").await;
+    assert_eq!(found["links"][0]["id"], link["id"]);
     let import = database.import("slug,target\nloop,http://go.example/old\n", &[]);
     import.fails_with("this service serves");
 }
@@ -125,9 +134,49 @@ async fn a_loop_through_a_name_that_it_never_knew_is_stopped() {
 #[tokio::test]
 async fn a_newer_schema_is_left_alone() {
     let database = Database::start(Engine::Sqlite);
-    database.run(&["key", "list"]).ok();
+    database.run(&["key", "create", "me"]).ok();
     database
         .execute("UPDATE link_state SET schema_version = 2")
         .await;
     database.run(&["export"]).fails_with("schema version 2");
+}
+
+#[tokio::test]
+async fn no_link_takes_over_anothers_url_unnoticed() {
+    let database = Database::start(Engine::Sqlite);
+    let mut service = Service::start(&database, &[]);
+    service.shorten("twin", "https://www.example/").await;
+    let same_url = json!({"domain": "127.0.0.1", "slug": "twin", "target": "https://to.example/"});
+    service.post(same_url).await.refuses(409, "taken");
+    let import = database.import(
+        "domain,slug,target\ngo.example,twin,https://to.example/\n",
+        &[],
+    );
+    assert!(
+        import.err.contains("line 2: on its domain, it now answers"),
+        "{import:?}"
+    );
+    assert!(service.process.terminate().success());
+
+    for (host, cause) in [
+        ("go", "/twin is a link both on"),
+        ("www", "link 1 leads to"),
+    ] {
+        let public = format!("--public-url=https://{host}.example");
+        database
+            .run(&["serve", "--listen=127.0.0.1:0", &public])
+            .fails_with(cause);
+    }
+    for host in ["mistaken", "right"] {
+        let public = format!("--public-url=https://{host}.example");
+        assert!(
+            Service::start(&database, &[&public])
+                .process
+                .terminate()
+                .success()
+        );
+    }
+    database
+        .import("slug,target\nfree,https://mistaken.example/\n", &[])
+        .ok();
 }

@@ -27,7 +27,11 @@ fn shlink_keeps_domains_dates_and_counts() {
     let file = "createdAt,domain,shortCode,shortUrl,longUrl,title,tags,visits\n\
         2023-04-01T10:00:00+02:00,DEFAULT,aB1,https://s.example/base/aB1,https://to.example/#x,Café,food|town,12\n";
     let rest = "aB1,https://to.example/#x,Café,food,true,,2023-04-01T08:00:00Z,12";
-    assert_eq!(imported(file, &[]), [format!("s.example,{rest}")]);
+    assert_eq!(
+        imported(file.replace("/base", ""), &[]),
+        [format!("s.example,{rest}")]
+    );
+    empty().import(file, &[]).fails_with("short URL's path");
     assert_eq!(imported(file, &["--domain", ""]), [format!(",{rest}")]);
 }
 
@@ -36,7 +40,7 @@ fn yourls_takes_a_time_zone_and_leaves_addresses_out() {
     let database = empty();
     let file = "keyword,url,title,timestamp,ip,clicks\n0042,https://to.example/,,2022-07-01 12:00:00,192.0.2.7,5\n";
     let run = database.import(file, &["--time-zone", "Europe/Berlin"]);
-    assert_eq!(run.err, "columns not kept: \"ip\"\n");
+    assert!(run.err.ends_with("columns not kept: \"ip\"\n"));
     assert_eq!(
         stored(&database),
         [",'0042,https://to.example/,,,true,,2022-07-01T10:00:00Z,5"]
@@ -118,6 +122,8 @@ fn bad_rows_are_named_by_line_while_the_rest_go_in() {
         open,https://to.example/,\"title\r\n\
         lost,https://to.example/,,\r\n";
     let database = empty();
+    database.run(&["export"]).fails_with("no database at");
+    database.run(&["key", "create", "me"]).ok();
     let dry = database.import(file, &["--dry-run"]);
     assert_eq!(dry.out, "2 would be added, 0 already there, 6 refused\n");
     assert!(stored(&database).is_empty());
@@ -158,6 +164,11 @@ fn a_file_that_cannot_be_read_says_why() {
         ("slug,target,Target\n", "two columns are headed"),
         ("PK\u{3}\u{4}\0", "not text"),
         ("{\"links\": []}", "missing field `data`"),
+        ("{\"total\": 250, \"data\": []}", "0 of Kutt's 250"),
+        (
+            "slug,target,visits\ncut,https://to.example/lo",
+            "ends in the middle",
+        ),
         (&endless, "line 2 is over 1 MiB"),
     ] {
         database.import(file, &[]).fails_with(cause);

@@ -197,6 +197,7 @@ async fn a_search_takes_its_words_as_text(Fleet { a, b, .. }: &Fleet) {
         ("q=%C3%A4pfel", "s2 s1", false),
         ("q=100%25+'OFF'", "s1", false),
         ("q=a_b", "s3", false),
+        ("q=m%C3%BCnchen.example/stra%C3%9Fe", "🎉", false),
         ("q=a%5Cb", "s2", false),
         ("q=b!", "s3", false),
         ("q=shop.example&group=Crowd", "", false),

@@ -23,6 +23,11 @@ impl Progress {
         self.line_ends.get() + 1
     }
 
+    /// Whether the row that has just ended ran into the end of the file, with no line end.
+    pub fn is_at_end(&self) -> bool {
+        self.last_byte.get() == 0
+    }
+
     /// Returns the line on which the row that has just ended began.
     pub fn next_row(&self) -> u64 {
         self.row_bytes.set(0);

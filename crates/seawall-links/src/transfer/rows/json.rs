@@ -16,11 +16,23 @@ pub fn read(input: Input<'_, impl BufRead>, mut sink: impl Sink) -> anyhow::Resu
         sink: &mut sink,
     };
     let mut json = serde_json::Deserializer::from_reader(input);
-    match list.deserialize(&mut json).and_then(|()| json.end()) {
-        Ok(()) => Ok(()),
+    match list
+        .deserialize(&mut json)
+        .and_then(|counts| json.end().map(|()| counts))
+    {
+        Ok(Counts { read, total }) if read < total => {
+            bail!("it is one page, with {read} of Kutt's {total} links: import the other pages too")
+        }
+        Ok(_) => Ok(()),
         Err(fault) if fault.is_io() => Err(io::Error::from(fault).into()),
         Err(fault) => bail!("it is not JSON as Kutt writes it: {fault}"),
     }
+}
+
+struct Counts {
+    read: u64,
+    /// How many links the file says there are, or 0.
+    total: u64,
 }
 
 /// A list of links, by itself or under the key `data`.
@@ -30,38 +42,41 @@ struct List<'a, S> {
 }
 
 impl<'de, S: Sink> DeserializeSeed<'de> for List<'_, S> {
-    type Value = ();
+    type Value = Counts;
 
-    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<Counts, D::Error> {
         json.deserialize_any(self)
     }
 }
 
 impl<'de, S: Sink> Visitor<'de> for List<'_, S> {
-    type Value = ();
+    type Value = Counts;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a list of links")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let mut list = Some(self);
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Counts, A::Error> {
+        let (mut list, mut read, mut total) = (Some(self), None, 0);
         while let Some(key) = map.next_key::<String>()? {
             match list.take_if(|_| key.trim().eq_ignore_ascii_case("data")) {
-                Some(list) => map.next_value_seed(list)?,
+                Some(list) => read = Some(map.next_value_seed(list)?.read),
+                None if key == "total" => total = map.next_value::<Value>()?.as_u64().unwrap_or(0),
                 None => _ = map.next_value::<IgnoredAny>()?,
             }
         }
-        list.map_or(Ok(()), |_| Err(de::Error::missing_field("data")))
+        let read = read.ok_or_else(|| de::Error::missing_field("data"))?;
+        Ok(Counts { read, total })
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Counts, A::Error> {
+        let mut read = 0;
         while let Some((line, item)) = items.next_element_seed(Item(self.progress))? {
             let fields = item.as_object().into_iter().flatten();
-            let (keys, texts): (_, Vec<String>) = fields
-                .map(|(key, value)| (key.clone(), text_of(value)))
+            let (keys, texts): (_, Vec<_>) = fields
+                .map(|(key, value)| (key.clone(), text_of(value).into()))
                 .unzip();
-            let texts: Vec<&str> = texts.iter().map(String::as_str).collect();
+
             let taken = match Columns::of_object(keys) {
                 Ok(columns) => (self.sink)(
                     line,
@@ -73,8 +88,9 @@ impl<'de, S: Sink> Visitor<'de> for List<'_, S> {
                 Err(fault) => (self.sink)(line, Err(fault)),
             };
             taken.map_err(de::Error::custom)?;
+            read += 1;
         }
-        Ok(())
+        Ok(Counts { read, total: 0 })
     }
 }
 

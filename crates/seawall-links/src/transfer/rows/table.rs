@@ -1,13 +1,15 @@
 //! CSV, with any of the usual separators, and perhaps a title above its header.
 
+use std::borrow::Cow;
 use std::io::{BufRead, Read};
 
 use anyhow::Context;
 use csv::{ByteRecord, ReaderBuilder};
 
-use super::{Cells, Input, Sink};
+use super::{Cells, Input, Progress, Sink};
 use crate::error::{Result, invalid, require};
 use crate::transfer::columns::{Columns, NEEDED};
+use crate::transfer::spreadsheet::unguard;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 
@@ -42,7 +44,7 @@ pub fn read(
         if number <= above || record.as_slice().trim_ascii().is_empty() {
             continue;
         }
-        match texts(&record, columns.headers.len()) {
+        match texts(&record, columns.width(), progress) {
             // Files that were joined have a header each.
             Ok(texts) if columns.is_repeated_in(&texts) => {}
             Ok(texts) => sink(
@@ -69,7 +71,11 @@ fn find_header(head: &[u8], separator: u8) -> Option<(u8, usize, Columns)> {
         })
 }
 
-fn texts(record: &ByteRecord, width: usize) -> Result<Vec<&str>> {
+fn texts<'a>(
+    record: &'a ByteRecord,
+    width: usize,
+    progress: &Progress,
+) -> Result<Vec<Cow<'a, str>>> {
     let texts: Result<Vec<&str>, _> = record.iter().map(str::from_utf8).collect();
     let texts = texts.map_err(|_| invalid!("it is not UTF-8: save the file as \"CSV UTF-8\""))?;
     // A cell that has swallowed rows has their separators, and their targets.
@@ -80,12 +86,17 @@ fn texts(record: &ByteRecord, width: usize) -> Result<Vec<&str>> {
     };
     require!(
         !texts.iter().any(|cell| has_rows(cell)),
-        "a quote is left open, so the lines below it were taken for one cell"
+        "a quote is left open, so it swallowed the rows above line {}",
+        progress.line()
+    );
+    require!(
+        texts.len() >= width || !progress.is_at_end(),
+        "the file ends in the middle of this row"
     );
     require!(
         texts.iter().skip(width).all(|cell| cell.trim().is_empty()),
         "it has {} cells, and the header {width}: put quotes around text that has the separator",
         texts.len()
     );
-    Ok(texts)
+    Ok(texts.into_iter().map(|cell| unguard(cell.trim())).collect())
 }

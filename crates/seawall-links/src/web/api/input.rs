@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
-use url::Url;
+use url::{Position, Url};
 
 use super::{Answer, Problem};
 use crate::link::{Draft, Target, sites};
@@ -99,6 +99,23 @@ impl Home {
             "" => format!("{}/{}", self.url.origin().ascii_serialization(), link.slug),
             domain => format!("{}://{domain}/{}", self.scheme_elsewhere, link.slug),
         }
+    }
+
+    pub fn host(&self) -> &str {
+        sites::host(&self.url)
+    }
+
+    /// Cuts pasted short URLs down to what the default domain's links are found by.
+    pub fn shorten_words(&self, text: &str) -> String {
+        let start = &self.url[Position::BeforeHost..Position::AfterPort];
+        let words = text.split_whitespace().map(|word| {
+            let bare = word.split_once("://").map_or(word, |(_, rest)| rest);
+            let path = bare
+                .strip_prefix(start)
+                .filter(|path| path.starts_with('/'));
+            path.unwrap_or(word)
+        });
+        words.collect::<Vec<_>>().join(" ")
     }
 
     /// Also refuses a name of ours that only this call reveals.

@@ -50,7 +50,10 @@ pub async fn create(
     home: Home,
     Body(new): Body<NewLink>,
 ) -> Answer<(StatusCode, Json<SavedLink>)> {
-    let mut saved = app.editor.create(vec![new.into_draft(&home)?]).await?;
+    let mut saved = app
+        .editor
+        .create(vec![new.into_draft(&home)?], home.host())
+        .await?;
     let link = SavedLink::new(saved.value.remove(0)?, saved.is_pending, &home);
     Ok((StatusCode::CREATED, link))
 }
@@ -99,7 +102,7 @@ pub async fn create_many(
         .map(|json| read(json).map(|draft| drafts.push(draft)).err())
         .collect();
 
-    let Saved { value, is_pending } = app.editor.create(drafts).await?;
+    let Saved { value, is_pending } = app.editor.create(drafts, home.host()).await?;
     let mut verdicts = value.into_iter();
     let results = refusals
         .into_iter()
@@ -164,7 +167,7 @@ pub async fn search(
         },
     };
     let search = Search {
-        words: &filter.q.unwrap_or_default(),
+        words: &home.shorten_words(&filter.q.unwrap_or_default()),
         group_id,
         before_id: filter.cursor.unwrap_or(i64::MAX),
         limit: limit.into(),
@@ -196,7 +199,7 @@ pub async fn edit(
 ) -> Answer<Json<SavedLink>> {
     let saved = app
         .editor
-        .edit(id, |link| change.apply(link, &home))
+        .edit(id, home.host(), |link| change.apply(link, &home))
         .await?;
     Ok(SavedLink::new(saved.value, saved.is_pending, &home))
 }
