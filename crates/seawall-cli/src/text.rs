@@ -55,7 +55,15 @@ pub fn table<R: AsRef<[String]>>(heading: &[&str], rows: impl IntoIterator<Item 
 
 /// A reader that has seen enough, as `head` has, is no failure.
 pub fn print(report: &str) -> anyhow::Result<ExitCode> {
-    match writeln!(io::stdout(), "{report}") {
+    // JSON may hold these controls raw, and some terminals obey them.
+    let mut safe = String::with_capacity(report.len());
+    for c in report.chars() {
+        match c {
+            '\x7f'..='\u{9f}' => safe += &format!("\\u{:04x}", u32::from(c)),
+            _ => safe.push(c),
+        }
+    }
+    match writeln!(io::stdout(), "{safe}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(ExitCode::SUCCESS),
     }

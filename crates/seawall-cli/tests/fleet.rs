@@ -348,6 +348,13 @@ async fn the_doctors_status_follows_the_worst_finding() {
     let (status, finding) = doctor(&redis.url(), "eviction").await;
     assert!(status == 3 && finding.contains("volatile-lru"), "{finding}");
 
+    redis.run(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
+    let (status, finding) = doctor(&redis.url(), "writes").await;
+    assert!(
+        status == 1 && finding.contains("good replicas"),
+        "{finding}"
+    );
+
     let primary = Redis::start();
     redis.run(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()]);
     let (status, printed) = finish(start(&redis.url(), &["doctor"])).await;
@@ -411,6 +418,21 @@ async fn the_doctor_examines_each_primary_of_a_cluster() {
         printed.matches("every command").count(),
         cluster.primaries().len()
     );
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_primarys_own_address_and_its_sentinels_reach_the_same_entries() {
+    let deployment = Deployment::start(Topology::Sentinel, Access::Direct);
+    let wall = Seawall::builder().timeout(PATIENCE);
+    let wall = wall.connect(&deployment.url()).await.unwrap();
+    let loader = async |id: u64| Ok::<_, Infallible>(Some(id));
+    let cache = wall.cache("goods").build(loader).unwrap();
+    cache.get(&1).await.unwrap();
+
+    let direct = deployment.nodes[deployment.primaries()[0]].redis.url();
+    let (_, printed) = finish(start(&direct, &["cache", "inspect", "goods", "1"])).await;
+    assert_has(&printed, "fresh");
 }
 
 #[tokio::test]

@@ -7,9 +7,9 @@ use std::io::{IsTerminal, stderr, stdin};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::Subcommand;
-use seawall::{Error, Invalidator, Seawall};
+use seawall::{Error, Footing, Invalidator, Seawall};
 
 use crate::server::Server;
 use crate::text::print;
@@ -119,6 +119,7 @@ impl Writing {
             eprintln!("seawall: no running process has a cache `{}`", self.cache);
         }
         Ok(Writer {
+            wall: wall.clone(),
             invalidator: invalidator.replica_lag(self.replica_lag),
             patience: self.patience,
         })
@@ -126,6 +127,7 @@ impl Writing {
 }
 
 struct Writer {
+    wall: Seawall,
     invalidator: Invalidator,
     patience: Duration,
 }
@@ -142,13 +144,21 @@ impl Writer {
                 Err(Error::Deferred { cause }) => cause,
                 outcome => return Ok(outcome?),
             };
-            if began.elapsed() >= self.patience {
-                bail!("Redis has not confirmed the invalidation: {cause}");
-            }
             if !std::mem::replace(&mut has_warned, true) {
-                eprintln!("seawall: {cause}; trying again");
+                eprintln!("seawall: waiting for Redis: {cause}");
             }
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            // Copies sent meanwhile would pile up until they became a `clear`.
+            loop {
+                let is_patient = began.elapsed() < self.patience;
+                ensure!(
+                    is_patient,
+                    "Redis has not confirmed the invalidation: {cause}"
+                );
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                if self.wall.snapshot().footing != Footing::CutOff {
+                    break;
+                }
+            }
         }
     }
 }

@@ -53,7 +53,7 @@ impl Finding {
 pub fn of(primary: &PrimaryCheckup, namespace: &str) -> [Finding; 8] {
     [
         version(primary),
-        role(primary),
+        writes(primary.write_error.as_deref()),
         latency(primary.round_trip),
         eviction(primary),
         persistence(primary),
@@ -85,22 +85,17 @@ fn version(primary: &PrimaryCheckup) -> Finding {
     }
 }
 
-fn role(primary: &PrimaryCheckup) -> Finding {
-    if field(primary, "cluster_enabled") == "1" && !primary.follows_failover {
-        return Finding::ok("role", "one node of a cluster").but(
-            Grade::Problem,
-            "Keys on the other nodes are out of reach.",
-            "Use a redis+cluster:// URL.",
-        );
-    }
-    match field(primary, "role") {
-        "slave" => Finding::ok("role", "replica").but(
-            Grade::Problem,
-            "A replica takes no invalidations, leases or locks.",
-            "Use the primary's address, or a redis+sentinel:// URL.",
-        ),
-        _ => Finding::ok("role", "primary"),
-    }
+fn writes(error: Option<&str>) -> Finding {
+    let Some(error) = error else {
+        return Finding::ok("writes", "not refused");
+    };
+    Finding::ok("writes", error).but(
+        Grade::Problem,
+        "No entry is stored. Unless Redis is only full, invalidations are deferred too, caches read \
+         as in an outage (C4), and no lock is granted.",
+        "MISCONF: make room on its disk. NOREPLICAS: bring a replica back. OOM: raise `maxmemory`. \
+         CLUSTERDOWN: give every slot a primary.",
+    )
 }
 
 fn latency(round_trip: Duration) -> Finding {

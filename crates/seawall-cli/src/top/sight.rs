@@ -83,6 +83,7 @@ impl Sight {
         json!({
             "caches": self.caches,
             "processes": self.fleet.processes,
+            "departed": self.fleet.departed,
             "members": self.fleet.members,
             "locks": locks.map(|locks| Value::from_iter(locks.iter().map(lock_json))),
         })

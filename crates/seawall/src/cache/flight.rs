@@ -63,6 +63,8 @@ pub(super) struct Flight<V> {
     /// The local tier's tick from before it sent anything.
     pub tick: u64,
     pub is_invalidated: AtomicBool,
+    /// Whether it has landed without waiting for any load.
+    pub is_redis_hit: AtomicBool,
     pub outcome: SetOnce<Outcome<V>>,
     convoy: u64,
     // Made when needed: most flights end at Redis.
@@ -165,6 +167,7 @@ impl<'a, K: Key, V: Value> Desk<'a, K, V> {
             purpose,
             tick: cache.local.marks.tick(),
             is_invalidated: AtomicBool::new(false),
+            is_redis_hit: AtomicBool::new(false),
             outcome: SetOnce::new(),
             convoy: self.flights.next_convoy,
             depth: OnceLock::new(),

@@ -1,6 +1,7 @@
 //! The read path: local tier, gate, flight, and what to answer when the flight fails.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -123,6 +124,7 @@ impl<'a, K: Key, V: Value> Read<'a, K, V> {
                 Step::Answer(answer) => break Ok(answer),
                 Step::Wait(flight, purpose) => {
                     if let Some(answer) = self.wait(&flight, purpose).await {
+                        counters.add(Count::RedisHits, flight.is_redis_hit.load(Relaxed).into());
                         break answer;
                     }
                 }

@@ -14,7 +14,6 @@ use crate::Error;
 use crate::clock::Moment;
 use crate::coherence::{Basis, ServerClock, Stamp};
 use crate::origin::Loaded;
-use crate::stats::Count;
 use crate::store::{Fill, Header, Keep, Lease};
 
 /// Lands with an error if it is dropped, so that no waiter hangs.
@@ -88,7 +87,9 @@ impl<K: Key, V: Value> Trip<K, V> {
             self.backup = Some(arrival);
             return;
         };
-        self.cache.counters.add(Count::RedisHits, 1);
+        self.flight
+            .is_redis_hit
+            .store(source == Source::Stored, Relaxed);
         self.land(Some(&arrival), outcome);
 
         // Without a local tier no later read would find that a refresh is due.

@@ -9,15 +9,17 @@ use crate::Stats;
 const LEAST_READS: u64 = 100;
 /// How far a share must move. Chance moves that of 100 reads by a sixth of this.
 const SHARP: f64 = 0.3;
-/// How much of the usual each round leaves, so that a lasting change becomes it within a minute.
-const FADE: f64 = 0.95;
+/// The usual is the mean of about this many spans, so a lasting change becomes it within a minute.
+const REMEMBERED: f64 = 20.0;
 
 #[derive(Default)]
 pub(super) struct Detector {
     latest: Stats,
-    usual: Stats,
+    usual: Shares,
+    spans: f64,
 }
 
+#[derive(Clone, Copy, Default)]
 struct Shares {
     hits: f64,
     unknown: f64,
@@ -25,13 +27,30 @@ struct Shares {
 }
 
 impl Shares {
-    fn of(stats: &Stats) -> Option<Self> {
+    /// The gate's denials are no hits here, or the end of a flood would look like a fall.
+    fn of(stats: &Stats, usual: Self) -> Self {
         let share = |count: u64| count as f64 / stats.reads() as f64;
-        Some(Self {
-            hits: stats.hit_rate()?,
+        let let_through = Stats {
+            gate_denials: 0,
+            ..*stats
+        };
+        let hits = let_through
+            .hit_rate()
+            .filter(|_| let_through.reads() >= LEAST_READS / 2);
+        Self {
+            hits: hits.unwrap_or(usual.hits),
             unknown: share(stats.absences + stats.gate_denials),
             expiries: share(stats.expiries),
-        })
+        }
+    }
+
+    fn towards(self, other: Self, part: f64) -> Self {
+        let step = |from: f64, to: f64| from + (to - from) * part;
+        Self {
+            hits: step(self.hits, other.hits),
+            unknown: step(self.unknown, other.unknown),
+            expiries: step(self.expiries, other.expiries),
+        }
     }
 }
 
@@ -43,11 +62,12 @@ impl Detector {
             return Vec::new();
         }
         let latest = std::mem::take(&mut self.latest);
-        let usual = Shares::of(&self.usual);
-        self.usual = self.usual.times(FADE).plus(&latest);
-        let (Some(now), Some(usual)) = (Shares::of(&latest), usual) else {
+        let (usual, now) = (self.usual, Shares::of(&latest, self.usual));
+        self.spans = REMEMBERED.min(self.spans + 1.0);
+        self.usual = usual.towards(now, 1.0 / self.spans);
+        if self.spans < 2.0 {
             return Vec::new();
-        };
+        }
 
         let mut alarms = Vec::new();
         let mut raise = |kind, attack, what: &str, from: f64, to: f64| {

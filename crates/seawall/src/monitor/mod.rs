@@ -109,15 +109,16 @@ impl Monitor {
 
     /// The monitor's task.
     pub(crate) async fn run(self: Arc<Self>) {
+        let mut before = Snapshot::default();
         tokio::select! {
-            () = self.make_rounds() => {}
+            () = self.make_rounds(&mut before) => {}
             () = self.coherence.closed() => {}
         }
+        self.take_stock(&mut before);
     }
 
-    async fn make_rounds(&self) {
-        let (mut before, mut next_report) = (Snapshot::default(), Instant::now());
-        let mut began = Instant::now();
+    async fn make_rounds(&self, latest: &mut Snapshot) {
+        let (mut began, mut next_report) = (Instant::now(), Instant::now());
         loop {
             sleep(ROUND.saturating_sub(began.elapsed()).max(ROUND / 2)).await;
             let seconds = began.elapsed().as_secs_f64();
@@ -127,34 +128,38 @@ impl Monitor {
                 alarms.into_iter().for_each(|alarm| self.raise(alarm));
                 tokio::task::yield_now().await;
             }
+            self.take_stock(latest);
 
-            let mut now = self.snapshot();
-            self.raise_for_changes(&now, &before);
-            now.alarms = self.bell.latest();
-            #[cfg(feature = "metrics")]
-            export::export(&self.namespace, &now, &before);
-
-            let has_news = !(now.caches.is_empty() && now.locks.is_empty());
+            let has_news = !(latest.caches.is_empty() && latest.locks.is_empty());
             if let Some(store) = self.coherence.store()
                 && has_news
                 && next_report <= began
             {
-                next_report = began + fleet::report(&**store, &now).await;
+                next_report = began + fleet::report(&**store, latest).await;
             }
-            before = now;
         }
+    }
+
+    /// Replaces the snapshot, and passes on what has changed since.
+    fn take_stock(&self, latest: &mut Snapshot) {
+        let before = std::mem::replace(latest, self.snapshot());
+        self.raise_for_changes(latest, &before);
+        latest.alarms = self.bell.latest();
+        #[cfg(feature = "metrics")]
+        export::export(&self.namespace, latest, &before);
     }
 
     fn raise_for_changes(&self, now: &Snapshot, before: &Snapshot) {
         let avalanche = Some(Attack::Avalanche);
-        if now.footing == Footing::CutOff && before.footing != Footing::CutOff {
+        if now.footing == Footing::CutOff {
             let message = "Redis is away, and reads go on without it".to_owned();
             let alarm = Alarm::new(AlarmKind::RedisAway, avalanche, &self.namespace, message);
             self.raise(alarm.with_keys(self.missed_keys(|_| true)));
         }
         for origin in &now.origins {
             let earlier = before.origins.iter().find(|o| o.name == origin.name);
-            if origin.breaker_openings > earlier.map_or(0, |o| o.breaker_openings) {
+            let has_opened = origin.breaker_openings > earlier.map_or(0, |o| o.breaker_openings);
+            if has_opened || origin.is_breaker_open {
                 let message = "the database keeps failing, and its breaker has opened".to_owned();
                 let alarm = Alarm::new(AlarmKind::BreakerOpen, avalanche, &origin.name, message);
                 self.raise(alarm.with_keys(self.missed_keys(|c| c.reads_from(&origin.name))));

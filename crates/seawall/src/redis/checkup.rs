@@ -40,6 +40,8 @@ pub struct PrimaryCheckup {
     pub clock_ahead_seconds: Option<f64>,
     /// The commands that Seawall needs and that it lacks, or forbids on the namespace's keys.
     pub refused_commands: Vec<String>,
+    /// Its error, if it takes no writes just now for a reason other than rights.
+    pub write_error: Option<String>,
 }
 
 pub(crate) async fn check_up(
@@ -81,8 +83,21 @@ async fn examine(server: &Server, node: &Node, key: &str) -> Result<PrimaryCheck
         promotable_replicas: node.replicas.load(Relaxed),
         round_trip: trips[ROUND_TRIPS / 2].0,
         clock_ahead_seconds: trips[0].1,
+        write_error: write_error(node, key).await?,
         refused_commands: refused_commands(node, key).await?,
     })
+}
+
+async fn write_error(node: &Node, key: &str) -> Result<Option<String>, Failure> {
+    let write = node
+        .query::<()>(redis::cmd("SET").arg((key, 0, "PX", 5000)))
+        .await;
+    let is_telling =
+        |failure: &Failure| !matches!(failure.code(), Some("MOVED" | "ASK" | "NOPERM"));
+    Ok(answered(write)?
+        .err()
+        .filter(is_telling)
+        .map(|failure| failure.to_string()))
 }
 
 async fn refused_commands(node: &Node, key: &str) -> Result<Vec<String>, Failure> {

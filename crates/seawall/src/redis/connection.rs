@@ -55,7 +55,7 @@ impl Connection {
 
         let connection = Self {
             server: server.clone(),
-            run_id: run_id(server, &nodes),
+            run_id: run_id(&nodes),
             opened: Moment::now(),
             nodes,
             timeout,
@@ -321,11 +321,9 @@ fn convert<T: FromRedisValue>(reply: Value) -> Result<T, Failure> {
     T::from_redis_value(reply).map_err(|error| Failure::Refused(error.into()))
 }
 
-fn run_id(server: &Server, nodes: &[Node]) -> String {
+/// The same whichever kind of URL leads to the nodes.
+fn run_id(nodes: &[Node]) -> String {
     let process = |node: &Node| node.info.get::<String>("run_id").unwrap_or_default();
-    if !server.can_fail_over() {
-        return process(&nodes[0]);
-    }
     let mut parts: Vec<_> = nodes
         .iter()
         .map(|node| process(node) + &history_of(&node.info))

@@ -28,6 +28,8 @@ impl Connection {
     /// Ends the connection once discovery names other primaries.
     pub(super) async fn superseded(&self) -> Failure {
         let period = match *self.server.topology {
+            // A server forgets its promotion in time, and new connections then differ from this one.
+            Topology::Single(_) if was_promoted(&self.nodes[0].info) => CLUSTER_PERIOD,
             Topology::Single(_) => return std::future::pending().await,
             Topology::Sentinel(_) => SENTINEL_PERIOD,
             Topology::Cluster(_) => CLUSTER_PERIOD,
@@ -92,7 +94,13 @@ impl Connection {
                 }
                 vec![verdict?.primary]
             }
-            _ => primaries_by(&self.nodes[fastrand::usize(..self.nodes.len())]).await?,
+            Topology::Single(_) => {
+                let info = &self.info("replication").await?[0];
+                return Ok(history_of(info) == history_of(&self.nodes[0].info));
+            }
+            Topology::Cluster(_) => {
+                primaries_by(&self.nodes[fastrand::usize(..self.nodes.len())]).await?
+            }
         };
         let discovered = |node: &Node| primaries.iter().find(|known| known.place == node.place);
         if primaries.len() != self.nodes.len()
@@ -168,6 +176,15 @@ fn is_primary(info: &InfoDict) -> bool {
 }
 
 /// Changes when a process is demoted and promoted again, which can lose data with no restart.
+/// Unlike `master_replid`, it stays when a first replica attaches.
 pub(super) fn history_of(info: &InfoDict) -> String {
-    info.get("master_replid").unwrap_or_default()
+    let fields = ["master_replid2", "second_repl_offset"];
+    fields
+        .map(|name| info.get::<String>(name).unwrap_or_default())
+        .concat()
+}
+
+fn was_promoted(info: &InfoDict) -> bool {
+    info.get("second_repl_offset")
+        .is_some_and(|offset: i64| offset >= 0)
 }

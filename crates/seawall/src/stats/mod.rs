@@ -27,6 +27,7 @@ macro_rules! counts {
         }
 
         impl Count {
+            #[cfg(feature = "metrics")]
             pub(crate) const ALL: [Self; COUNTS] = [$(Self::$variant),+];
 
             #[cfg(feature = "metrics")]
@@ -66,7 +67,7 @@ counts! {
     misses: Misses,
     /// Those of the misses that shared another's wait.
     merged_misses: MergedMisses,
-    /// Entries taken from Redis, or from another process's load.
+    /// Those of the misses that Redis answered, with no wait for a load.
     redis_hits: RedisHits,
     /// Entries in memory that a read found expired or about to expire, and set out to replace.
     expiries: Expiries,

@@ -176,6 +176,8 @@ async fn an_open_breaker_rings() {
         [(AlarmKind::BreakerOpen, Attack::Avalanche)]
     );
     assert_eq!(scene.sample_keys().len(), 5);
+    sleep(ms(61_000)).await;
+    assert_eq!(scene.alarms().len(), 2);
 }
 
 async fn next_alarm(wall: &Seawall, cause: impl Future) -> Alarm {

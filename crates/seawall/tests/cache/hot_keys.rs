@@ -156,3 +156,15 @@ async fn an_entry_can_be_inspected() {
     let entry = wall.inspect("rows", "1").await.unwrap().unwrap();
     assert_eq!(entry.state, EntryState::Invalidated);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn readers_who_share_a_reply_from_redis_all_count_as_hits() {
+    let fleet = Fleet::start();
+    fleet.db.fill([1, 2]);
+    fleet.member().await.get_many([1, 2]).await;
+    let cache = fleet.member().await;
+    cache.warm([2]).await;
+    cache.get_many([1, 1, 1, 3]).await;
+    assert_eq!(cache.stats().hit_rate(), Some(0.75));
+}
