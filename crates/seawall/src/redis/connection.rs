@@ -17,6 +17,7 @@ use crate::clock::Moment;
 
 /// The pause before a call is sent again to a slot whose keys are on the move.
 const MIGRATION_PAUSE: Duration = Duration::from_millis(2);
+const SUBSCRIBE_PAUSE: Duration = Duration::from_secs(1);
 
 /// A socket to each primary. It ends as a whole when one breaks or a primary is replaced, so all
 /// its replies come from the processes that its [`run_id`](Self::run_id) names.
@@ -28,6 +29,8 @@ pub(crate) struct Connection {
     slots: Option<Slots>,
     run_id: String,
     opened: Moment,
+    /// Whether it had its channels when it opened.
+    is_subscribed: bool,
     ending: Ending,
 }
 
@@ -53,27 +56,46 @@ impl Connection {
         .await?;
         nodes.iter().try_for_each(|node| check_role(server, node))?;
 
-        let connection = Self {
+        let mut connection = Self {
             server: server.clone(),
             run_id: run_id(&nodes),
             opened: Moment::now(),
+            is_subscribed: false,
             nodes,
             timeout,
             slots: server.is_cluster().then(|| Slots::of(&primaries)),
             ending,
         };
-        // A cluster passes each message to all its nodes.
-        let node = |channel: &str| &connection.nodes[connection.node_of(channel.as_bytes())];
-        try_join_all(
-            channels
-                .iter()
-                .map(|channel| node(channel).subscribe(channel)),
-        )
-        .await?;
+        connection.is_subscribed = connection.subscribe(channels).await?;
         if server.can_fail_over() && !server.is_cluster() {
             connection.check_primaries().await?;
         }
         Ok(connection)
+    }
+
+    /// Gives `false` if the server is full, when Redis 8 takes no subscriber. Messages are only
+    /// hints, so the connection is of use without them.
+    async fn subscribe(&self, channels: &[String]) -> Result<bool, Failure> {
+        // A cluster passes each message to all its nodes.
+        let node = |channel: &str| &self.nodes[self.node_of(channel.as_bytes())];
+        let subscriptions = channels.iter().map(|name| node(name).subscribe(name));
+        match try_join_all(subscriptions).await {
+            Err(failure) if failure.code() == Some("OOM") => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
+    }
+
+    /// Subscribes once a full server has room again. It resolves only if that fails otherwise.
+    pub(super) async fn subscribe_later(&self, channels: &[String]) -> Failure {
+        let mut is_subscribed = self.is_subscribed;
+        while !is_subscribed {
+            tokio::time::sleep(SUBSCRIBE_PAUSE).await;
+            match self.subscribe(channels).await {
+                Ok(outcome) => is_subscribed = outcome,
+                Err(failure) => return failure,
+            }
+        }
+        std::future::pending().await
     }
 
     /// Names the server processes: it changes with every restart and failover.

@@ -19,7 +19,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// What a [`Link`] tells its owner. The listener runs on the link's tasks and must not block.
 pub(crate) enum Event<'a> {
-    /// The channels are subscribed. Messages from before this were lost.
+    /// The channels are subscribed, unless the server is full. Messages from before this were lost.
     Connected,
     Disconnected,
     Message {
@@ -176,6 +176,7 @@ async fn keep_connected(
                 let cause = tokio::select! {
                     cause = connection.ended() => cause,
                     cause = connection.superseded() => cause,
+                    cause = connection.subscribe_later(&channels) => cause,
                 };
                 tracing::warn!(server = %server.address(), %cause, "lost the connection to Redis");
                 state.send_replace(after_loss(cause));

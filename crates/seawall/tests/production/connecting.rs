@@ -132,3 +132,14 @@ async fn the_wrong_scheme_for_a_cluster_is_named() {
     let url = single.url().replace("redis:", "redis+cluster:");
     assert_has(&complaint(&url).await, "cluster support disabled");
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_process_that_joins_a_full_server_has_its_channels_once_there_is_room() {
+    let redis = Redis::start_with(&["--maxmemory", "1"]);
+    let wall = Seawall::connect(&redis.url()).await.unwrap();
+    wall.invalidator("rows").unwrap().clear().await.unwrap();
+    redis.run(&["CONFIG", "SET", "maxmemory", "0"]);
+    let channels = || redis.query::<Vec<String>>(&["PUBSUB", "CHANNELS"]);
+    eventually("it subscribes", async || channels().len() == 2).await;
+}

@@ -57,7 +57,9 @@ if members > tonumber(ARGV[4]) then
   end
 end
 if hint then
-  redis.call('PUBLISH', ARGV[2], 'changes:' .. epoch .. ':' .. position .. ':' .. appended)
+  -- Large changes are left to the sync. Valkey 9.1 mixes a message of 16 KiB up with this reply.
+  local body = #appended <= 8192 and appended or ''
+  redis.call('PUBLISH', ARGV[2], 'changes:' .. epoch .. ':' .. position .. ':' .. body)
 end
 
 local members_last = 0

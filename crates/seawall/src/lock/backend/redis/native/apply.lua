@@ -227,6 +227,9 @@ for id, grant in pairs(granted) do
   messages[client] = (messages[client] or '') .. sub(id, 17) .. pack('<d', grant)
 end
 for client, message in pairs(messages) do
-  redis.call('PUBLISH', key .. ':' .. client, message)
+  -- In parts, since Valkey 9.1 mixes a message of 16 KiB up with this reply.
+  for at = 1, #message, 8192 do
+    redis.call('PUBLISH', key .. ':' .. client, sub(message, at, at + 8191))
+  end
 end
 return replies
