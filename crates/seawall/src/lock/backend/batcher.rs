@@ -1,11 +1,16 @@
+use std::iter;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use futures_util::future::{Fuse, FusedFuture, FutureExt};
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::yield_now;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::lock::error::{LockError, Result};
+
+/// Below this, a second call costs more than it gains.
+const SMALLEST_SPLIT: usize = 32;
 
 /// A store that takes many operations in one call.
 pub(super) trait Apply: Send + Sync + 'static {
@@ -36,10 +41,12 @@ pub(super) struct Batcher<A: Apply> {
 impl<A: Apply> Batcher<A> {
     pub fn start(store: Arc<A>) -> Self {
         let (queue, arrivals) = mpsc::unbounded_channel();
-        let _task = AbortOnDropHandle::new(tokio::spawn(serve(store.clone(), arrivals)));
+        let callers = Arc::default();
+        let task = serve(store.clone(), arrivals, Arc::downgrade(&callers));
+        let _task = AbortOnDropHandle::new(tokio::spawn(task));
         Self {
             store,
-            callers: Arc::default(),
+            callers,
             queue,
             _task,
         }
@@ -62,21 +69,23 @@ impl<A: Apply> Batcher<A> {
 async fn serve<A: Apply>(
     store: Arc<A>,
     mut arrivals: mpsc::UnboundedReceiver<(A::Operation, Caller<A>)>,
+    callers: Weak<()>,
 ) {
     // Two batches at a time, so that this process prepares one while the server works on the other.
     let (mut first, mut second) = (pin!(Fuse::terminated()), pin!(Fuse::terminated()));
-    let mut batch = Vec::new();
     loop {
         let has_room = first.is_terminated() || second.is_terminated();
         let outcome = tokio::select! {
             biased;
             outcome = &mut first => outcome,
             outcome = &mut second => outcome,
-            count = arrivals.recv_many(&mut batch, A::LARGEST_BATCH), if has_room => {
-                if count == 0 {
-                    return;
-                }
-                let (operations, callers) = batch.drain(..).unzip();
+            arrival = arrivals.recv(), if has_room => {
+                let Some(arrival) = arrival else { return };
+                // The last batch has woken more callers than this one. Half of all fill each slot.
+                yield_now().await;
+                let size = (callers.strong_count() / 2).clamp(SMALLEST_SPLIT, A::LARGEST_BATCH);
+                let others = iter::from_fn(|| arrivals.try_recv().ok());
+                let (operations, callers) = iter::once(arrival).chain(others).take(size).unzip();
                 let free = if first.is_terminated() { &mut first } else { &mut second };
                 free.set(answer(&*store, operations, callers).fuse());
                 continue;
