@@ -62,21 +62,23 @@ async fn read_one_key<C: Contender>(sheet: &mut Sheet, size: Size) {
         row.record(C::NAME, seconds_a_call(threads, hit));
     }
 
-    let hits = || {
+    let hits = |count: usize| {
         Handle::current().block_on(async {
-            for number in 0..1000 {
+            for number in 0..count {
                 hit(number).await;
             }
         });
     };
     let counted = block_in_place(|| {
         // A thread's first call sets up its thread-locals.
-        hits();
-        allocation_counter::measure(hits)
+        hits(1000);
+        // `block_on` allocates once itself.
+        let allocations = |count| allocation_counter::measure(|| hits(count)).count_total;
+        allocations(1000) - allocations(0)
     });
     let label = format!("  allocations a hit, {}", size.label());
     let row = sheet.row(&label, Unit::Count, Target::AtMost(0.0));
-    row.record(C::NAME, counted.count_total as f64 / 1000.0);
+    row.record(C::NAME, counted as f64 / 1000.0);
 }
 
 async fn read_zipf<C: Contender>(sheet: &mut Sheet, reads: &[String]) {
