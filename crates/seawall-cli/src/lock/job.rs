@@ -17,8 +17,18 @@ use super::terminal::Loan;
 /// Leads the group, and kills it when its input closes, which the system sees to however we end.
 /// A parent-death signal would reach only the command itself, and not what that has started.
 /// It is told the command's pid, since some commands, such as `timeout`, start a group of their own.
-const KEEPER: &str = "trap '' HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU; echo; \
-    read -r command; read -r _; kill -s KILL -- \"-$command\"; kill -s KILL 0";
+/// If we end before it has been told, it finds the command by a variable (on Linux).
+const KEEPER: &str = r#"
+trap '' HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU
+echo
+if read -r commands; then
+    read -r _
+else
+    commands=$(grep -lszx "SEAWALL_KEEPER=$$" /proc/[0-9]*/environ | cut -d / -f 3)
+fi
+for command in $commands; do kill -s KILL -- "-$command"; done
+kill -s KILL 0
+"#;
 /// Nothing tells a background job that it has been given the terminal.
 const TERMINAL_CHECK: Duration = Duration::from_millis(250);
 
@@ -69,6 +79,7 @@ impl Job {
         let command = Command::new(&words[0])
             .args(&words[1..])
             .env("SEAWALL_FENCING_TOKEN", token.to_string())
+            .env("SEAWALL_KEEPER", self.group.as_raw_pid().to_string())
             .process_group(self.group.as_raw_pid())
             .spawn()?;
         self.own_group = pid(&command);
