@@ -47,6 +47,11 @@ pub enum ConnectError {
 }
 
 impl ConnectError {
+    pub(crate) fn bad_setting(name: &'static str, reason: &str) -> Self {
+        let reason = reason.to_owned();
+        Self::BadSetting { name, reason }
+    }
+
     pub(crate) fn bad_url(reason: impl Into<String>) -> Self {
         Self::BadUrl {
             reason: reason.into(),

@@ -109,10 +109,7 @@ impl LocksBuilder {
     }
 
     pub(super) fn client(&self) -> Result<Client, ConnectError> {
-        let bad = |name, reason: &str| {
-            let reason = reason.into();
-            ConnectError::BadSetting { name, reason }
-        };
+        let bad = ConnectError::bad_setting;
         let lease = Lease::new(self.lease).ok_or(bad("lease", "it must be 100 ms to an hour"))?;
         if self.max_hold.is_some_and(|longest| longest.is_zero()) {
             return Err(bad("max_hold", "it must not be zero"));

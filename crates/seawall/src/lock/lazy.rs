@@ -36,13 +36,9 @@ impl LazyLocks {
         &self.locks
     }
 
-    pub(crate) fn if_used(&self) -> Option<&Locks> {
-        LazyLock::get(&self.locks)
-    }
-
     pub(crate) async fn shutdown(&self) {
         self.claims.close();
-        if let Some(locks) = self.if_used() {
+        if let Some(locks) = LazyLock::get(&self.locks) {
             locks.shutdown().await;
         }
     }

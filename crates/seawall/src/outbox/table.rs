@@ -8,8 +8,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sqlx::{AssertSqlSafe, ColumnIndex, Database, Decode, Executor, Pool, Row as _, Type};
 
-use crate::Error;
 use crate::coherence::Change;
+use crate::{Error, process};
 
 const TABLE: &str = "seawall_outbox_v1";
 const COLUMNS: &str = "namespace VARCHAR(200) NOT NULL, id VARCHAR(32) NOT NULL, \
@@ -60,9 +60,8 @@ pub struct Row {
 
 impl Row {
     pub(super) fn new(change: &Change, repeat_after: Duration) -> Self {
-        let nonce = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
         Self {
-            id: format!("{:016x}{nonce:016x}", unix_time().as_micros()),
+            id: format!("{:016x}{}", unix_time().as_micros(), process::random_id()),
             body: hex::encode(change.encode()).into_bytes(),
             repeat_after,
         }

@@ -113,16 +113,15 @@ impl SeawallBuilder {
     }
 
     fn check(&self) -> Result<(), ConnectError> {
-        let require = |holds: bool, name, reason: &str| {
-            let reason = reason.to_owned();
-            holds
-                .then_some(())
-                .ok_or(ConnectError::BadSetting { name, reason })
-        };
-        require(name::is_valid(&self.namespace), "namespace", name::RULE)?;
+        let bad = ConnectError::bad_setting;
+        if !name::is_valid(&self.namespace) {
+            return Err(bad("namespace", name::RULE));
+        }
         let timeouts = Duration::from_millis(1)..=Duration::from_secs(60);
-        let is_in_range = timeouts.contains(&self.timeout);
-        require(is_in_range, "timeout", "it must be 1 ms to 60 s")
+        if !timeouts.contains(&self.timeout) {
+            return Err(bad("timeout", "it must be 1 ms to 60 s"));
+        }
+        Ok(())
     }
 
     #[cfg(feature = "redis")]

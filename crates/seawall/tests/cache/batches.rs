@@ -97,8 +97,7 @@ async fn hits_are_asked_for_before_any_reply() {
     let fleet = Fleet::start();
     fleet.db.fill(1000..1500);
     values(&fleet.member().await, 1000..1500).await;
-    let proxy = fleet.redis().proxy();
-    let far = patient_wall(&fleet.redis().url_via(&proxy)).await;
+    let (far, proxy) = fleet.wall_behind_a_proxy().await;
     let cache = fleet.build_batched(far.cache("rows"));
     hold(&cache, 0).await;
 

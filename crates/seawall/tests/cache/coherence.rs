@@ -120,8 +120,7 @@ pub async fn begin_old_load(fleet: &Fleet, cache: &Rows) -> impl Future<Output =
 #[ignore = "needs redis-server"]
 async fn every_member_forgets_before_invalidate_returns() {
     let fleet = Fleet::start();
-    let proxy = fleet.redis().proxy();
-    let far = patient_wall(&fleet.redis().url_via(&proxy)).await;
+    let (far, proxy) = fleet.wall_behind_a_proxy().await;
     let readers = [fleet.member().await, fleet.build(far.cache("rows"))];
     let writer = fleet.wall().await.invalidator("rows").unwrap();
     proxy.delay_replies(ms(30));
@@ -159,8 +158,7 @@ async fn a_load_that_another_member_outdated_fills_neither_tier() {
 #[ignore = "needs redis-server"]
 async fn a_reply_that_was_held_back_is_not_kept() {
     let fleet = Fleet::start();
-    let proxy = fleet.redis().proxy();
-    let far = patient_wall(&fleet.redis().url_via(&proxy)).await;
+    let (far, proxy) = fleet.wall_behind_a_proxy().await;
     let (writer, reader) = (fleet.member().await, fleet.build(far.cache("rows")));
     fleet.db.set(1, 1111);
     hold(&writer, 1).await;
@@ -184,8 +182,7 @@ async fn a_reply_that_was_held_back_is_not_kept() {
 #[ignore = "needs redis-server"]
 async fn a_member_that_hears_nothing_stops_answering_from_memory() {
     let fleet = Fleet::start();
-    let proxy = fleet.redis().proxy();
-    let far = patient_wall(&fleet.redis().url_via(&proxy)).await;
+    let (far, proxy) = fleet.wall_behind_a_proxy().await;
     let (writer, reader) = (fleet.member().await, fleet.build(far.cache("rows")));
     fleet.db.set(1, 1);
     writer.invalidate(&1).await.unwrap();
@@ -231,8 +228,7 @@ async fn a_paused_process_wakes_up_distrustful() {
 #[ignore = "needs redis-server"]
 async fn after_a_short_break_a_member_keeps_what_was_not_invalidated() {
     let fleet = Fleet::start();
-    let proxy = fleet.redis().proxy();
-    let far = patient_wall(&fleet.redis().url_via(&proxy)).await;
+    let (far, proxy) = fleet.wall_behind_a_proxy().await;
     let (writer, reader) = (fleet.member().await, fleet.build(far.cache("rows")));
     fleet.db.fill([1, 2]);
     hold(&reader, 1).await;
@@ -253,8 +249,7 @@ async fn after_a_short_break_a_member_keeps_what_was_not_invalidated() {
 #[ignore = "needs redis-server"]
 async fn a_member_that_missed_more_than_the_log_keeps_drops_all() {
     let fleet = Fleet::start();
-    let proxy = fleet.redis().proxy();
-    let far = patient_wall(&fleet.redis().url_via(&proxy)).await;
+    let (far, proxy) = fleet.wall_behind_a_proxy().await;
     let reader = fleet.build(far.cache("rows"));
     let writer = fleet.wall().await.invalidator("rows").unwrap();
     fleet.db.set(1, 1);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use seawall::{Cache, CacheBuilder, Error, Footing, Seawall};
-use testkit::{PATIENCE, Redis, eventually};
+use testkit::{PATIENCE, Proxy, Redis, eventually};
 use tokio::task::JoinHandle;
 
 use crate::database::Database;
@@ -55,6 +55,11 @@ impl Fleet {
 
     pub async fn wall(&self) -> Seawall {
         patient_wall(&self.url()).await
+    }
+
+    pub async fn wall_behind_a_proxy(&self) -> (Seawall, Proxy) {
+        let proxy = self.redis().proxy();
+        (patient_wall(&self.redis().url_via(&proxy)).await, proxy)
     }
 
     /// A new member's cache, with the default settings.

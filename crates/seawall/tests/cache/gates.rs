@@ -205,8 +205,7 @@ async fn a_gate_that_is_damaged_in_redis_denies_no_key_that_exists() {
 #[ignore = "needs redis-server"]
 async fn a_member_without_trust_lets_all_through() {
     let fleet = Fleet::start();
-    let proxy = fleet.redis().proxy();
-    let far = patient_wall(&fleet.redis().url_via(&proxy)).await;
+    let (far, proxy) = fleet.wall_behind_a_proxy().await;
     let reader = fleet.build(far.cache("rows").gate(whitelist(&fleet)));
     until_shut(&reader).await;
 

@@ -105,8 +105,7 @@ async fn the_fleets_hot_keys_are_merged_and_warm_a_new_process() {
 #[ignore = "needs redis-server"]
 async fn the_member_that_writers_wait_for_is_named() {
     let fleet = Fleet::start();
-    let proxy = fleet.redis().proxy();
-    let slow = patient_wall(&fleet.redis().url_via(&proxy)).await;
+    let (slow, proxy) = fleet.wall_behind_a_proxy().await;
     let reader = fleet.build(slow.cache("rows"));
     let wall = fleet.wall().await;
     let writer = fleet.build(wall.cache("rows"));

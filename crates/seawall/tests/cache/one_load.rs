@@ -199,8 +199,7 @@ async fn a_killed_loader_is_replaced() {
 #[ignore = "needs redis-server"]
 async fn a_waiter_whose_wake_is_lost_looks_again() {
     let fleet = Fleet::start();
-    let proxy = fleet.redis().proxy();
-    let far = patient_wall(&fleet.redis().url_via(&proxy)).await;
+    let (far, proxy) = fleet.wall_behind_a_proxy().await;
     let (a, b) = (fleet.member().await, fleet.build(far.cache("rows")));
     fleet.db.set(1, 10);
     fleet.db.pause(1);

@@ -245,8 +245,7 @@ async fn a_flush_sends_no_flood_and_invalidations_go_on() {
 #[ignore = "needs redis-server"]
 async fn a_writer_waits_for_members_that_a_flush_has_hidden() {
     let fleet = Fleet::start();
-    let proxy = fleet.redis().proxy();
-    let far = patient_wall(&fleet.redis().url_via(&proxy)).await;
+    let (far, proxy) = fleet.wall_behind_a_proxy().await;
     let reader = fleet.build(far.cache("rows"));
     let writer = fleet.wall().await.invalidator("rows").unwrap();
     fleet.db.set(1, 1);
@@ -301,8 +300,7 @@ async fn a_full_redis_still_carries_invalidations_and_leases() {
 #[ignore = "needs redis-server"]
 async fn too_many_deferred_invalidations_become_a_clear() {
     let fleet = Fleet::start();
-    let proxy = fleet.redis().proxy();
-    let far = patient_wall(&fleet.redis().url_via(&proxy)).await;
+    let (far, proxy) = fleet.wall_behind_a_proxy().await;
     let (writer, reader) = (far.invalidator("rows").unwrap(), fleet.member().await);
     fleet.db.set(1, 1);
     hold(&reader, 1).await;

@@ -167,8 +167,7 @@ async fn rows_outlast_an_outage_and_the_process_that_wrote_them() {
     fleet.db.set(1, 1);
     hold(&reader, 1).await;
 
-    let proxy = fleet.redis().proxy();
-    let wall = patient_wall(&fleet.redis().url_via(&proxy)).await;
+    let (wall, proxy) = fleet.wall_behind_a_proxy().await;
     let outbox = wall.outbox(pool.clone()).await.unwrap();
     proxy.refuse();
     proxy.cut();
