@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use seawall::{CacheStats, Fleet, Footing, HotKey, LockInfo, OriginStats, Snapshot};
+use seawall::{CacheSnapshot, Fleet, Footing, HotKey, LockInfo, OriginStats, Snapshot};
 
 use crate::text::{self, brief, or_dash, printable};
 
@@ -52,8 +52,8 @@ impl fmt::Display for Panel {
     }
 }
 
-pub fn caches(caches: &[CacheStats]) -> Panel {
-    let row = |cache: &CacheStats| {
+pub fn caches(caches: &[CacheSnapshot]) -> Panel {
+    let row = |cache: &CacheSnapshot| {
         let now = &cache.per_second;
         let query = now.query_micros.checked_div(now.queries);
         let gate = if cache.is_gate_open {
@@ -79,18 +79,18 @@ pub fn caches(caches: &[CacheStats]) -> Panel {
     Panel::new(&heading, caches.iter().map(row))
 }
 
-pub fn most_read(caches: &[CacheStats]) -> Panel {
+pub fn most_read(caches: &[CacheSnapshot]) -> Panel {
     hot_keys("MOST READ", caches, |cache| &cache.most_read)
 }
 
-pub fn most_missed(caches: &[CacheStats]) -> Panel {
+pub fn most_missed(caches: &[CacheSnapshot]) -> Panel {
     hot_keys("MOST MISSED", caches, |cache| &cache.most_missed)
 }
 
 fn hot_keys(
     title: &'static str,
-    caches: &[CacheStats],
-    keys: fn(&CacheStats) -> &[HotKey],
+    caches: &[CacheSnapshot],
+    keys: fn(&CacheSnapshot) -> &[HotKey],
 ) -> Panel {
     let mut all = Vec::new();
     for cache in caches {
@@ -140,7 +140,7 @@ pub fn processes(fleet: &Fleet) -> Panel {
             (_, Some(_)) => ("member", false),
             (_, None) => ("no member", false),
         };
-        let sum = |count: fn(&CacheStats) -> u64| {
+        let sum = |count: fn(&CacheSnapshot) -> u64| {
             let sum = |s: &Snapshot| s.caches.iter().map(|cache| count(cache) as f64).sum();
             or_dash(snapshot.map(sum).map(brief))
         };

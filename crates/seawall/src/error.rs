@@ -39,11 +39,10 @@ pub enum Error {
 
     /// The invalidation holds in this process, but Redis has not confirmed it, so others may
     /// still serve the old value. It is sent again until it arrives: don't retry.
-    #[error("the invalidation will be sent when Redis is back: {cause}")]
+    #[error("the invalidation will be sent when Redis is back: {source}")]
     Deferred {
         /// Why it could not be sent now.
-        #[source]
-        cause: SharedError,
+        source: SharedError,
     },
 
     /// The key is too long, or has no text form.

@@ -1,5 +1,26 @@
 //! A two-level cache and distributed locks that keep a database standing behind Redis.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Cache a database's rows | [`Seawall::connect`], [`CacheBuilder`], [`Cache`] |
+//! | Stop floods of unknown keys | [`Gate`] |
+//! | Limit the load on a database | [`Origin`] |
+//! | Take a lock | [`Locks`], [`Guard`] |
+//! | Watch the fleet | [`Seawall::alarms`], [`Seawall::fleet`] |
+//!
+//! Everything runs on tokio, with its I/O and time drivers on. *Cancel safe* means that a future
+//! may be dropped at any point, as `select!` and `timeout` do, and leaves nothing half done. Each
+//! async method, or else its type, says whether it is.
+//!
+//! | Cargo feature | Adds |
+//! |---|---|
+//! | `redis` (default) | `redis://`, `redis+sentinel://`, `redis+cluster://`; without it a cache has only `memory://` |
+//! | `tls` | TLS for Redis and ZooKeeper |
+//! | `zookeeper` | Locks on ZooKeeper |
+//! | `postgres`, `mysql`, `sqlite` | Locks and the outbox in that database |
+//! | `metrics` | Figures for the `metrics` crate |
 
+#![warn(missing_debug_implementations, clippy::missing_errors_doc)]
 // Without a store, its side of the protocol has no callers.
 #![cfg_attr(not(feature = "redis"), allow(dead_code, unused_imports))]
 
@@ -42,11 +63,11 @@ pub use lock::{
     ClaimInfo, Guard, LockError, LockInfo, LockMode, LockStats, Locks, LocksBuilder, MultiGuard,
     Mutex, Owner, RwLock, Semaphore, WriteGuard,
 };
-pub use monitor::{Alarm, AlarmKind, Alarms, Attack, CacheStats, Fleet, HotKey, Snapshot};
+pub use monitor::{Alarm, AlarmKind, Alarms, Attack, CacheSnapshot, Fleet, HotKey, Snapshot};
 pub use origin::{Origin, OriginStats, as_part_of_this_load};
 #[cfg(feature = "sql")]
 pub use outbox::{Outbox, OutboxDatabase, Receipt};
-pub use stats::Stats;
+pub use stats::CacheStats;
 pub use store::{Codec, Member};
 pub use wall::{EntryState, Seawall, SeawallBuilder, StoredEntry};
 

@@ -141,7 +141,7 @@ impl Writer {
         let (began, mut has_warned) = (tokio::time::Instant::now(), false);
         loop {
             let cause = match send(&self.invalidator).await {
-                Err(Error::Deferred { cause }) => cause,
+                Err(Error::Deferred { source }) => source,
                 outcome => return Ok(outcome?),
             };
             if !std::mem::replace(&mut has_warned, true) {

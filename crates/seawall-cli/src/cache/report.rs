@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use seawall::{Codec, EntryState, Fleet, StoredEntry};
+use seawall::{Codec, Fleet, StoredEntry};
 use serde_json::{Value, json};
 
 use crate::panel;
@@ -52,11 +52,7 @@ pub fn entry(entry: Option<StoredEntry>, as_json: bool) -> String {
         }
         .into();
     };
-    let state = match entry.state {
-        EntryState::Fresh => "fresh",
-        EntryState::Expired => "expired",
-        EntryState::Invalidated => "invalidated",
-    };
+    let state = entry.state.to_string();
     let value = decode(&entry);
     if as_json {
         let fields = json!({
@@ -81,7 +77,7 @@ pub fn entry(entry: Option<StoredEntry>, as_json: bool) -> String {
         (_, Some(value)) => printable(&value.to_string()),
     };
     let lines = [
-        ("state", state.into()),
+        ("state", state),
         ("version", entry.version.to_string()),
         ("age", span(entry.age)),
         ("expires in", entry.expires_in.map_or("never".into(), span)),

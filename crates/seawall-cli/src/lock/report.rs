@@ -41,7 +41,7 @@ pub fn lock(lock: &LockInfo, as_json: bool) -> String {
     let holders = lock.holders.iter().map(|claim| ("holds", claim));
     let waiters = lock.waiters.iter().map(|claim| ("waits", claim));
     let rows = holders.chain(waiters).map(|(state, claim)| {
-        let state = if claim.revoked { "revoked" } else { state };
+        let state = if claim.is_revoked { "revoked" } else { state };
         let [mode, host, pid, since] = cells(claim);
         [state.into(), mode, host, pid, since, or_dash(claim.token)]
     });
@@ -69,7 +69,7 @@ fn claim_json(claim: &ClaimInfo) -> Value {
         "since": since(claim),
         // As text, because many JSON readers round numbers of this size.
         "token": claim.token.map(|token| token.to_string()),
-        "revoked": claim.revoked,
+        "revoked": claim.is_revoked,
     });
     if let LockMode::Permits { count, limit } = claim.mode {
         object["mode"] = "permits".into();

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use seawall::CacheStats;
+use seawall::CacheSnapshot;
 
 const KEPT: usize = 120;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
@@ -12,7 +12,7 @@ const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
 pub struct History(HashMap<String, VecDeque<(u64, Option<f64>)>>);
 
 impl History {
-    pub fn add(&mut self, caches: &[CacheStats]) {
+    pub fn add(&mut self, caches: &[CacheSnapshot]) {
         let mut before = std::mem::take(&mut self.0);
         for cache in caches {
             let mut seconds = before.remove(&cache.name).unwrap_or_default();

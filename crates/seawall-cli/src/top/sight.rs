@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use seawall::{CacheStats, Fleet, LockInfo, Locks, Seawall};
+use seawall::{CacheSnapshot, Fleet, LockInfo, Locks, Seawall};
 use serde_json::{Value, json};
 
 use crate::lock::lock_json;
@@ -24,7 +24,7 @@ pub struct Lookout {
 
 pub struct Sight {
     pub fleet: Fleet,
-    pub caches: Vec<CacheStats>,
+    pub caches: Vec<CacheSnapshot>,
     locks: Listing,
 }
 

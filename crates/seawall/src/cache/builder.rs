@@ -209,7 +209,8 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     ///
     /// # Errors
     ///
-    /// If a setting is wrong, or this `Seawall` has built a cache of this name before.
+    /// [`BuildError::BadSetting`] names a wrong setting, and [`BuildError::AlreadyBuilt`] says that
+    /// this `Seawall` has built a cache of this name before.
     pub fn build<F, E>(
         self,
         loader: impl Fn(K) -> F + Send + Sync + 'static,
@@ -225,6 +226,10 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     /// rows that exist, in any order. Misses that arrive together share a query.
     ///
     /// Each row must carry the key exactly as it was asked for, also where the database ignores case.
+    ///
+    /// # Errors
+    ///
+    /// As [`build`](Self::build).
     pub fn build_batched<F, I, E>(
         self,
         loader: impl Fn(Vec<K>) -> F + Send + Sync + 'static,

@@ -18,6 +18,13 @@ pub struct Entry<V> {
     pub is_stale: bool,
 }
 
+impl<V> Clone for Entry<V> {
+    fn clone(&self) -> Self {
+        let value = Arc::clone(&self.value);
+        Self { value, ..*self }
+    }
+}
+
 pub(super) struct Held<V> {
     /// `None` for an absence.
     pub value: Option<Arc<V>>,

@@ -11,7 +11,7 @@ use super::flight::{Flight, Outcome};
 use super::{Key, Value};
 use crate::key::{self, Text};
 use crate::origin::{
-    BatchLoader, Batcher, Canary, Doorway, Errand, Loaded, MOST_BATCHED, await_flight,
+    BatchLoader, Batcher, Doorway, Errand, Loaded, MOST_BATCHED, await_flight, canary,
 };
 use crate::{BoxError, Error};
 
@@ -125,13 +125,7 @@ impl<K: Key, V: Value> Loader<K, V> {
             }
             (None, Queries::Batched(batchers)) => return batchers[origin].order(errand).boxed(),
         };
-        let canary = |key: K| -> Option<Canary> {
-            let loader = loader?;
-            Some(Box::new(move || {
-                let (loader, key) = (loader.upgrade()?, key.clone());
-                Some(async move { loader(key).await.map(drop) }.boxed())
-            }))
-        };
+        let canary = |key: K| Some(canary(loader?, key));
         let doorway = self.doorways[origin].clone();
         async move { doorway.load(errand, query, canary).await }.boxed()
     }

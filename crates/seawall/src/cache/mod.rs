@@ -35,7 +35,7 @@ use crate::clock::Moment;
 use crate::monitor::Watched;
 use crate::origin::MOST_BATCHED;
 use crate::stats::Samples;
-use crate::{BoxError, Error, Invalidator, Stats, key};
+use crate::{BoxError, CacheStats, Error, Invalidator, key};
 
 /// What a cache's keys must be: integers, strings, tuples and plain structs all are.
 ///
@@ -53,8 +53,13 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Value for T {}
 /// A cache in front of a loader, in this process's memory and in Redis. Made by
 /// [`Seawall::cache`](crate::Seawall::cache); clone it freely.
 ///
-/// Every method is cancel safe: a load or an invalidation that has begun goes on in a task of its
-/// own. Methods take a key in its borrowed form, such as `&str` for `String`.
+/// Methods take a key in its borrowed form, such as `&str` for `String`.
+///
+/// # Cancel safety
+///
+/// Every method is cancel safe, except those that write to the caller's SQL transaction. Once its
+/// future has been polled, an invalidation goes on in a task of its own, and so does a load that has
+/// begun. Only an `Ok` says that an invalidation has reached the other processes.
 pub struct Cache<K, V>(Arc<Shared<K, V>>);
 
 impl<K: Key, V: Value> Cache<K, V> {
@@ -62,8 +67,13 @@ impl<K: Key, V: Value> Cache<K, V> {
     ///
     /// # Errors
     ///
-    /// If the load failed or was refused, and there is no stale value or fallback; or if the key
-    /// or the value cannot be cached. Trouble with Redis is never an error here.
+    /// - The load failed ([`Load`](Error::Load), [`Panicked`](Error::Panicked),
+    ///   [`TimedOut`](Error::TimedOut)) or was refused ([`Overloaded`](Error::Overloaded),
+    ///   [`BreakerOpen`](Error::BreakerOpen)), and there is no stale value or fallback.
+    /// - [`BadKey`](Error::BadKey) or [`BadValue`](Error::BadValue): it cannot be cached.
+    /// - [`Closed`](Error::Closed) after a shutdown.
+    ///
+    /// Trouble with Redis is never an error here.
     #[inline]
     pub async fn get<Q>(&self, key: &Q) -> Result<Option<Arc<V>>, Error>
     where
@@ -76,6 +86,10 @@ impl<K: Key, V: Value> Cache<K, V> {
     }
 
     /// As [`get`](Self::get), with the value's age and whether it is stale.
+    ///
+    /// # Errors
+    ///
+    /// As [`get`](Self::get).
     pub async fn get_entry<Q>(&self, key: &Q) -> Result<Option<Entry<V>>, Error>
     where
         Q: Serialize + ToOwned<Owned = K> + ?Sized,
@@ -88,6 +102,10 @@ impl<K: Key, V: Value> Cache<K, V> {
 
     /// As [`get`](Self::get), but if this call causes a load, `loader` makes it. It must give what
     /// the cache's own loader would, since all callers share the result.
+    ///
+    /// # Errors
+    ///
+    /// As [`get`](Self::get).
     pub async fn get_with<Q, F, E>(
         &self,
         key: &Q,
@@ -110,6 +128,10 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// Each thousand keys that are not in memory cost one round trip to Redis and, with a
     /// [batch loader](CacheBuilder::build_batched), one query. With a loader of single keys, their
     /// loads all queue at once, and those that outwait the origin's `queue_timeout` are refused.
+    ///
+    /// # Errors
+    ///
+    /// Each key has its own, as from [`get`](Self::get).
     pub fn get_many(
         &self,
         keys: impl IntoIterator<Item: Borrow<K> + Send + Sync>,
@@ -147,7 +169,7 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// # Errors
     ///
     /// [`Error::Deferred`] if Redis is away: the invalidation holds in this process, and is sent
-    /// to the others later.
+    /// to the others later. [`Error::BadKey`] or [`Error::Closed`] if nothing was done.
     pub async fn invalidate<Q>(&self, key: &Q) -> Result<(), Error>
     where
         Q: Serialize + ToOwned<Owned = K> + ?Sized,
@@ -156,6 +178,10 @@ impl<K: Key, V: Value> Cache<K, V> {
     }
 
     /// As [`invalidate`](Self::invalidate), for many keys with one wait.
+    ///
+    /// # Errors
+    ///
+    /// As [`invalidate`](Self::invalidate). With [`Error::BadKey`], the other keys are invalidated.
     pub fn invalidate_many<'a, Q>(
         &self,
         keys: impl IntoIterator<Item = &'a Q>,
@@ -170,12 +196,20 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// [tag](CacheBuilder::tags), and every absence. It costs the same however many there are.
     ///
     /// It names no key, so it adds none to a gate.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Deferred`] or [`Error::Closed`], as from [`invalidate`](Self::invalidate).
     pub async fn invalidate_tag(&self, tag: &str) -> Result<(), Error> {
         self.0.invalidator.invalidate_tag(tag).await
     }
 
     /// As [`invalidate`](Self::invalidate), for the whole cache. It costs the same however large
     /// that is. A gate is open until it has been rebuilt.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Deferred`] or [`Error::Closed`], as from [`invalidate`](Self::invalidate).
     pub async fn clear(&self) -> Result<(), Error> {
         self.0.invalidator.clear().await
     }
@@ -196,7 +230,8 @@ impl<K: Key, V: Value> Cache<K, V> {
 
     /// Loads the keys that are missing or about to expire, on budget that callers don't need.
     ///
-    /// Like any load, it cannot undo an invalidation. Dropping it stops it.
+    /// Like any load, it cannot undo an invalidation. Dropping it stops it after the loads that
+    /// have begun. It doesn't fail: [`Warmed`] counts the keys that did.
     pub fn warm<'a>(
         &'a self,
         keys: impl IntoIterator<Item = K, IntoIter: Send + 'a>,
@@ -211,7 +246,7 @@ impl<K: Key, V: Value> Cache<K, V> {
     }
 
     /// This process's figures for the cache.
-    pub fn stats(&self) -> Stats {
+    pub fn stats(&self) -> CacheStats {
         self.0.stats()
     }
 

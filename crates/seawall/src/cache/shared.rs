@@ -21,7 +21,7 @@ use crate::origin::Errand;
 use crate::pace::Pace;
 use crate::stats::Counters;
 use crate::store::{LEASE_TIME, MAX_TAGS};
-use crate::{Codec, Error, Invalidator, Stats};
+use crate::{CacheStats, Codec, Error, Invalidator};
 
 /// How much of Redis one process may fill with one cache's absences in each `absent_ttl`.
 const ABSENT_BYTES: usize = 4 * 1024 * 1024;
@@ -150,9 +150,9 @@ impl<K: Key, V: Value> Subscriber for Shared<K, V> {
 }
 
 impl<K: Key, V: Value> Watched for Shared<K, V> {
-    fn stats(&self) -> Stats {
+    fn stats(&self) -> CacheStats {
         let (entries, bytes) = self.local.records_and_bytes();
-        Stats {
+        CacheStats {
             local_entries: entries as u64,
             local_bytes: bytes as u64,
             ..self.counters.stats()

@@ -9,8 +9,8 @@ use crate::{BuildError, Error, Seawall, key};
 
 /// Invalidates one cache, for a process that writes to the database but has no loader.
 ///
-/// Its methods promise what [`Cache`](crate::Cache)'s do. It takes a key of any type: what counts
-/// is the key's text form, so `42_u8`, `42_i64` and `"42"` name the same entry.
+/// Its methods promise what [`Cache`](crate::Cache)'s do, and are as cancel safe. It takes a key of
+/// any type: what counts is the key's text form, so `42_u8`, `42_i64` and `"42"` name the same entry.
 #[derive(Clone)]
 pub struct Invalidator {
     pub(crate) wall: Seawall,
@@ -44,11 +44,19 @@ impl Invalidator {
     }
 
     /// As [`Cache::invalidate`](crate::Cache::invalidate).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Deferred`], [`Error::BadKey`] or [`Error::Closed`].
     pub async fn invalidate(&self, key: &(impl Serialize + ?Sized)) -> Result<(), Error> {
         self.send(Subject::Keys(vec![key::text(key)?])).await
     }
 
     /// As [`Cache::invalidate_many`](crate::Cache::invalidate_many).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Deferred`], [`Error::BadKey`] or [`Error::Closed`].
     pub fn invalidate_many<'a, Q: Serialize + ?Sized + 'a>(
         &self,
         keys: impl IntoIterator<Item = &'a Q>,
@@ -63,12 +71,20 @@ impl Invalidator {
     }
 
     /// As [`Cache::invalidate_tag`](crate::Cache::invalidate_tag).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Deferred`] or [`Error::Closed`].
     pub async fn invalidate_tag(&self, tag: &str) -> Result<(), Error> {
         let tags = vec![Tag::new(&self.cache, tag), Tag::absence(&self.cache)];
         self.send(Subject::Tags(tags)).await
     }
 
     /// As [`Cache::clear`](crate::Cache::clear).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Deferred`] or [`Error::Closed`].
     pub async fn clear(&self) -> Result<(), Error> {
         self.send(Subject::Everything).await
     }

@@ -14,6 +14,7 @@ pub(crate) const MEMBERSHIP_TIME: Duration = Duration::from_millis(1050);
 /// What a process knows of the fleet's invalidations at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Footing {
     /// All of them, so it answers from memory.
     Trusted,

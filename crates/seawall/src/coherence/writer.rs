@@ -97,7 +97,7 @@ impl Coherence {
             return Ok(());
         };
         let appended = reply.await.map_err(|_| Error::Closed)?;
-        let appended = appended.map_err(|cause| Error::Deferred { cause })?;
+        let appended = appended.map_err(|source| Error::Deferred { source })?;
         if !manner.eventual {
             self.await_members(appended).await;
         }
@@ -172,7 +172,7 @@ impl Coherence {
     /// Why some invalidations have not been sent, if there are any.
     pub(crate) fn unsent(&self) -> Result<(), Error> {
         let deferral = self.writer.deferral();
-        deferral.map_or(Ok(()), |cause| Err(Error::Deferred { cause }))
+        deferral.map_or(Ok(()), |source| Err(Error::Deferred { source }))
     }
 
     fn take_due_repeats(&self) {

@@ -51,6 +51,9 @@ impl<K> KeySink<K> {
 
     /// Adds every key of a stream, such as that of sqlx's `fetch`.
     ///
+    /// Not cancel safe: the keys that were not read are missing. A scan that drops this future must
+    /// return an error, or the gate would deny them.
+    ///
     /// # Errors
     ///
     /// The stream's first error.

@@ -72,7 +72,7 @@ impl LocksBuilder {
         self
     }
 
-    /// Connects to the backend that the URL names.
+    /// Connects to the backend that the URL names. Cancel safe.
     ///
     /// # Errors
     ///
@@ -85,7 +85,7 @@ impl LocksBuilder {
     /// Keeps the locks in the database of a sqlx pool, and borrows a connection for each call.
     ///
     /// Renewals wait for the pool as any query does, so one that is used up for half a lease
-    /// costs the locks. [`connect`](Self::connect) has connections of its own.
+    /// costs the locks. [`connect`](Self::connect) has connections of its own. Cancel safe.
     ///
     /// # Errors
     ///
@@ -100,11 +100,9 @@ impl LocksBuilder {
 
     async fn establish(self, open: Opener) -> Result<Locks, ConnectError> {
         let client = self.client()?;
-        let (claims, lease) = (client.claims.clone(), client.lease);
-        let backend = open(client);
+        let backend = open(client.clone());
         backend.established().await?;
-        let lease = backend.lease().unwrap_or(lease);
-        let engine = Engine::start(backend, claims, lease, self.max_hold);
+        let engine = Engine::start(backend, &client, self.max_hold);
         Ok(Locks { engine })
     }
 

@@ -1,7 +1,5 @@
-use std::error::Error;
-use std::sync::Arc;
-
 use super::LockMode;
+use crate::SharedError;
 
 pub(super) type Result<T, E = LockError> = std::result::Result<T, E>;
 
@@ -55,11 +53,11 @@ pub enum LockError {
 
     /// The backend answered with an error: the request did not happen.
     #[error("the lock backend refused the request")]
-    Refused(#[source] Arc<dyn Error + Send + Sync>),
+    Refused(#[source] SharedError),
 
     /// The backend did not answer: the outcome of the request is unknown.
     #[error("the lock backend is unavailable")]
-    Unavailable(#[source] Arc<dyn Error + Send + Sync>),
+    Unavailable(#[source] SharedError),
 
     /// [`Locks::shutdown`](super::Locks::shutdown) was called.
     #[error("the locks were shut down")]

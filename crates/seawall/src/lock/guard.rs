@@ -53,6 +53,8 @@ impl Guard {
 
     /// Runs `work` while the lock is held, and drops it as soon as the lock is lost.
     ///
+    /// It is as cancel safe as `work`. The guard keeps the lock either way.
+    ///
     /// # Errors
     ///
     /// [`LockError::Lost`] if the guard turned invalid before the work had ended.

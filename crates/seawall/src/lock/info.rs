@@ -93,7 +93,7 @@ pub struct ClaimInfo {
     /// The first fencing token given out under this grant.
     pub token: Option<u64>,
     /// Whether the claim was unlocked by force, and only waits out its lease.
-    pub revoked: bool,
+    pub is_revoked: bool,
 }
 
 impl LockInfo {

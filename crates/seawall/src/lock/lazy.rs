@@ -21,8 +21,7 @@ impl LazyLocks {
         let claims = client.claims.clone();
         let start = move || {
             let _within = runtime.enter();
-            let (claims, lease) = (client.claims.clone(), client.lease);
-            let engine = Engine::start(open(client), claims, lease, None);
+            let engine = Engine::start(open(client.clone()), &client, None);
             // Whatever is wrong with the server, each call reports it too.
             let connecting = engine.clone();
             runtime.spawn(async move { connecting.backend.established().await });

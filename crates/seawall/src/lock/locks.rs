@@ -24,6 +24,9 @@ use crate::ConnectError;
 /// ```
 ///
 /// A name is any text of 1 to 1,024 bytes. Use each name for one kind of lock.
+///
+/// Every method but [`force_unlock`](Self::force_unlock) is cancel safe. A cancelled
+/// [`shutdown`](Self::shutdown) goes on in the background.
 #[derive(Clone)]
 pub struct Locks {
     pub(super) engine: Arc<Engine>,
@@ -70,13 +73,21 @@ impl Locks {
     /// Waits for the mutexes of all these names. Calls cannot deadlock with each other, whatever
     /// the order of their names.
     ///
-    /// Cancel safe. On an error, those already taken are released.
+    /// # Errors
+    ///
+    /// As [`Mutex::lock`]; [`Invalid`](super::LockError::Invalid) unless there are 1 to 10,000
+    /// names; [`Lost`](super::LockError::Lost) if one was lost while it waited for another. Those
+    /// already taken are then released.
     pub async fn lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<MultiGuard> {
         let all = MultiGuard::enter(self, sorted(names), IfBusy::Wait).await?;
         Ok(all.expect("a waiter never gives up"))
     }
 
     /// Takes the mutexes of all these names if all are free, and otherwise none.
+    ///
+    /// # Errors
+    ///
+    /// As [`lock_all`](Self::lock_all).
     pub async fn try_lock_all(
         &self,
         names: impl IntoIterator<Item: AsRef<str>>,
@@ -84,8 +95,11 @@ impl Locks {
         MultiGuard::enter(self, sorted(names), IfBusy::GiveUp).await
     }
 
-    /// Waits for the mutexes of all these names, and fails with
-    /// [`TimedOut`](super::LockError::TimedOut) after `limit`.
+    /// Waits for the mutexes of all these names, for at most `limit`.
+    ///
+    /// # Errors
+    ///
+    /// [`TimedOut`](super::LockError::TimedOut), or as [`lock_all`](Self::lock_all).
     pub async fn lock_all_timeout(
         &self,
         names: impl IntoIterator<Item: AsRef<str>>,
@@ -96,12 +110,24 @@ impl Locks {
     }
 
     /// Who holds the lock of this name, and who waits for it.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](super::LockError::Invalid) for a bad name;
+    /// [`Unavailable`](super::LockError::Unavailable) or [`Refused`](super::LockError::Refused)
+    /// from the backend.
     pub async fn inspect(&self, name: &str) -> Result<LockInfo> {
         check_name(name)?;
         self.engine.backend.inspect(name).await
     }
 
     /// Every lock that is held or waited for, sorted by name.
+    ///
+    /// # Errors
+    ///
+    /// [`Unavailable`](super::LockError::Unavailable) or [`Refused`](super::LockError::Refused)
+    /// from the backend. [`Unsupported`](super::LockError::Unsupported) on another client's layout
+    /// in Redis.
     pub async fn list(&self) -> Result<Vec<LockInfo>> {
         let mut locks = self.engine.backend.list().await?;
         locks.retain(|lock| !lock.is_free());
@@ -114,6 +140,13 @@ impl Locks {
     ///
     /// Their next renewal is refused, which makes their guards invalid. The lock goes to the next
     /// waiter when they let go, or when their lease has run out: never while a guard is valid.
+    ///
+    /// Not cancel safe: it may be left half done. On ZooKeeper this call itself waits, for up to a
+    /// lease, and then removes a holder that hangs.
+    ///
+    /// # Errors
+    ///
+    /// As [`inspect`](Self::inspect). After `Unavailable` it may have happened or not.
     pub async fn force_unlock(&self, name: &str) -> Result<usize> {
         check_name(name)?;
         self.engine.backend.revoke(name).await

@@ -61,18 +61,26 @@ impl MultiGuard {
         self.guards.iter().all(Guard::is_valid)
     }
 
-    /// Resolves when any of the locks is lost.
+    /// Resolves when any of the locks is lost. Cancel safe.
     pub async fn lost(&self) {
         let mut losses: FuturesUnordered<_> = self.guards.iter().map(Guard::lost).collect();
         losses.next().await;
     }
 
-    /// Runs `work` while all the locks are held: see [`Guard::run`].
+    /// Runs `work` while all the locks are held: see [`Guard::run`]. It is as cancel safe as `work`.
+    ///
+    /// # Errors
+    ///
+    /// [`LockError::Lost`] if any lock was lost before the work had ended.
     pub async fn run<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         run_while(|| self.is_valid(), self.lost(), work).await
     }
 
-    /// Releases all the locks, and fails if any had been lost: see [`Guard::unlock`].
+    /// Releases all the locks. Cancel safe: the releases go on in the background.
+    ///
+    /// # Errors
+    ///
+    /// As [`Guard::unlock`]; [`LockError::Lost`] if any lock had been lost.
     pub async fn unlock(self) -> Result<()> {
         let outcomes = join_all(self.guards.into_iter().map(Guard::unlock)).await;
         let errors = outcomes.into_iter().filter_map(Result::err);

@@ -20,17 +20,27 @@ impl Mutex {
     /// # Errors
     ///
     /// [`Unavailable`](super::LockError::Unavailable) if the backend cannot be reached. A task
-    /// that is already queued rides out an outage of up to a lease.
+    /// that is already queued rides out an outage of up to a lease. The other
+    /// [`LockError`](super::LockError)s are for a bad name, a name in use as another kind of lock,
+    /// a limit, a backend that refuses or may evict, and a shutdown.
     pub async fn lock(&self) -> Result<Guard> {
         self.0.acquire(LockMode::Mutex).await
     }
 
     /// Takes the lock if nobody holds it or waits for it.
+    ///
+    /// # Errors
+    ///
+    /// As [`lock`](Self::lock), or [`Lost`](super::LockError::Lost) if the grant came too late to use.
     pub async fn try_lock(&self) -> Result<Option<Guard>> {
         self.0.try_acquire(LockMode::Mutex).await
     }
 
-    /// Waits for the lock, and fails with [`TimedOut`](super::LockError::TimedOut) after `limit`.
+    /// Waits for the lock, for at most `limit`.
+    ///
+    /// # Errors
+    ///
+    /// [`TimedOut`](super::LockError::TimedOut), or as [`lock`](Self::lock).
     pub async fn lock_timeout(&self, limit: Duration) -> Result<Guard> {
         self.0.acquire_timeout(LockMode::Mutex, limit).await
     }

@@ -12,39 +12,62 @@ use super::{Guard, LockMode};
 /// So a task that reads again while it holds a read guard must do so through an
 /// [`Owner`](super::Owner).
 ///
-/// Every method is cancel safe, and fails as [`Mutex::lock`](super::Mutex::lock) does.
+/// Every method is cancel safe: a dropped future holds nothing and leaves the queue.
 #[derive(Debug, Clone)]
 pub struct RwLock(pub(super) Target);
 
 impl RwLock {
     /// Waits for shared access.
+    ///
+    /// # Errors
+    ///
+    /// As [`Mutex::lock`](super::Mutex::lock).
     pub async fn read(&self) -> Result<Guard> {
         self.0.acquire(LockMode::Read).await
     }
 
     /// Takes shared access if no writer holds the lock or waits for it.
+    ///
+    /// # Errors
+    ///
+    /// As [`Mutex::try_lock`](super::Mutex::try_lock).
     pub async fn try_read(&self) -> Result<Option<Guard>> {
         self.0.try_acquire(LockMode::Read).await
     }
 
-    /// Waits for shared access, and fails with [`TimedOut`](super::LockError::TimedOut) after
-    /// `limit`.
+    /// Waits for shared access, for at most `limit`.
+    ///
+    /// # Errors
+    ///
+    /// [`TimedOut`](super::LockError::TimedOut), or as [`read`](Self::read).
     pub async fn read_timeout(&self, limit: Duration) -> Result<Guard> {
         self.0.acquire_timeout(LockMode::Read, limit).await
     }
 
     /// Waits for exclusive access.
+    ///
+    /// # Errors
+    ///
+    /// As [`Mutex::lock`](super::Mutex::lock), or [`Upgrade`](super::LockError::Upgrade) for an
+    /// owner that reads.
     pub async fn write(&self) -> Result<WriteGuard> {
         self.0.acquire(LockMode::Write).await.map(WriteGuard)
     }
 
     /// Takes exclusive access if nobody holds the lock or waits for it.
+    ///
+    /// # Errors
+    ///
+    /// As [`Mutex::try_lock`](super::Mutex::try_lock).
     pub async fn try_write(&self) -> Result<Option<WriteGuard>> {
         Ok(self.0.try_acquire(LockMode::Write).await?.map(WriteGuard))
     }
 
-    /// Waits for exclusive access, and fails with [`TimedOut`](super::LockError::TimedOut) after
-    /// `limit`.
+    /// Waits for exclusive access, for at most `limit`.
+    ///
+    /// # Errors
+    ///
+    /// [`TimedOut`](super::LockError::TimedOut), or as [`write`](Self::write).
     pub async fn write_timeout(&self, limit: Duration) -> Result<WriteGuard> {
         let guard = self.0.acquire_timeout(LockMode::Write, limit).await?;
         Ok(WriteGuard(guard))
@@ -59,16 +82,22 @@ pub struct WriteGuard(Guard);
 impl WriteGuard {
     /// Turns this into a read guard with the same token. No writer gets in between.
     ///
+    /// Cancel safe: dropping the future releases the lock.
+    ///
     /// # Errors
     ///
-    /// [`Lost`](super::LockError::Lost) or [`Unavailable`](super::LockError::Unavailable). Then,
-    /// as when the future is dropped, the lock is released.
+    /// [`Lost`](super::LockError::Lost) or [`Unavailable`](super::LockError::Unavailable). The lock
+    /// is then released.
     pub async fn downgrade(mut self) -> Result<Guard> {
         self.0.downgrade().await?;
         Ok(self.0)
     }
 
-    /// Releases the lock: see [`Guard::unlock`].
+    /// Releases the lock, and says whether it was held to the end. Cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// As [`Guard::unlock`].
     pub async fn unlock(self) -> Result<()> {
         self.0.unlock().await
     }

@@ -10,8 +10,7 @@ use super::{Guard, LockMode};
 /// Permits are leased, so those of a crashed process come back. Claims are served in arrival
 /// order: one for many permits holds up later ones for few.
 ///
-/// Every method is cancel safe, and fails as [`Mutex::lock`](super::Mutex::lock) does, or with
-/// [`Mismatch`](super::LockError::Mismatch) while others use the name with another limit.
+/// Every method is cancel safe: a dropped future holds nothing and leaves the queue.
 #[derive(Debug, Clone)]
 pub struct Semaphore {
     pub(super) target: Target,
@@ -20,32 +19,57 @@ pub struct Semaphore {
 
 impl Semaphore {
     /// Waits for a permit.
+    ///
+    /// # Errors
+    ///
+    /// As [`Mutex::lock`](super::Mutex::lock), or [`Mismatch`](super::LockError::Mismatch) while
+    /// others use the name with another number of permits.
     pub async fn acquire(&self) -> Result<Guard> {
         self.acquire_many(1).await
     }
 
     /// Takes a permit if one is free and nobody waits.
+    ///
+    /// # Errors
+    ///
+    /// As [`acquire`](Self::acquire) and [`Mutex::try_lock`](super::Mutex::try_lock).
     pub async fn try_acquire(&self) -> Result<Option<Guard>> {
         self.try_acquire_many(1).await
     }
 
-    /// Waits for a permit, and fails with [`TimedOut`](super::LockError::TimedOut) after `limit`.
+    /// Waits for a permit, for at most `limit`.
+    ///
+    /// # Errors
+    ///
+    /// [`TimedOut`](super::LockError::TimedOut), or as [`acquire`](Self::acquire).
     pub async fn acquire_timeout(&self, limit: Duration) -> Result<Guard> {
         self.acquire_many_timeout(1, limit).await
     }
 
     /// Waits for `count` permits, which are taken and given back together.
+    ///
+    /// # Errors
+    ///
+    /// As [`acquire`](Self::acquire), or [`Invalid`](super::LockError::Invalid) if `count` is
+    /// zero or more than the semaphore has.
     pub async fn acquire_many(&self, count: u32) -> Result<Guard> {
         self.target.acquire(self.mode(count)).await
     }
 
     /// Takes `count` permits if they are free and nobody waits.
+    ///
+    /// # Errors
+    ///
+    /// As [`acquire_many`](Self::acquire_many) and [`Mutex::try_lock`](super::Mutex::try_lock).
     pub async fn try_acquire_many(&self, count: u32) -> Result<Option<Guard>> {
         self.target.try_acquire(self.mode(count)).await
     }
 
-    /// Waits for `count` permits, and fails with [`TimedOut`](super::LockError::TimedOut) after
-    /// `limit`.
+    /// Waits for `count` permits, for at most `limit`.
+    ///
+    /// # Errors
+    ///
+    /// [`TimedOut`](super::LockError::TimedOut), or as [`acquire_many`](Self::acquire_many).
     pub async fn acquire_many_timeout(&self, count: u32, limit: Duration) -> Result<Guard> {
         self.target.acquire_timeout(self.mode(count), limit).await
     }

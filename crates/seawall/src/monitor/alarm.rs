@@ -124,7 +124,7 @@ impl fmt::Display for Attack {
 pub struct Alarms(BoxStream<'static, Alarm>);
 
 impl Alarms {
-    /// The next alarm. Cancel safe.
+    /// The next alarm, or `None` after a shutdown. Cancel safe.
     pub async fn recv(&mut self) -> Option<Alarm> {
         self.0.next().await
     }

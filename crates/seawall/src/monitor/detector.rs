@@ -3,7 +3,7 @@
 //! Only changes count. A cache that starts cold, or mostly finds nothing, is its own measure.
 
 use super::{Alarm, AlarmKind, Attack};
-use crate::Stats;
+use crate::CacheStats;
 
 /// Fewer reads say too little, and wait for the next round's.
 const LEAST_READS: u64 = 100;
@@ -14,7 +14,7 @@ const REMEMBERED: f64 = 20.0;
 
 #[derive(Default)]
 pub(super) struct Detector {
-    latest: Stats,
+    latest: CacheStats,
     usual: Shares,
     spans: f64,
 }
@@ -28,9 +28,9 @@ struct Shares {
 
 impl Shares {
     /// The gate's denials are no hits here, or the end of a flood would look like a fall.
-    fn of(stats: &Stats, usual: Self) -> Self {
+    fn of(stats: &CacheStats, usual: Self) -> Self {
         let share = |count: u64| count as f64 / stats.reads() as f64;
-        let let_through = Stats {
+        let let_through = CacheStats {
             gate_denials: 0,
             ..*stats
         };
@@ -56,7 +56,7 @@ impl Shares {
 
 impl Detector {
     /// Takes one round's counts, and gives their alarms, without keys.
-    pub fn judge(&mut self, cache: &str, round: &Stats) -> Vec<Alarm> {
+    pub fn judge(&mut self, cache: &str, round: &CacheStats) -> Vec<Alarm> {
         self.latest = self.latest.plus(round);
         if self.latest.reads() < LEAST_READS {
             return Vec::new();

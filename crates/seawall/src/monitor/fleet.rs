@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CacheStats, HotKey, Snapshot};
+use super::{CacheSnapshot, HotKey, Snapshot};
 use crate::store::{Member, Store, Stored};
 
 const FORMAT: u32 = 1;
@@ -80,7 +80,7 @@ impl Fleet {
     }
 
     /// Each cache's figures and hot keys, summed over the processes, by name.
-    pub fn caches(&self) -> Vec<CacheStats> {
+    pub fn caches(&self) -> Vec<CacheSnapshot> {
         merge(&self.processes)
     }
 
@@ -94,20 +94,20 @@ impl Fleet {
     }
 }
 
-fn merge(processes: &[Snapshot]) -> Vec<CacheStats> {
-    let mut by_name: BTreeMap<&str, Vec<(&str, &CacheStats)>> = BTreeMap::new();
+fn merge(processes: &[Snapshot]) -> Vec<CacheSnapshot> {
+    let mut by_name: BTreeMap<&str, Vec<(&str, &CacheSnapshot)>> = BTreeMap::new();
     for snapshot in processes {
         for cache in &snapshot.caches {
             let parts = by_name.entry(&cache.name).or_default();
             parts.push((&snapshot.process, cache));
         }
     }
-    let sum = |(name, parts): (&str, Vec<(&str, &CacheStats)>)| {
-        let mut sum = CacheStats {
+    let sum = |(name, parts): (&str, Vec<(&str, &CacheSnapshot)>)| {
+        let mut sum = CacheSnapshot {
             name: name.to_owned(),
             most_read: merge_keys(&parts, |part| &part.most_read),
             most_missed: merge_keys(&parts, |part| &part.most_missed),
-            ..CacheStats::default()
+            ..CacheSnapshot::default()
         };
         for (_, part) in parts {
             sum.total = sum.total.plus(&part.total);
@@ -119,7 +119,10 @@ fn merge(processes: &[Snapshot]) -> Vec<CacheStats> {
     by_name.into_iter().map(sum).collect()
 }
 
-fn merge_keys(parts: &[(&str, &CacheStats)], keys: fn(&CacheStats) -> &[HotKey]) -> Vec<HotKey> {
+fn merge_keys(
+    parts: &[(&str, &CacheSnapshot)],
+    keys: fn(&CacheSnapshot) -> &[HotKey],
+) -> Vec<HotKey> {
     // For each key: the sum, the largest part, and its process.
     let mut sums: HashMap<&str, (f64, f64, &str)> = HashMap::new();
     for &(process, part) in parts {

@@ -18,7 +18,7 @@ use alarm::Bell;
 pub use alarm::{Alarm, AlarmKind, Alarms, Attack};
 pub use fleet::Fleet;
 use parking_lot::Mutex;
-pub use snapshot::{CacheStats, HotKey, Snapshot};
+pub use snapshot::{CacheSnapshot, HotKey, Snapshot};
 use tokio::time::{Instant, sleep};
 use watch::Watch;
 pub(crate) use watch::Watched;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Alarm;
-use crate::{Footing, LockStats, OriginStats, Stats, WriterStats};
+use crate::{CacheStats, Footing, LockStats, OriginStats, WriterStats};
 
 /// One process's state. Made by [`Seawall::snapshot`](crate::Seawall::snapshot).
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -17,7 +17,7 @@ pub struct Snapshot {
     /// What its invalidations have done.
     pub writer: WriterStats,
     /// Its caches, by name.
-    pub caches: Vec<CacheStats>,
+    pub caches: Vec<CacheSnapshot>,
     /// Its origins, by name.
     pub origins: Vec<OriginStats>,
     /// Its watched lock clients, by name.
@@ -30,13 +30,13 @@ pub struct Snapshot {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
-pub struct CacheStats {
+pub struct CacheSnapshot {
     /// The cache's name.
     pub name: String,
     /// Since it was built.
-    pub total: Stats,
+    pub total: CacheStats,
     /// In the last second.
-    pub per_second: Stats,
+    pub per_second: CacheStats,
     /// Whether it has a Bloom filter or a whitelist that is not in use.
     pub is_gate_open: bool,
     /// The keys most read in the last ten seconds or so.

@@ -4,15 +4,15 @@ use std::sync::{Arc, Weak};
 
 use super::detector::Detector;
 use super::tally::Tally;
-use super::{Alarm, Attack, CacheStats};
-use crate::Stats;
+use super::{Alarm, Attack, CacheSnapshot};
+use crate::CacheStats;
 use crate::stats::{Counters, Fate, Samples};
 
 const MOST_MISSED: usize = 10;
 
 /// A cache, whatever its types.
 pub(crate) trait Watched: Send + Sync {
-    fn stats(&self) -> Stats;
+    fn stats(&self) -> CacheStats;
     fn counters(&self) -> &Counters;
     fn is_gate_open(&self) -> bool;
     fn reads_from(&self, origin: &str) -> bool;
@@ -22,9 +22,9 @@ pub(super) struct Watch {
     pub name: Arc<str>,
     pub cache: Weak<dyn Watched>,
     /// The counts at the end of the last round, and in it.
-    total: Stats,
-    pub round: Stats,
-    per_second: Stats,
+    total: CacheStats,
+    pub round: CacheStats,
+    per_second: CacheStats,
     read: Tally,
     missed: Tally,
     detector: Detector,
@@ -38,9 +38,9 @@ impl Watch {
         Self {
             name: Arc::clone(name),
             cache,
-            total: Stats::default(),
-            round: Stats::default(),
-            per_second: Stats::default(),
+            total: CacheStats::default(),
+            round: CacheStats::default(),
+            per_second: CacheStats::default(),
             read: Tally::default(),
             missed: Tally::default(),
             detector: Detector::default(),
@@ -77,9 +77,9 @@ impl Watch {
         alarms.map(|alarm| self.with_keys(alarm, &hits)).collect()
     }
 
-    pub fn stats(&self, hot_keys: usize) -> Option<CacheStats> {
+    pub fn stats(&self, hot_keys: usize) -> Option<CacheSnapshot> {
         let cache = self.cache.upgrade()?;
-        Some(CacheStats {
+        Some(CacheSnapshot {
             name: self.name.to_string(),
             total: cache.stats(),
             per_second: self.per_second,

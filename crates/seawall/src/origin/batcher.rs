@@ -4,13 +4,12 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::budget::Permit;
-use super::{Canary, Depth, Doorway, Errand, Loaded, Urgency};
+use super::{Depth, Doorway, Errand, Loaded, Urgency, canary};
 use crate::Error;
 use crate::clock::Moment;
 use crate::key::Text;
@@ -156,7 +155,8 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Batcher<K, V> {
             .map(|order| (order.key.clone(), order.text.as_slice()))
             .unzip();
 
-        let canary = || Some(self.canary(batch.first()?.key.clone()));
+        let loader = Arc::downgrade(&self.loader);
+        let canary = || Some(canary(loader, vec![batch.first()?.key.clone()]));
         let query = async { (self.loader)(keys).await };
         let outcome = self.doorway.run(permit, depth, &texts, query, canary).await;
         drop(running);
@@ -169,14 +169,6 @@ impl<K: Clone + Send + Sync + 'static, V: Send + Sync + 'static> Batcher<K, V> {
             }
             Err(error) => fail(batch, &error),
         }
-    }
-
-    fn canary(&self, key: K) -> Canary {
-        let loader = Arc::downgrade(&self.loader);
-        Box::new(move || {
-            let (loader, key) = (loader.upgrade()?, key.clone());
-            Some(async move { loader(vec![key]).await.map(drop) }.boxed())
-        })
     }
 }
 

@@ -3,9 +3,10 @@
 //! Keys can make a healthy database fail, and callers choose them. So errors alone neither open
 //! the breaker nor keep it open: the *canary*, a query that succeeded lately, has to fail too.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
@@ -19,6 +20,19 @@ const REST: Duration = Duration::from_secs(1);
 pub(crate) type Trial = BoxFuture<'static, Result<(), Error>>;
 /// Makes its query again, unless its cache has been dropped.
 pub(crate) type Canary = Box<dyn Fn() -> Option<Trial> + Send + Sync>;
+
+/// The canary that asks `loader` for `keys`.
+pub(crate) fn canary<L, A, T>(loader: Weak<L>, keys: A) -> Canary
+where
+    L: Fn(A) -> BoxFuture<'static, Result<T, Error>> + Send + Sync + ?Sized + 'static,
+    A: Clone + Send + Sync + 'static,
+    T: 'static,
+{
+    Box::new(move || {
+        let (loader, keys) = (loader.upgrade()?, keys.clone());
+        Some(async move { loader(keys).await.map(drop) }.boxed())
+    })
+}
 
 pub(super) struct Breaker {
     origin: Arc<str>,

@@ -67,6 +67,8 @@ pub(super) async fn as_loader<T>(
 /// For a loader that spawns a task to read another cache: wrap the task's future in this, so that
 /// the read counts as the loader's. Without it, loaders that wait for such tasks can hold the
 /// whole budget until the queue's timeout refuses the reads. Elsewhere it changes nothing.
+///
+/// It is as cancel safe as `future`.
 pub fn as_part_of_this_load<F: Future>(future: F) -> impl Future<Output = F::Output> {
     let loader = LOADER.try_get();
     async {

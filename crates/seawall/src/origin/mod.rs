@@ -11,7 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use batcher::{BatchLoader, Batcher, MOST_BATCHED};
-pub(crate) use breaker::Canary;
+use breaker::Canary;
+pub(crate) use breaker::canary;
 pub(crate) use budget::Budget;
 pub(crate) use budgets::Budgets;
 pub use budgets::OriginStats;
@@ -60,7 +61,8 @@ impl Origin {
         self
     }
 
-    /// How many more loads may wait; a batch counts as one. Further ones are refused at once. The default is 10,000.
+    /// How many more loads may wait; a batch counts as one. Further ones are refused at once.
+    /// The default is 10,000.
     pub fn max_queued(mut self, loads: usize) -> Self {
         self.max_queued = loads;
         self

@@ -37,7 +37,7 @@ pub struct Receipt {
 
 impl Seawall {
     /// Creates the outbox's table if it is missing, and starts a relay, which sends this namespace's
-    /// rows about four times a second. Any number of processes may run one.
+    /// rows about four times a second. Any number of processes may run one. Cancel safe.
     ///
     /// # Errors
     ///
@@ -56,6 +56,7 @@ impl Seawall {
 
 impl Outbox {
     /// Creates the table if it is missing, for a writer that leaves relaying to other processes.
+    /// Cancel safe.
     ///
     /// # Errors
     ///
@@ -67,9 +68,11 @@ impl Outbox {
     /// Sends a committed transaction's invalidations now, with all that
     /// [`invalidate`](Cache::invalidate) promises, and removes their rows.
     ///
+    /// Cancel safe: the rows stay, and a relay sends them.
+    ///
     /// # Errors
     ///
-    /// [`Error::Deferred`] if Redis is away. The rows stay, as they do if this is cancelled.
+    /// [`Error::Deferred`] if Redis is away, or [`Error::Closed`]. The rows stay then too.
     pub async fn deliver(&self, receipt: Receipt) -> Result<(), Error> {
         let coherence = self.wall.coherence();
         coherence
@@ -83,7 +86,11 @@ impl Outbox {
 }
 
 impl Invalidator {
-    /// As [`Cache::invalidate_in`].
+    /// As [`Cache::invalidate_in`]. Not cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BadKey`] or [`Error::Outbox`]. Roll the transaction back then.
     pub async fn invalidate_in<DB: OutboxDatabase>(
         &self,
         transaction: &mut Transaction<'_, DB>,
@@ -92,7 +99,11 @@ impl Invalidator {
         self.write_rows(transaction, vec![key::text(key)?]).await
     }
 
-    /// As [`Cache::invalidate_many_in`].
+    /// As [`Cache::invalidate_many_in`]. Not cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BadKey`] or [`Error::Outbox`]. Roll the transaction back then.
     pub fn invalidate_many_in<'a, DB: OutboxDatabase, Q: Serialize + ?Sized + 'a>(
         &self,
         transaction: &mut Transaction<'_, DB>,
@@ -124,9 +135,11 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// commits, an [`Outbox`]'s relay sends it even if this process dies; after a rollback nothing
     /// happens.
     ///
+    /// Not cancel safe: the row may not have been written, so roll the transaction back.
+    ///
     /// # Errors
     ///
-    /// If the key is bad, or the insert fails. Roll the transaction back then.
+    /// [`Error::BadKey`], or [`Error::Outbox`] if the insert fails. Roll the transaction back then.
     pub async fn invalidate_in<DB: OutboxDatabase, Q>(
         &self,
         transaction: &mut Transaction<'_, DB>,
@@ -138,7 +151,11 @@ impl<K: Key, V: Value> Cache<K, V> {
         self.invalidator().invalidate_in(transaction, key).await
     }
 
-    /// As [`invalidate_in`](Self::invalidate_in), for many keys in few rows.
+    /// As [`invalidate_in`](Self::invalidate_in), for many keys in few rows. Not cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BadKey`] or [`Error::Outbox`]. Roll the transaction back then.
     pub fn invalidate_many_in<'a, DB: OutboxDatabase, Q>(
         &self,
         transaction: &mut Transaction<'_, DB>,

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use thread_local::ThreadLocal;
 
 use super::sampler::{Fate, Sampler, Samples};
-use super::{COUNTS, Count, Stats};
+use super::{COUNTS, CacheStats, Count};
 
 /// Only its own thread writes here, so it needs no atomic addition. Aligned so that two threads'
 /// counts never share a cache line.
@@ -54,8 +54,8 @@ impl Counters {
         gap.store(left.unwrap_or_else(|| self.sample(fate, text)), Relaxed);
     }
 
-    pub(crate) fn stats(&self) -> Stats {
-        Stats::default().with_counts(|count| {
+    pub(crate) fn stats(&self) -> CacheStats {
+        CacheStats::default().with_counts(|count| {
             let of_thread = |thread: &ThreadCounts| thread.counts[count as usize].load(Relaxed);
             self.threads.iter().map(of_thread).sum()
         })

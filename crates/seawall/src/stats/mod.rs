@@ -13,7 +13,7 @@ macro_rules! counts {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(default)]
         #[non_exhaustive]
-        pub struct Stats {
+        pub struct CacheStats {
             $($(#[$doc])+ pub $field: u64,)+
             /// Values and absences in the local tier now.
             pub local_entries: u64,
@@ -40,7 +40,7 @@ macro_rules! counts {
 
         const COUNTS: usize = [$(Count::$variant),+].len();
 
-        impl Stats {
+        impl CacheStats {
             pub(crate) fn count(&self, count: Count) -> u64 {
                 match count {
                     $(Count::$variant => self.$field,)+
@@ -87,7 +87,7 @@ counts! {
     refusals: Refusals,
 }
 
-impl Stats {
+impl CacheStats {
     /// All reads: local hits, gate denials and misses.
     pub fn reads(&self) -> u64 {
         (self.local_hits.saturating_add(self.gate_denials)).saturating_add(self.misses)

@@ -70,7 +70,7 @@ impl SeawallBuilder {
         self
     }
 
-    /// Connects. Background work runs on the current tokio runtime from then on.
+    /// Connects. Background work runs on the current tokio runtime from then on. Cancel safe.
     ///
     /// # Errors
     ///
@@ -98,6 +98,7 @@ impl SeawallBuilder {
     }
 
     /// Examines each primary of a Redis, as `seawall doctor` does. It leaves nothing behind.
+    /// Cancel safe: its one key expires in five seconds.
     ///
     /// # Errors
     ///

@@ -1,5 +1,6 @@
 //! A look at what Redis holds for one key.
 
+use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -32,6 +33,7 @@ pub struct StoredEntry {
 
 /// What a read would make of a [`StoredEntry`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum EntryState {
     /// It is served.
     Fresh,
@@ -41,13 +43,23 @@ pub enum EntryState {
     Invalidated,
 }
 
+impl fmt::Display for EntryState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Fresh => "fresh",
+            Self::Expired => "expired",
+            Self::Invalidated => "invalidated",
+        })
+    }
+}
+
 impl Seawall {
     /// What Redis holds for a key, of any type with its text form. Loads nothing. On `memory://`,
-    /// and for bytes that are no entry, it gives `None`.
+    /// and for bytes that are no entry, it gives `None`. Cancel safe.
     ///
     /// # Errors
     ///
-    /// If the key is bad, or Redis is away.
+    /// [`Error::BadKey`], or [`Error::Redis`] if Redis is away.
     pub async fn inspect(
         &self,
         cache: &str,

@@ -45,7 +45,7 @@ struct Shared {
 
 impl Seawall {
     /// Connects with the default settings, to Redis or to `memory://`, where this handle is the
-    /// whole fleet.
+    /// whole fleet. Cancel safe.
     ///
     /// # Errors
     ///
@@ -76,7 +76,8 @@ impl Seawall {
     /// Locks on the same server and in the same namespace, with the default settings; for others
     /// use [`Locks::builder`]. The first call opens their connection.
     ///
-    /// On a Redis that may evict any key, taking one fails with [`Evicting`](crate::LockError).
+    /// On a Redis that may evict any key, taking one fails with
+    /// [`Evicting`](crate::LockError::Evicting).
     pub fn locks(&self) -> Locks {
         let locks = self.0.locks.get();
         self.0
@@ -89,16 +90,22 @@ impl Seawall {
     /// leaves the fleet. Calls on its caches and locks fail from then on. A process that exits
     /// without it delays writers by a second.
     ///
-    /// With `replica_lag` it waits for the last repeat. Cancelling stops only the waiting.
+    /// With `replica_lag` it waits for the last repeat. Cancel safe: it goes on in the background.
     ///
     /// # Errors
     ///
-    /// [`Error::Deferred`] if Redis is away and some invalidations were never sent.
+    /// [`Error::Deferred`] if Redis is away and some invalidations were never sent, and
+    /// [`Error::Closed`] if the runtime that it was connected on has stopped.
     pub async fn shutdown(&self) -> Result<(), Error> {
+        self.coherence().close();
+        let winding_down = self.runtime().spawn(self.clone().wind_down());
+        winding_down.await.unwrap_or(Err(Error::Closed))
+    }
+
+    async fn wind_down(self) -> Result<(), Error> {
         let Shared {
             coherence, tasks, ..
         } = &*self.0;
-        coherence.close();
         tasks.close();
         tasks.wait().await;
         if let Some(store) = coherence.usable_store() {

@@ -10,6 +10,7 @@ impl Seawall {
     }
 
     /// The same for every process of the namespace, read from Redis. Reading delays no writer.
+    /// Cancel safe.
     ///
     /// # Errors
     ///

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::future::pending;
 use std::time::Instant;
 
+use futures_util::FutureExt;
 use seawall::Error;
 use testkit::{Child, Role, eventually, in_time};
 
@@ -236,6 +237,14 @@ async fn shutdown_gives_up_leases_and_the_membership() {
     assert_eq!(fleet.members(), 0);
     assert!(matches!(try_get(&cache, 2).await, Err(Error::Closed)));
     assert!(matches!(cache.invalidate(&2).await, Err(Error::Closed)));
+}
+
+#[tokio::test]
+async fn a_shutdown_that_is_cancelled_still_gives_up_the_locks() {
+    let wall = seawall::Seawall::connect("memory://").await.unwrap();
+    let guard = wall.locks().mutex("m").lock().await.unwrap();
+    assert!(wall.shutdown().now_or_never().is_none());
+    in_time("the end of the lock", guard.lost()).await;
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ use crate::lock::engine::{Claims, Lease};
 use crate::process;
 
 /// What a backend knows of the client that it serves.
+#[derive(Clone)]
 pub(in crate::lock) struct Client {
     /// Sixteen random hexadecimal digits. With a claim's serial they make its id.
     pub id: String,

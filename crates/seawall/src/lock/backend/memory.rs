@@ -70,7 +70,7 @@ impl Memory {
             pid: Some(self.client.pid),
             since: Some(place.since),
             token: place.grant.map(first_token),
-            revoked: place.revoked,
+            is_revoked: place.revoked,
         });
         LockInfo::of(name, claims)
     }

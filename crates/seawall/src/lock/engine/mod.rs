@@ -27,7 +27,7 @@ use self::lane::Lane;
 pub(super) use self::lane::first_token;
 pub(super) use self::lease::Lease;
 pub(super) use self::retry::persist;
-use super::backend::Backend;
+use super::backend::{Backend, Client};
 use super::stats::Counters;
 
 pub(super) struct Engine {
@@ -47,10 +47,13 @@ pub(super) struct Engine {
 impl Engine {
     pub fn start(
         backend: Box<dyn Backend>,
-        claims: Arc<Claims>,
-        lease: Lease,
+        client: &Client,
         max_hold: Option<Duration>,
     ) -> Arc<Self> {
+        let (claims, lease) = (
+            client.claims.clone(),
+            backend.lease().unwrap_or(client.lease),
+        );
         let stopped = CancellationToken::new();
         let engine = Arc::new(Self {
             backend,

@@ -74,7 +74,7 @@ pub(super) fn describe(name: &str, queue: &[Row]) -> LockInfo {
         pid: Some(row.pid),
         since: SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(row.queued_at)),
         token: (position < holding).then(|| first_token(row.place)),
-        revoked: row.revoked,
+        is_revoked: row.revoked,
     });
     LockInfo::of(name, claims)
 }

@@ -45,15 +45,15 @@ pub(super) async fn survey(zk: &Client, lock: &str) -> Result<Survey, Error> {
     let holders = admitted(nodes.iter().map(|(child, ..)| child.mode));
     let claims = nodes.iter().enumerate().map(|(at, (child, data, stat))| {
         let label = Label::read(data);
-        let revoked = stat.version != UNTOUCHED;
-        let address = || (!revoked).then(|| String::from_utf8_lossy(data).into());
+        let is_revoked = stat.version != UNTOUCHED;
+        let address = || (!is_revoked).then(|| String::from_utf8_lossy(data).into());
         let info = ClaimInfo {
             mode: child.mode,
             host: label.as_ref().map(|l| l.host.clone()).or_else(address),
             pid: label.as_ref().map(|label| label.pid),
             since: SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(stat.ctime as u64)),
             token: (at < holders).then(|| first_token(child::grant(data, stat))),
-            revoked,
+            is_revoked,
         };
         Surveyed {
             path: format!("{lock}/{}", child.name),

@@ -84,6 +84,6 @@ pub(super) fn describe(owner: &str, mode: LockMode) -> ClaimInfo {
         pid,
         since: None,
         token: None,
-        revoked: owner == REVOKED,
+        is_revoked: owner == REVOKED,
     }
 }

@@ -97,7 +97,7 @@ pub(super) fn read_claim(mut stored: &[u8]) -> Result<(u64, ClaimInfo)> {
         mode: mode.ok_or_else(LockError::malformed)?,
         token: (grant > 0).then(|| first_token(grant)),
         since: SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(since)),
-        revoked: stored.get_u8() != 0,
+        is_revoked: stored.get_u8() != 0,
         pid: Some(stored.get_u32_le()),
         host: Some(String::from_utf8_lossy(stored).into_owned()),
     };
