@@ -1,20 +1,27 @@
 //! Counts on each thread apart, so that threads never contend.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use thread_local::ThreadLocal;
 
 use super::sampler::{Fate, Sampler, Samples};
 use super::{COUNTS, CacheStats, Count};
 
-/// Only its own thread writes here, so it needs no atomic addition. Aligned so that two threads'
+/// Only its own thread counts here, so it needs no atomic addition. Aligned so that two threads'
 /// counts never share a cache line.
 #[derive(Default)]
 #[repr(align(128))]
 struct ThreadCounts {
-    /// For each fate, how many reads go by before the next is sampled.
-    gaps: [AtomicU32; Fate::ALL.len()],
+    reads: [Reads; Fate::ALL.len()],
     counts: [AtomicU64; COUNTS],
+}
+
+/// One thread's reads of one fate.
+#[derive(Default)]
+struct Reads {
+    count: AtomicU64,
+    /// The count at which the next is sampled.
+    next_sample: AtomicU64,
 }
 
 impl ThreadCounts {
@@ -49,9 +56,13 @@ impl Counters {
     pub(crate) fn add_read(&self, counts: &[Count], fate: Fate, text: &[u8]) {
         let thread = self.threads.get_or_default();
         counts.iter().for_each(|&count| thread.add(count, 1));
-        let gap = &thread.gaps[fate as usize];
-        let left = gap.load(Relaxed).checked_sub(1);
-        gap.store(left.unwrap_or_else(|| self.sample(fate, text)), Relaxed);
+        let reads = &thread.reads[fate as usize];
+        let count = reads.count.load(Relaxed) + 1;
+        reads.count.store(count, Relaxed);
+        if count >= reads.next_sample.load(Relaxed) {
+            let stride = self.sample(fate, text);
+            reads.next_sample.store(count + u64::from(stride), Relaxed);
+        }
     }
 
     pub(crate) fn stats(&self) -> CacheStats {
@@ -67,13 +78,36 @@ impl Counters {
 
     /// The keys sampled since the last call.
     pub(crate) fn take_samples(&self, fate: Fate) -> Samples {
-        let samplers = self.samplers.as_ref();
-        samplers.map_or_else(Samples::default, |all| all[fate as usize].take())
+        let Some(samplers) = &self.samplers else {
+            return Samples::default();
+        };
+        let of_threads = || self.threads.iter().map(|t| &t.reads[fate as usize]);
+        let total = of_threads().map(|reads| reads.count.load(Relaxed)).sum();
+        let samples = samplers[fate as usize].take(total);
+        // Or a stride that suited a burst would hide the few reads after it.
+        of_threads().for_each(|reads| reads.next_sample.store(0, Relaxed));
+        samples
     }
 
     #[cold]
     fn sample(&self, fate: Fate, text: &[u8]) -> u32 {
         let samplers = self.samplers.as_ref();
         samplers.map_or(u32::MAX, |all| all[fate as usize].offer(text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn samples_stand_for_exactly_the_reads_of_their_round() {
+        let counters = Counters::new(true);
+        for reads in [150, 100_000, 3, 0, 1] {
+            (0..reads).for_each(|_| counters.add_read(&[], Fate::Hit, b"a hot key"));
+            let samples = counters.take_samples(Fate::Hit);
+            let estimate = samples.weight * samples.keys().count() as f64;
+            assert_eq!(estimate.round(), f64::from(reads));
+        }
     }
 }

@@ -33,7 +33,8 @@ pub(super) struct Sampler {
     buffer: Mutex<Vec<u8>>,
     /// One read in about this many is sampled.
     stride: AtomicU32,
-    reads: AtomicU64,
+    /// How many reads there had been at the last take.
+    taken: AtomicU64,
 }
 
 impl Default for Sampler {
@@ -41,13 +42,13 @@ impl Default for Sampler {
         Self {
             buffer: Mutex::new(Vec::with_capacity(LEAST_BYTES)),
             stride: AtomicU32::new(1),
-            reads: AtomicU64::new(0),
+            taken: AtomicU64::new(0),
         }
     }
 }
 
 impl Sampler {
-    /// Keeps the key if there is room, and gives the number of reads to skip.
+    /// Keeps the key if there is room, and says which read from now to offer next.
     pub fn offer(&self, text: &[u8]) -> u32 {
         let text = &text[..text.len().min(KEY_BYTES)];
         if let Some(mut buffer) = self.buffer.try_lock() {
@@ -59,14 +60,12 @@ impl Sampler {
             }
         }
         // Random, or a loop over keys could keep in step with it.
-        let gap = fastrand::u32(..2 * self.stride.load(Relaxed) - 1);
-        self.reads.fetch_add(u64::from(gap) + 1, Relaxed);
-        gap
+        fastrand::u32(1..2 * self.stride.load(Relaxed))
     }
 
-    /// Also fits the stride and the buffer to the traffic that these samples stand for.
-    pub fn take(&self) -> Samples {
-        let reads = self.reads.swap(0, Relaxed);
+    /// Takes the samples of the reads up to `total`, and fits the stride and the buffer to them.
+    pub fn take(&self, total: u64) -> Samples {
+        let reads = total.saturating_sub(self.taken.swap(total, Relaxed));
         if reads == 0 {
             return Samples::default();
         }
