@@ -217,7 +217,7 @@ impl Connection {
         self.ending.wait().await.clone()
     }
 
-    pub(super) fn end_cause(&self) -> Option<&Failure> {
+    pub(crate) fn end_cause(&self) -> Option<&Failure> {
         self.ending.get()
     }
 

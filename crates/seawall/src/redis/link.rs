@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -11,11 +12,15 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Call, Connection, Failure, Server};
 use crate::ConnectError;
 use crate::address::Address;
+use crate::clock::Moment;
 
 /// Connecting takes several round trips and perhaps a DNS query, so it gets longer than a call.
 const LEAST_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// Longer than a cluster takes to replace a primary. Limited, since the remains keep their old
+/// `run_id`, and locks are not granted while clients disagree on that.
+const REMAINS_LAST: Duration = Duration::from_secs(60);
 
 /// What a [`Link`] tells its owner. The listener runs on the link's tasks and must not block.
 pub(crate) enum Event<'a> {
@@ -40,9 +45,13 @@ enum State {
     Down(Arc<Failure>),
 }
 
+/// The latest connection to a cluster, which may have ended with most of its nodes alive.
+type Remains = Arc<Mutex<Option<Arc<Connection>>>>;
+
 /// Closes its connection when dropped.
 pub(crate) struct Link {
     state: watch::Receiver<State>,
+    remains: Remains,
     address: Address,
     timeout: Duration,
     _keeper: AbortOnDropHandle<()>,
@@ -57,15 +66,18 @@ impl Link {
         listener: impl Fn(Event<'_>) + Send + Sync + 'static,
     ) -> Self {
         let (sender, state) = watch::channel(State::Connecting);
+        let remains = Remains::default();
         let keeper = keep_connected(
             server.clone(),
             timeout,
             channels,
             Arc::new(listener),
             sender,
+            Arc::clone(&remains),
         );
         Self {
             state,
+            remains,
             address: server.address().clone(),
             timeout,
             _keeper: AbortOnDropHandle::new(tokio::spawn(keeper)),
@@ -97,6 +109,13 @@ impl Link {
             None => self.settled().await,
         }
         .map_err(Failure::Down)
+    }
+
+    /// As [`connection`](Self::connection), for data that lies whole in one slot. While a cluster
+    /// lacks a primary, it gives the connection from before, on which the other primaries answer.
+    pub(crate) async fn connection_or_remains(&self) -> Result<Arc<Connection>, Failure> {
+        let present = self.connection().await;
+        present.or_else(|failure| self.remains.lock().clone().ok_or(failure))
     }
 
     /// The connection, if there is one just now.
@@ -157,8 +176,9 @@ async fn keep_connected(
     channels: Vec<String>,
     listener: Listener,
     state: watch::Sender<State>,
+    remains: Remains,
 ) {
-    let mut pause = Duration::ZERO;
+    let (mut pause, mut lost) = (Duration::ZERO, Moment::PAST);
     loop {
         let attempt = Connection::open(&server, timeout, &channels, Arc::clone(&listener));
         let attempt = tokio::select! {
@@ -170,6 +190,7 @@ async fn keep_connected(
             Ok(connection) => {
                 let opened = tokio::time::Instant::now();
                 let connection = Arc::new(connection);
+                *remains.lock() = server.is_cluster().then(|| Arc::clone(&connection));
                 state.send_replace(State::Up(Arc::clone(&connection)));
                 listener(Event::Connected);
 
@@ -181,11 +202,13 @@ async fn keep_connected(
                 tracing::warn!(server = %server.address(), %cause, "lost the connection to Redis");
                 state.send_replace(after_loss(cause));
                 listener(Event::Disconnected);
+                lost = Moment::now();
                 if opened.elapsed() > LONGEST_PAUSE {
                     pause = Duration::ZERO;
                 }
             }
             Err(failure) => {
+                remains.lock().take_if(|_| lost.elapsed() > REMAINS_LAST);
                 state.send_replace(State::Down(Arc::new(failure)));
             }
         }

@@ -1,7 +1,7 @@
 //! One socket, and so one server process for its whole life. Every call has a time limit.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use redis::{
@@ -35,6 +35,8 @@ pub(super) struct Node {
     socket: Socket,
     timeout: Duration,
     pulse: Arc<Pulse>,
+    /// Once it has failed to answer, calls fail at once, and hold up none to the other nodes.
+    is_silent: AtomicBool,
     ending: Ending,
 }
 
@@ -66,6 +68,7 @@ impl Node {
             socket,
             timeout,
             pulse,
+            is_silent: AtomicBool::new(false),
             ending,
         })
     }
@@ -103,6 +106,9 @@ impl Node {
     }
 
     async fn in_time<T>(&self, reply: impl Future<Output = RedisResult<T>>) -> Result<T, Failure> {
+        if self.is_silent.load(Relaxed) {
+            return Err(Failure::TimedOut(self.timeout));
+        }
         let reply = tokio::select! {
             biased;
             reply = reply => reply,
@@ -119,12 +125,14 @@ impl Node {
         let mut deadline = sent + self.timeout;
         while deadline <= sent + self.timeout * MOST_TIMEOUTS {
             tokio::time::sleep(deadline.remaining()).await;
-            if deadline.elapsed() > GRACE {
-                // This process was held up; the reply may be waiting in the socket.
-                tokio::time::sleep(GRACE).await;
+            let held_up = deadline.elapsed();
+            if held_up > GRACE {
+                // The reply may be waiting in the socket, or the request not even have left.
+                tokio::time::sleep(held_up.min(self.timeout)).await;
             }
             let last_sign = self.pulse.latest();
             if last_sign + self.timeout <= deadline {
+                self.is_silent.store(true, Relaxed);
                 let _ = self.ending.set(Failure::TimedOut(self.timeout));
                 return;
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use seawall::{Guard, Locks};
-use testkit::{Access, Deployment, Topology, eventually, in_time};
+use testkit::{Access, Deployment, Redis, Topology, eventually, in_time};
 use tokio::task::block_in_place;
 
 const LEASE: Duration = Duration::from_secs(6);
@@ -113,6 +113,50 @@ async fn a_primary_that_was_replaced_behind_its_back_renews_nothing() {
         assert!(!guard.is_valid());
     }))
     .await;
+}
+
+async fn the_other_shards_go_on(fault: fn(&mut Redis)) {
+    let mut deployment = Deployment::start(Topology::Cluster, Access::Direct);
+    for node in &deployment.nodes {
+        // As by default, no replica takes over before the leases have run out.
+        let redis = &node.redis;
+        redis.run(&["CONFIG", "SET", "cluster-node-timeout", "600000"]);
+    }
+    let holders = client_of_each_layout(&deployment.url()).await;
+    let rivals = client_of_each_layout(&deployment.url()).await;
+    let names = || (0..40).map(|number| format!("lock {number}"));
+    let take_all = |holder| join_all(names().map(move |name| lock(holder, name)));
+    let guards = join_all(holders.iter().map(take_all)).await;
+
+    block_in_place(|| fault(&mut deployment.nodes[0].redis));
+    tokio::time::sleep(LEASE).await;
+
+    let go_on = async |rival: &Locks, name: String, guard: Guard| {
+        if rival.mutex(&name).try_lock().await.is_err() {
+            return false;
+        }
+        assert!(guard.is_valid());
+        guard.unlock().await.unwrap();
+        lock(rival, name).await.is_valid()
+    };
+    join_all(rivals.iter().zip(guards).map(async |(rival, guards)| {
+        let each = names().zip(guards).map(|(name, g)| go_on(rival, name, g));
+        let kept = join_all(each).await.into_iter().filter(|&kept| kept);
+        assert!((20..35).contains(&kept.count()));
+    }))
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_dead_primary_costs_no_lock_on_the_other_shards() {
+    the_other_shards_go_on(Redis::stop).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_silent_primary_costs_no_lock_on_the_other_shards() {
+    the_other_shards_go_on(|redis| redis.freeze()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -113,9 +113,9 @@ impl Backend for Memory {
         }))
     }
 
-    async fn renew(&self, claims: &[Arc<Claim>]) -> Result<Vec<bool>> {
+    async fn renew(&self, claims: &[Arc<Claim>]) -> Result<Vec<Result<bool>>> {
         let holds = |claim: &Arc<Claim>| self.edit(&claim.name, |q| in_force(q, claim).is_some());
-        Ok(claims.iter().map(holds).collect())
+        Ok(claims.iter().map(holds).map(Ok).collect())
     }
 
     async fn downgrade(&self, claim: &Arc<Claim>) -> Result<bool> {

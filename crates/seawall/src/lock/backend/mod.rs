@@ -71,8 +71,9 @@ pub(super) trait Backend: Send + Sync {
     /// The engine sends no other request and no release for the claim until this one returns.
     async fn request(&self, claim: &Arc<Claim>, if_busy: IfBusy) -> Result<Standing>;
 
-    /// Renews granted claims, and says for each whether it still holds.
-    async fn renew(&self, claims: &[Arc<Claim>]) -> Result<Vec<bool>>;
+    /// Renews granted claims, and says for each whether it still holds. One that has an error of
+    /// its own, as on a shard that is away, doesn't keep the others from being renewed.
+    async fn renew(&self, claims: &[Arc<Claim>]) -> Result<Vec<Result<bool>>>;
 
     /// Turns a granted write claim into a read claim, and says whether it still holds.
     async fn downgrade(&self, claim: &Arc<Claim>) -> Result<bool>;

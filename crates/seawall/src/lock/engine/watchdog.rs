@@ -55,19 +55,22 @@ async fn renew(engine: &Arc<Engine>, due: Moment) -> Result<()> {
     held.retain(|claim| claim.leased_until() <= due);
     // The most urgent first, so that a round which fails halfway does not always fail the same.
     held.sort_by_cached_key(|claim| claim.deadline());
+    let mut outcome = Ok(());
     for chunk in held.chunks(CHUNK) {
         let leased_until = Moment::now() + engine.lease.validity();
         let renewed = engine.backend.renew(chunk).await?;
         for (claim, renewed) in chunk.iter().zip(renewed) {
-            if renewed {
-                claim.extend(leased_until);
-            } else {
-                claim.end();
-                report(engine, claim);
+            match renewed {
+                Ok(true) => claim.extend(leased_until),
+                Ok(false) => {
+                    claim.end();
+                    report(engine, claim);
+                }
+                Err(error) => outcome = Err(error),
             }
         }
     }
-    Ok(())
+    outcome
 }
 
 fn report(engine: &Engine, lost: &Claim) {

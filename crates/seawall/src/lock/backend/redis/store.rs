@@ -2,6 +2,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use redis::Value;
 
 use crate::ConnectError;
 use crate::address::Address;
@@ -62,7 +63,7 @@ impl Store {
 
     /// Fails if the server may evict a held lock.
     pub async fn check_eviction(&self) -> Result<()> {
-        let connection = self.link.connection().await?;
+        let connection = self.link.connection_or_remains().await?;
         let check = async {
             for memory in connection.info("memory").await? {
                 let policy: String = memory.get("maxmemory_policy").unwrap_or_default();
@@ -82,7 +83,8 @@ impl Store {
     }
 }
 
-/// Something learnt from the server, which counts for one connection and [`CHECK_PERIOD`].
+/// Something learnt from the server, which counts for one connection and [`CHECK_PERIOD`], or
+/// for as long as only the connection's remains can be asked.
 pub(super) struct Finding<T>(Mutex<Option<(Weak<Connection>, Moment, T)>>);
 
 impl<T: Copy> Finding<T> {
@@ -93,7 +95,7 @@ impl<T: Copy> Finding<T> {
     ) -> Result<T> {
         if let Some((source, until, found)) = &*self.0.lock()
             && source.as_ptr() == Arc::as_ptr(connection)
-            && Moment::now() < *until
+            && (Moment::now() < *until || connection.end_cause().is_some())
         {
             return Ok(*found);
         }
@@ -107,6 +109,18 @@ impl<T: Copy> Finding<T> {
 impl<T> Default for Finding<T> {
     fn default() -> Self {
         Self(Mutex::new(None))
+    }
+}
+
+pub(super) fn is_yes(reply: Result<Value>) -> Result<bool> {
+    Ok(reply? == Value::Int(1))
+}
+
+/// Gives each of a call's operations its reply, or else the call's failure.
+pub(super) fn share_out(replies: Result<Vec<Value>>, operations: usize) -> Vec<Result<Value>> {
+    match replies {
+        Ok(replies) => replies.into_iter().map(Ok).collect(),
+        Err(error) => vec![Err(error); operations],
     }
 }
 

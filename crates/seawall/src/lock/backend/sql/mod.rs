@@ -106,10 +106,10 @@ impl Backend for Sql {
         Ok(standing)
     }
 
-    async fn renew(&self, claims: &[Arc<Claim>]) -> Result<Vec<bool>> {
+    async fn renew(&self, claims: &[Arc<Claim>]) -> Result<Vec<Result<bool>>> {
         let renewals: Vec<_> = claims.iter().map(|c| (Verb::Renew, c.clone())).collect();
         let replies = self.table.apply(&renewals).await?;
-        Ok(replies.iter().map(|reply| reply.in_force).collect())
+        Ok(replies.iter().map(|reply| Ok(reply.in_force)).collect())
     }
 
     async fn downgrade(&self, claim: &Arc<Claim>) -> Result<bool> {

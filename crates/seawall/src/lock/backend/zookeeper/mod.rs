@@ -175,9 +175,10 @@ impl Backend for ZooKeeper {
         }
     }
 
-    async fn renew(&self, claims: &[Arc<Claim>]) -> Result<Vec<bool>> {
+    async fn renew(&self, claims: &[Arc<Claim>]) -> Result<Vec<Result<bool>>> {
         let serials: Vec<u64> = claims.iter().map(|claim| claim.serial).collect();
-        self.in_time(self.session()?.confirm(&serials)).await
+        let confirmed = self.in_time(self.session()?.confirm(&serials)).await?;
+        Ok(confirmed.into_iter().map(Ok).collect())
     }
 
     async fn downgrade(&self, claim: &Arc<Claim>) -> Result<bool> {

@@ -9,7 +9,7 @@ use super::layout::{self, Layout, REVOKED};
 use super::pause::Pause;
 use crate::lock::backend::Client;
 use crate::lock::backend::batcher::Apply;
-use crate::lock::backend::redis::store::Store;
+use crate::lock::backend::redis::store::{Store, share_out};
 use crate::lock::engine::Claim;
 use crate::lock::error::{LockError, Result};
 use crate::lock::{ClaimInfo, LockMode};
@@ -139,16 +139,15 @@ impl Apply for Keyspace {
     type Reply = Result<Value>;
     const LARGEST_BATCH: usize = 500;
 
-    /// On a cluster each operation is a call of its own, and is refused alone.
+    /// On a cluster each operation is a call of its own, and fails alone.
     async fn apply(&self, operations: &[Operation]) -> Result<Vec<Result<Value>>> {
-        let connection = self.store.link.connection().await?;
+        let connection = self.store.link.connection_or_remains().await?;
         let pause = self.pause.left(&connection, &self.client).await?;
         let parts = operations.chunks(connection.keys_a_call(Self::LARGEST_BATCH));
         let calls = parts.map(
             async |part| match self.call(&connection, part, pause).await {
-                Ok(replies) => Ok(replies.into_iter().map(Ok).collect()),
-                Err(error) if error.is_transient() => Err(error),
-                Err(error) => Ok(vec![Err(error); part.len()]),
+                Err(error) if error.is_transient() && !self.is_cluster => Err(error),
+                replies => Ok(share_out(replies, part.len())),
             },
         );
         let calls: Vec<_> = calls.collect();

@@ -18,7 +18,7 @@ use self::keyspace::{Keyspace, Operation, Verb};
 pub(super) use self::layout::Layout;
 use self::listeners::Listeners;
 use self::pause::Pause;
-use super::store::{Keys, Store, paused};
+use super::store::{Keys, Store, is_yes, paused};
 use crate::ConnectError;
 use crate::lock::backend::batcher::{Apply, Batcher};
 use crate::lock::backend::{Backend, Client, IfBusy, Standing};
@@ -150,21 +150,18 @@ impl Backend for Foreign {
         Ok(standing)
     }
 
-    async fn renew(&self, claims: &[Arc<Claim>]) -> Result<Vec<bool>> {
+    async fn renew(&self, claims: &[Arc<Claim>]) -> Result<Vec<Result<bool>>> {
         let renewals = claims.iter().map(|claim| Operation {
             verb: Verb::Renew,
             claim: claim.clone(),
             listens: false,
         });
         let replies = self.keyspace.apply(&renewals.collect::<Vec<_>>()).await?;
-        replies
-            .into_iter()
-            .map(|reply| Ok(reply? == Value::Int(1)))
-            .collect()
+        Ok(replies.into_iter().map(is_yes).collect())
     }
 
     async fn downgrade(&self, claim: &Arc<Claim>) -> Result<bool> {
-        Ok(self.ask(Verb::Downgrade, claim, false).await? == Value::Int(1))
+        is_yes(self.ask(Verb::Downgrade, claim, false).await)
     }
 
     async fn release(&self, claim: &Arc<Claim>) -> Result<bool> {
@@ -172,7 +169,7 @@ impl Backend for Foreign {
             return Ok(false);
         }
         let listens = self.stop_listening(claim);
-        Ok(self.ask(Verb::Release, claim, listens).await? == Value::Int(1))
+        is_yes(self.ask(Verb::Release, claim, listens).await)
     }
 
     async fn revoke(&self, name: &str) -> Result<usize> {

@@ -14,7 +14,7 @@ use redis::Value;
 
 use self::format::{Operation, Verb};
 use self::table::Table;
-use super::store::paused;
+use super::store::{is_yes, paused};
 use crate::ConnectError;
 use crate::lock::LockInfo;
 use crate::lock::backend::batcher::{Apply, Batcher};
@@ -39,12 +39,8 @@ impl Native {
     }
 
     async fn ask(&self, verb: Verb, claim: &Claim) -> Result<Value> {
-        self.batcher.send(Operation::on_claim(verb, claim)).await
+        self.batcher.send(Operation::on_claim(verb, claim)).await?
     }
-}
-
-fn is_yes(reply: &Value) -> bool {
-    *reply == Value::Int(1)
 }
 
 #[async_trait]
@@ -73,23 +69,23 @@ impl Backend for Native {
         }
     }
 
-    async fn renew(&self, claims: &[Arc<Claim>]) -> Result<Vec<bool>> {
+    async fn renew(&self, claims: &[Arc<Claim>]) -> Result<Vec<Result<bool>>> {
         let renewals = claims.iter().map(|c| Operation::on_claim(Verb::Renew, c));
         let replies = self.table.apply(&renewals.collect::<Vec<_>>()).await?;
-        Ok(replies.iter().map(is_yes).collect())
+        Ok(replies.into_iter().map(is_yes).collect())
     }
 
     async fn downgrade(&self, claim: &Arc<Claim>) -> Result<bool> {
-        Ok(is_yes(&self.ask(Verb::Downgrade, claim).await?))
+        is_yes(self.ask(Verb::Downgrade, claim).await)
     }
 
     async fn release(&self, claim: &Arc<Claim>) -> Result<bool> {
-        Ok(is_yes(&self.ask(Verb::Release, claim).await?))
+        is_yes(self.ask(Verb::Release, claim).await)
     }
 
     async fn revoke(&self, name: &str) -> Result<usize> {
         let revocation = Operation::on_lock(Verb::Revoke, name);
-        match self.batcher.send(revocation).await? {
+        match self.batcher.send(revocation).await?? {
             Value::Int(holders) => Ok(holders as usize),
             _ => Err(LockError::malformed()),
         }
@@ -109,7 +105,8 @@ impl Backend for Native {
             let names = self.table.sample(SWEEP_SAMPLE).await?;
             let sweeps = names.iter().map(|n| Operation::on_lock(Verb::Sweep, n));
             let replies = self.table.apply(&sweeps.collect::<Vec<_>>()).await?;
-            if replies.iter().filter(|reply| is_yes(reply)).count() < SWEEP_SAMPLE / 4 {
+            let swept = replies.into_iter().flat_map(is_yes).filter(|&gone| gone);
+            if swept.count() < SWEEP_SAMPLE / 4 {
                 return Ok(());
             }
         }

@@ -8,7 +8,7 @@ use crate::ConnectError;
 use crate::lock::LockInfo;
 use crate::lock::backend::Client;
 use crate::lock::backend::batcher::Apply;
-use crate::lock::backend::redis::store::{Keys, Store};
+use crate::lock::backend::redis::store::{Keys, Store, share_out};
 use crate::lock::error::{LockError, Result};
 use crate::redis::{Script, Server};
 
@@ -98,7 +98,7 @@ impl Table {
             operation.write(&self.client, position, &mut packed);
         }
 
-        let connection = self.store.link.connection().await?;
+        let connection = self.store.link.connection_or_remains().await?;
         let header = format::header(&self.client, &connection);
         let mut call = APPLY.call(&[key]);
         call.arg(header).arg(packed).arg(fields);
@@ -157,13 +157,14 @@ impl Table {
 
 impl Apply for Table {
     type Operation = Operation;
-    type Reply = Value;
+    type Reply = Result<Value>;
     const LARGEST_BATCH: usize = 500;
 
-    /// Carries out the operations in one script call, and returns a reply for each.
-    async fn apply(&self, operations: &[Operation]) -> Result<Vec<Value>> {
+    /// Makes one script call for each hash. On a cluster each call fails alone.
+    async fn apply(&self, operations: &[Operation]) -> Result<Vec<Result<Value>>> {
         if let [only] = &self.keys[..] {
-            return self.apply_in(only, operations.iter()).await;
+            let replies = self.apply_in(only, operations.iter()).await?;
+            return Ok(replies.into_iter().map(Ok).collect());
         }
         let mut parts = vec![Vec::new(); self.keys.len()];
         let hashes: Vec<_> = operations.iter().map(|o| self.hash_of(&o.name)).collect();
@@ -171,12 +172,13 @@ impl Apply for Table {
             parts[hash].push(operation);
         }
         let calls = self.keys.iter().zip(&parts).map(async |(key, part)| {
-            Ok(match part.is_empty() {
-                true => Vec::new().into_iter(),
-                false => self.apply_in(key, part.iter().copied()).await?.into_iter(),
-            })
+            let replies = match part.is_empty() {
+                true => Ok(Vec::new()),
+                false => self.apply_in(key, part.iter().copied()).await,
+            };
+            share_out(replies, part.len()).into_iter()
         });
-        let mut replies: Vec<_> = join_all(calls).await.into_iter().collect::<Result<_>>()?;
+        let mut replies = join_all(calls).await;
         let in_order = hashes.into_iter().filter_map(|hash| replies[hash].next());
         Ok(in_order.collect())
     }
