@@ -18,11 +18,13 @@ pub mod worker;
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::{ValueEnum, value_parser};
 use futures_util::future::OptionFuture;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::time::sleep;
 
 use attack::Attack;
 use defence::Kind;
@@ -174,4 +176,15 @@ async fn run_attacks(
         });
     }
     Ok(outcomes)
+}
+
+/// For a step around the attacks, which should not fail for a moment's trouble.
+async fn persist<F: Future<Output = Result<()>>>(step: impl Fn() -> F) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(5);
+    loop {
+        match step().await {
+            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(100)).await,
+            outcome => return outcome,
+        }
+    }
 }

@@ -9,6 +9,8 @@ use sqlx::{AnyConnection, AssertSqlSafe, Connection, Executor};
 use tempfile::TempDir;
 use tokio::time::timeout;
 
+use super::persist;
+
 /// Ids `0..ROWS` exist.
 pub const ROWS: u64 = 10_000;
 const TIME_LIMIT: Duration = Duration::from_secs(20);
@@ -77,7 +79,8 @@ impl Table {
 
     pub async fn remove(self) -> Result<()> {
         let name = &self.location.name;
-        let dropped = self.execute(format!("DROP TABLE {name}")).await;
+        // The database may go on counting the drill's connections for a moment, and refuse another.
+        let dropped = persist(|| self.execute(format!("DROP TABLE IF EXISTS {name}"))).await;
         dropped.with_context(|| format!("the table {name} is left behind"))
     }
 

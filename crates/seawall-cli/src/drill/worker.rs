@@ -25,6 +25,7 @@ use super::attack::{Attack, Plan};
 use super::database::{CONNECTIONS, Database};
 use super::defence::{Defence, Kind};
 use super::history::{Answer, History, Read, Write, now};
+use super::persist;
 use super::table::Location;
 
 /// The hidden subcommand that runs a worker.
@@ -64,7 +65,7 @@ pub async fn run() -> Result<ExitCode> {
     hear::<()>()?;
     if plan.write_every.is_some() {
         // Seawall's first invalidation may wait a second, for processes that are unknown or gone.
-        defence.invalidate(0).await?;
+        persist(|| defence.invalidate(0)).await?;
     }
     stream::iter(0..plan.keys)
         .for_each_concurrent(WARM_UP_CALLERS, |id| read(defence.clone(), id).map(drop))
