@@ -64,7 +64,8 @@ async fn main() -> anyhow::Result<()> {
         .await?;
     sqlx::raw_sql(SCHEMA).execute(&db).await?;
 
-    let wall = Seawall::connect(&setting("REDIS_URL", "memory://")).await?;
+    let wall = Seawall::builder().timeout(Duration::from_secs(2));
+    let wall = wall.connect(&setting("REDIS_URL", "memory://")).await?;
     let categories = wall
         .cache("categories")
         .ttl(Duration::from_secs(3600))

@@ -173,7 +173,8 @@ async fn a_feed_rides_out_an_outage_or_says_where_it_stopped() {
 
         proxy.refuse();
         proxy.cut();
-        input.write_all(b"b\n").await.unwrap();
+        // With no patience, the feed may have ended already.
+        _ = input.write_all(b"b\n").await;
         drop(input);
         if patience == "0s" {
             let (status, printed) = finish(feed).await;
@@ -306,11 +307,16 @@ async fn top_is_live_in_a_small_terminal_and_outlasts_an_outage() {
     until(&["esc back", r"goods hot\u{1b}[31m"]).await;
 
     terminal.tmux(&["resize-window", "-x5", "-y2"]).unwrap();
-    terminal.tmux(&["send-keys", "Escape"]).unwrap();
     terminal.tmux(&["resize-window", "-x80", "-y24"]).unwrap();
-    until(&["tab zoom", "ORIGIN"]).await;
-    terminal.tmux(&["send-keys", "q"]).unwrap();
+    // crossterm may leave a key that comes with a resize unread until the next one.
+    eventually("the overview", async || {
+        terminal.tmux(&["send-keys", "Escape"]);
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        terminal.shows(&["tab zoom", "ORIGIN"])
+    })
+    .await;
     eventually("its end", async || {
+        terminal.tmux(&["send-keys", "q"]);
         terminal.tmux(&["has-session"]).is_none()
     })
     .await;

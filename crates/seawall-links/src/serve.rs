@@ -19,8 +19,6 @@ use crate::web::{App, Proxies, Redirects, Server};
 use crate::{key, routes};
 
 pub const NO_REDIS: &str = "memory://";
-/// Above the library's default, so that a busy machine doesn't make writes pending.
-const REDIS_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,6 +26,13 @@ pub struct Args {
     #[arg(long, value_name = "URL", default_value = NO_REDIS)]
     #[arg(env = "SEAWALL_LINKS_REDIS", hide_env_values = true)]
     redis: String,
+
+    /// How long Redis may be silent before redirects go on without it, in milliseconds
+    // Above the library's default, so that a busy machine doesn't make writes pending.
+    #[arg(long, value_name = "N", default_value_t = 500)]
+    #[arg(env = "SEAWALL_LINKS_REDIS_TIMEOUT_MS")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=60_000))]
+    redis_timeout_ms: u64,
 
     /// The IP address and port to listen on
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
@@ -66,7 +71,7 @@ pub async fn run(database: &Database, args: Args) -> anyhow::Result<()> {
         "--not-found-url leads back to this service"
     );
 
-    let wall = connect(database, &args.redis).await?;
+    let wall = connect(database, &args).await?;
     let mut seat = Seat::take(database, args.redis.starts_with("memory:")).await?;
     let announced = sites::announce(database, own_sites, args.public_url.as_ref());
     announced
@@ -114,9 +119,10 @@ pub async fn run(database: &Database, args: Args) -> anyhow::Result<()> {
 }
 
 /// A wrong password stops the start; an outage doesn't.
-async fn connect(database: &Database, url: &str) -> anyhow::Result<Seawall> {
+async fn connect(database: &Database, args: &Args) -> anyhow::Result<Seawall> {
+    let url = &args.redis;
     let builder = Seawall::builder().namespace(database.namespace().await?);
-    let builder = builder.timeout(REDIS_TIMEOUT);
+    let builder = builder.timeout(Duration::from_millis(args.redis_timeout_ms));
     let connected = match builder.clone().connect(url).await {
         Err(outage @ ConnectError::Unreachable { .. }) => {
             tracing::warn!("starting without Redis, and trying on: {outage}");

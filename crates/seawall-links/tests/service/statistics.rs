@@ -9,7 +9,16 @@ use crate::rig::{Database, Engine, FIREFOX, Fleet, Service};
 const IPHONE: &str =
     "User-Agent: Mozilla/5.0 (iPhone; CPU iPhone OS 17_5) Mobile/15E148 Safari/604.1";
 
+/// A visitor counts once a day, so would count twice in a test that ran over midnight.
+async fn keep_clear_of_midnight() {
+    let left = 86_400 - jiff::Timestamp::now().as_second() as u64 % 86_400;
+    if left < 60 {
+        tokio::time::sleep(std::time::Duration::from_secs(left + 1)).await;
+    }
+}
+
 pub async fn all(fleet: &mut Fleet) {
+    keep_clear_of_midnight().await;
     visits_go_on_while_the_writer_is_stalled(fleet).await;
     only_the_visited_domain_counts(fleet).await;
     a_visitor_counts_once_in_the_fleet_and_in_a_group(fleet).await;
@@ -98,6 +107,7 @@ async fn deleted_figures_and_old_salts_are_erased(Fleet { a, database, .. }: &mu
 
 #[tokio::test]
 async fn shutdown_writes_the_last_visits_and_a_stranger_cannot_forward() {
+    keep_clear_of_midnight().await;
     let database = Database::start(Engine::Sqlite);
     let mut service = Service::start(&database, &[]);
     let link = service.shorten("last", "https://to.example/").await;

@@ -100,6 +100,7 @@ async fn hits_are_asked_for_before_any_reply() {
     let (far, proxy) = fleet.wall_behind_a_proxy().await;
     let cache = fleet.build_batched(far.cache("rows"));
     hold(&cache, 0).await;
+    let earlier_hits = cache.stats().redis_hits;
 
     proxy.hold_requests();
     let (found, ()) = tokio::join!(values(&cache, 1000..1500), async {
@@ -107,7 +108,7 @@ async fn hits_are_asked_for_before_any_reply() {
         proxy.release_requests();
     });
     assert_eq!(found, (1000..1500).map(Some).collect::<Vec<_>>());
-    assert_eq!(cache.stats().redis_hits, 500);
+    assert_eq!(cache.stats().redis_hits - earlier_hits, 500);
 }
 
 #[tokio::test]

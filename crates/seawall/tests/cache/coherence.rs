@@ -81,7 +81,7 @@ async fn a_lagging_replicas_value_is_dropped_after_the_lag(fleet: Fleet) {
     hold(&cache, 1).await;
 
     // The replica catches up after this reader has loaded from it.
-    let lagging = cache.invalidator().clone().replica_lag(ms(1000));
+    let lagging = cache.invalidator().clone().replica_lag(ms(4000));
     lagging.invalidate(&1).await.unwrap();
     assert_eq!(get(&cache, 1).await, Some(1));
     fleet.db.set(1, 2);

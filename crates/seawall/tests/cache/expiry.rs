@@ -47,10 +47,10 @@ async fn each_value_can_have_its_own_life(fleet: Fleet) {
 }
 
 async fn a_key_in_use_is_refreshed_before_it_expires(fleet: Fleet) {
-    let cache = fleet.member_with(|c| c.ttl(ms(3000)).jitter(0.0)).await;
+    let cache = fleet.member_with(|c| c.ttl(ms(8000)).jitter(0.0)).await;
     fleet.db.fill([1, 2]);
     // A slow load widens the window to its most, the last half of the life.
-    fleet.db.state().latency = ms(400);
+    fleet.db.state().latency = ms(1000);
     cache.get_many([1, 2]).await;
     fleet.db.set(1, 10);
 
@@ -61,7 +61,8 @@ async fn a_key_in_use_is_refreshed_before_it_expires(fleet: Fleet) {
     })
     .await;
     assert_eq!((fleet.db.loads_of(1), fleet.db.loads_of(2)), (2, 1));
-    assert_eq!(cache.stats().misses, 2, "a caller had to wait");
+    let stats = cache.stats();
+    assert_eq!(stats.misses - stats.redis_hits, 2, "a caller had to wait");
 }
 
 async fn a_stale_value_answers_at_once_while_one_load_replaces_it(fleet: Fleet) {
@@ -127,14 +128,15 @@ async fn a_new_process_finds_the_backup_in_redis() {
 #[ignore = "needs redis-server"]
 async fn a_copy_taken_from_redis_expires_with_the_original() {
     let fleet = Fleet::start();
-    let first = fleet.member_with(|c| c.ttl(ms(500))).await;
+    let first = fleet.member_with(|c| c.ttl(ms(4000))).await;
     let second = fleet.member().await;
     fleet.db.set(1, 1);
     get(&first, 1).await;
     get(&second, 1).await;
-    sleep(ms(500)).await;
-    assert_eq!(fleet.db.queries() as u64, 1 + second.stats().loads);
-    assert!(second.get_entry(&1).await.unwrap().unwrap().age < ms(500));
+    sleep(ms(4000)).await;
+    assert_eq!(second.stats().loads, 0);
+    get(&second, 1).await;
+    assert_eq!(second.stats().loads, 1);
 }
 
 /// The seconds that Redis keeps each of 200 entries, in order.
@@ -177,10 +179,10 @@ async fn jitter_spreads_the_lives() {
 #[ignore = "needs redis-server"]
 async fn a_key_in_use_is_refreshed_without_a_local_tier_too() {
     let fleet = Fleet::start();
-    let uncached = |c: Settings| c.ttl(ms(3000)).jitter(0.0).local_capacity(0);
+    let uncached = |c: Settings| c.ttl(ms(8000)).jitter(0.0).local_capacity(0);
     let cache = fleet.member_with(uncached).await;
     fleet.db.fill([1]);
-    fleet.db.state().latency = ms(400);
+    fleet.db.state().latency = ms(1000);
     get(&cache, 1).await;
     fleet.db.pause(1);
 

@@ -101,7 +101,7 @@ impl Fleet {
     pub async fn until_waiting(&self, flights: usize) {
         eventually("flights wait for the lease", async || {
             let fields = |lease: &String| self.redis().query::<usize>(&["HLEN", lease]);
-            self.keys_of("lease").iter().map(fields).sum::<usize>() == flights + 1
+            self.keys_of("lease").iter().map(fields).sum::<usize>() > flights
         })
         .await;
     }

@@ -28,8 +28,9 @@ async fn keys_of_any_text_have_entries_of_their_own() {
     }
     assert_eq!((a.stats().loads, b.stats().loads), (9, 0));
     a.invalidate_many(keys).await.unwrap();
-    assert_eq!(b.stats().local_entries, 0);
     assert_eq!(fleet.keys_of("entry"), [""; 0]);
+    b.get_many(keys.map(String::from)).await;
+    assert_eq!(b.stats().loads, 9);
 
     let too_long = longest + "k";
     assert!(matches!(a.get(&too_long).await, Err(Error::BadKey(_))));
@@ -57,7 +58,8 @@ async fn keys_may_be_bytes_or_structs() {
     assert_eq!(*pages.get(&page).await.unwrap().unwrap(), page);
     let by_text = wall.invalidator("pages").unwrap();
     by_text.invalidate(r#"(7,"en")"#).await.unwrap();
-    assert_eq!(pages.stats().local_entries, 0);
+    pages.get(&page).await.unwrap();
+    assert_eq!(pages.stats().loads, 2);
 }
 
 #[tokio::test]

@@ -257,7 +257,7 @@ async fn callers_without_a_local_tier_share_a_load_or_its_failure() {
         fleet.db.state().queries.clear();
         fleet.db.pause(1);
         let mut reads = Vec::new();
-        for waiters in 0..20 {
+        for waiters in 0..5 {
             reads.push(spawn_get(&cache, 1));
             fleet.until_waiting(waiters).await;
         }

@@ -46,6 +46,8 @@ async fn on_a_cluster_batches_span_the_shards_and_follow_their_slots() {
         let _ = timeout(Duration::from_millis(100), shop.assert_current(&reader)).await;
     };
     block_in_place(|| deployment.move_slot(slot, || runtime.block_on(meanwhile())));
+    // Ends the flight of a read that was given up, which could otherwise make the next load.
+    shop.assert_current(&reader).await;
     write_and_read().await;
 
     // The log has several keys, and is out of reach until the last has moved.

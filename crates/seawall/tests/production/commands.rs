@@ -127,7 +127,8 @@ async fn a_cache_goes_on_and_warns_of_the_command_that_it_misses() {
         for redis in servers_without(command) {
             LOG.take();
             let shop = Shop::with_rows(3);
-            let wall = Seawall::connect(&redis.url()).await.unwrap();
+            let wall = Seawall::builder().timeout(testkit::PATIENCE);
+            let wall = wall.connect(&redis.url()).await.unwrap();
             let cache = shop.cache(&wall);
             shop.assert_current(&cache).await;
             let _ = shop.write(&cache, 0).await;

@@ -17,7 +17,7 @@ async fn works(url: &str) {
     let shop = shop::Shop::with_rows(3);
     let (writer, reader) = (shop.member(url).await, shop.member(url).await);
     shop.assert_shared(&writer, &reader).await;
-    shop.write(&writer, 1).await.unwrap();
+    shop.until_confirmed(&writer).await;
     shop.assert_current(&reader).await;
 
     let locks = Locks::connect(url).await.unwrap();

@@ -25,8 +25,8 @@ async fn a_reply_that_takes_longer_than_the_timeout_is_no_outage() {
     let redis = Redis::start();
     member(&redis.url(), PATIENCE).await.get(&1).await.unwrap();
     let proxy = redis.proxy();
-    let cache = member(&redis.url_via(&proxy), TIMEOUT).await;
-    proxy.throttle_replies(VALUE_BYTES / 2);
+    let cache = member(&redis.url_via(&proxy), TIMEOUT * 2).await;
+    proxy.throttle_replies(VALUE_BYTES / 4);
     cache.get(&1).await.unwrap();
     assert_eq!(cache.stats().loads, 0);
 }

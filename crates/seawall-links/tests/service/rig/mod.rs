@@ -5,6 +5,7 @@ mod client;
 mod database;
 
 use std::ops::Deref;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::thread;
 
 use testkit::{Daemon, Proxy, Redis};
@@ -24,11 +25,10 @@ impl Service {
     }
 
     fn sign_in(database: &Database, process: Daemon) -> Self {
-        let port = process.port();
-        let key = database
-            .run(&["key", "create", &format!("ops-{port}")])
-            .ok();
-        let client = Client::new(port, key.trim_end());
+        static KEYS: AtomicU32 = AtomicU32::new(0);
+        let name = format!("ops-{}", KEYS.fetch_add(1, Relaxed));
+        let key = database.run(&["key", "create", &name]).ok();
+        let client = Client::new(process.port(), key.trim_end());
         Self { process, client }
     }
 }
@@ -55,7 +55,8 @@ fn serve(database_url: &str, options: &[&str]) -> Daemon {
     Daemon::start("listening on", move |_, port| {
         let mut command = database::program(&database_url);
         command.args(["serve", "--listen", &format!("127.0.0.1:{port}")]);
-        command.args(&options);
+        // So that a busy machine is not taken for an outage.
+        command.args(["--redis-timeout-ms", "10000"]).args(&options);
         command
     })
 }
