@@ -38,10 +38,19 @@ async fn listen(
     let channel = table.sql.channel();
     timeout(PROBE_LIMIT, listener.listen(&channel)).await??;
     table.run(format!("NOTIFY {channel}")).await?;
-    let Ok(probe) = timeout(PROBE_LIMIT, listener.try_recv()).await else {
+    let probe = async {
+        // A pooler may pass on what was meant for another user of the server's connection.
+        while let Some(notification) = listener.try_recv().await? {
+            if notification.channel() == channel && notification.payload().is_empty() {
+                return Ok(());
+            }
+        }
+        Err(BoxError::from("the connection closed"))
+    };
+    let Ok(probed) = timeout(PROBE_LIMIT, probe).await else {
         return Ok(());
     };
-    probe?.ok_or("the connection closed")?;
+    probed?;
 
     lookout.set_notified(true);
     while let Some(notification) = listener.try_recv().await? {

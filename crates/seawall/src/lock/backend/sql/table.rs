@@ -3,6 +3,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sqlx::error::DatabaseError;
 use tokio::time::timeout;
 
 use super::LockPool;
@@ -39,36 +40,48 @@ impl Table {
 
     pub async fn run(&self, sql: String) -> Result<Vec<Row>> {
         let limit = self.sql.client.lease.call_timeout();
-        self.run_within(limit, sql).await.map_err(lock_error)
+        match self.run_within(limit, sql).await {
+            // The database has lost its data. With new tables, the call is worth sending again.
+            Err(error) if lacks_table(&error) => {
+                self.create().await?;
+                Err(LockError::Unavailable(Arc::new(error)))
+            }
+            outcome => outcome.map_err(lock_error),
+        }
     }
 
     /// Creates the tables only if they are missing, since not every user may.
     pub async fn set_up(&self) -> Result<(), ConnectError> {
         let server = self.pool.server.clone();
-        let probe = || self.run_within(SET_UP_LIMIT, self.sql.probe());
-        match probe().await {
-            Ok(_) => return Ok(()),
+        match self.run_within(SET_UP_LIMIT, self.sql.probe()).await {
+            Ok(_) if !self.pool.is_new_file => return Ok(()),
             Err(error) if state(&error).starts_with("28") => {
                 return Err(ConnectError::Credentials { server });
             }
-            Err(sqlx::Error::Database(_)) => {}
+            Ok(_) | Err(sqlx::Error::Database(_)) => {}
             Err(error) => {
                 let source = error.into();
                 return Err(ConnectError::Unreachable { server, source });
             }
         }
-        let schema = self.pool.dialect.schema;
         let create = || async {
             if self.pool.is_new_file {
                 self.run("PRAGMA journal_mode = WAL".into()).await?;
             }
-            let created = self.run_within(SET_UP_LIMIT, schema.into()).await;
-            // Of two clients that create a table at once, PostgreSQL fails one.
-            let found = probe().await;
-            found.map_err(|missing| lock_error(created.err().unwrap_or(missing)))
+            self.create().await
         };
-        let created = persist(SET_UP_LIMIT, create).await.map(drop);
+        let created = persist(SET_UP_LIMIT, create).await;
         created.map_err(|source| ConnectError::Unfit { server, source })
+    }
+
+    async fn create(&self) -> Result<()> {
+        let schema = self.pool.dialect.schema;
+        let created = self.run_within(SET_UP_LIMIT, schema.into()).await;
+        // Of two clients that create a table at once, PostgreSQL fails one.
+        let found = self.run_within(SET_UP_LIMIT, self.sql.probe()).await;
+        found
+            .map(drop)
+            .map_err(|missing| lock_error(created.err().unwrap_or(missing)))
     }
 
     fn standing(&self, claim: &Claim, queue: &[Row]) -> Result<Standing> {
@@ -134,6 +147,12 @@ impl Apply for Table {
 fn state(error: &sqlx::Error) -> String {
     let code = error.as_database_error().and_then(|error| error.code());
     code.unwrap_or_default().into()
+}
+
+fn lacks_table(error: &sqlx::Error) -> bool {
+    // SQLite has no code for it.
+    let on_sqlite = |error: &dyn DatabaseError| error.message().starts_with("no such table");
+    ["42P01", "42S02"].contains(&&*state(error)) || error.as_database_error().is_some_and(on_sqlite)
 }
 
 fn is_passing(error: &sqlx::Error) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use zookeeper_client::{Error, MultiWriteError};
 
 use super::ensemble::Ensemble;
@@ -15,6 +15,8 @@ use super::node::{Node, UNTOUCHED};
 use crate::lock::engine::{Claims, Lease};
 
 const PAUSE: Duration = Duration::from_millis(250);
+/// A server that has just started may take longer over its first session than a call may last.
+const FIRST_CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// Few enough that the longest paths fit into the server's megabyte.
 const CHECKS_PER_WRITE: usize = 200;
 
@@ -106,8 +108,14 @@ pub(super) async fn keep_open(
     claims: Arc<Claims>,
     current: watch::Sender<Current>,
 ) {
+    let began = Instant::now();
     loop {
+        let attempted = Instant::now();
         let connected = ensemble.connect(lease.length(), lease.call_timeout()).await;
+        let was_slow = connected.is_err() && attempted.elapsed() >= lease.call_timeout();
+        if was_slow && current.borrow().is_none() && began.elapsed() < FIRST_CONNECT_LIMIT {
+            continue;
+        }
         let session = connected.and_then(|zk| {
             // The leader times a session from when it last heard of it, and followers tell it only
             // every half tick. With the gap between pings, that can be a third of the timeout.
