@@ -124,7 +124,7 @@ async fn lock_and_run(args: &Args, locks: &Locks) -> anyhow::Result<ExitCode> {
 async fn acquire(args: &Args, locks: &Locks) -> Result<Guard, LockError> {
     let no_wait = args.no_wait.then_some(Duration::ZERO);
     let limit = no_wait.or(args.timeout).unwrap_or(Duration::MAX);
-    match args.permits {
+    let outcome = match args.permits {
         Some(permits) => {
             locks
                 .semaphore(&args.name, permits)
@@ -138,7 +138,15 @@ async fn acquire(args: &Args, locks: &Locks) -> Result<Guard, LockError> {
             .await
             .map(Guard::from),
         None => locks.mutex(&args.name).lock_timeout(limit).await,
+    };
+    // A waiter rides out an outage, so its time may have run out with the backend gone.
+    if matches!(outcome, Err(LockError::TimedOut))
+        && !limit.is_zero()
+        && let Err(error @ LockError::Unavailable(_)) = locks.inspect(&args.name).await
+    {
+        return Err(error);
     }
+    outcome
 }
 
 fn exit_code(status: ExitStatus) -> ExitCode {
