@@ -32,7 +32,9 @@ async fn main() -> anyhow::Result<()> {
     let db = SqlitePool::connect(&format!("sqlite://{file}?mode=rwc")).await?;
     sqlx::raw_sql(SCHEMA).execute(&db).await?;
 
-    let wall = Seawall::connect(url).await?;
+    // In an outage a cache serves stale values, so a Redis that is only slow must not count as one.
+    let patient = Seawall::builder().timeout(Duration::from_secs(5));
+    let wall = patient.connect(url).await?;
     let lock = wall.locks().rwlock("settings");
     let settings: Settings = wall.cache("settings").build({
         let db = db.clone();

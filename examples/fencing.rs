@@ -28,7 +28,7 @@ async fn main() -> anyhow::Result<()> {
         bail!("usage: fencing LOCK_URL DATABASE_FILE");
     };
     let locks = Locks::builder()
-        .lease(Duration::from_secs(3))
+        .lease(Duration::from_secs(5))
         .connect(lock_url)
         .await?;
     let db = SqlitePool::connect(&format!("sqlite://{file}?mode=rwc")).await?;

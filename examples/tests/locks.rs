@@ -4,9 +4,10 @@ use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
-use testkit::{Redis, in_time};
+use testkit::{PATIENCE, Redis, in_time};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
+use tokio::time::timeout;
 
 struct Stage {
     redis: Redis,
@@ -15,7 +16,7 @@ struct Stage {
 
 impl Stage {
     fn new() -> Self {
-        let (redis, directory) = (Redis::start(), TempDir::new().unwrap());
+        let (redis, directory) = (Redis::start(), testkit::quick_directory());
         Self { redis, directory }
     }
 
@@ -40,9 +41,9 @@ async fn next_line(process: &mut Child) -> String {
 
 /// What the process printed, or its complaint if it failed.
 async fn outcome(process: Child) -> Result<String, String> {
-    let output = in_time("the end", process.wait_with_output())
-        .await
-        .unwrap();
+    // Thousands of round trips, each of which may have to wait for the processor.
+    let output = timeout(10 * PATIENCE, process.wait_with_output()).await;
+    let output = output.expect("the example hangs").unwrap();
     let [printed, complaint] =
         [output.stdout, output.stderr].map(|o| String::from_utf8(o).unwrap());
     output.status.success().then_some(printed).ok_or(complaint)

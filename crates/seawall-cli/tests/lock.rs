@@ -192,7 +192,7 @@ async fn nohup_still_protects_the_command() {
 #[ignore = "needs redis-server"]
 async fn a_lost_lock_ends_the_whole_group_even_if_it_ignores_term() {
     let script = "trap '' TERM; sleep 100 & echo; wait";
-    let holder = Running::script(&["lost", "--lease", "3s"], script).await;
+    let holder = Running::script(&["lost"], script).await;
     let revoked = printed(&["force-unlock", "lost", "--json"]).await;
     assert_eq!(revoked.trim(), r#"{"name":"lost","revoked":1}"#);
     assert_eq!(holder.end().await.0, Some(76));
@@ -201,7 +201,7 @@ async fn a_lost_lock_ends_the_whole_group_even_if_it_ignores_term() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn the_group_does_not_outlive_a_killed_seawall() {
-    let holder = Running::script(&["killed", "--lease", "2s"], "sleep 100 & echo; wait").await;
+    let holder = Running::script(&["killed", "--lease", "5s"], "sleep 100 & echo; wait").await;
     holder.signal(Signal::KILL);
     assert_eq!(holder.end().await.0, None);
     assert_eq!(status(&["run", "killed", "--", "true"]).await, 0);
@@ -266,14 +266,31 @@ async fn without_a_backend_the_command_does_not_run_and_no_password_shows() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_backend_that_died_during_a_timed_wait_is_not_taken_for_busy() {
+    let mut redis = Redis::start();
+    let url = redis.url();
+    let _holder = Running::holder(&["m", "--url", &url, "--lease", "10m"]).await;
+    let wait = [
+        "lock", "run", "m", "--url", &url, "--lease", "10m", "-w", "8", "--", "echo",
+    ];
+    let waiter = Running::start(program(SEAWALL).args(wait));
+    eventually("a waiter", async || {
+        let report = printed(&["inspect", "m", "--url", &url, "--json"]).await;
+        !report.contains(r#""waiters":[]"#)
+    })
+    .await;
+    redis.stop();
+    assert_eq!(waiter.end().await, (Some(69), String::new()));
+}
+
+#[tokio::test]
 async fn without_a_url_a_file_in_the_state_folder_is_used_and_named() {
-    let home = tempfile::Builder::new()
-        .prefix("a b?%20")
-        .tempdir()
-        .unwrap();
+    let directory = testkit::quick_directory();
+    let home = directory.path().join("a b?%20");
     let nested = ["lock", "run", "x", "-n", "--"];
     let mut command = Command::new(SEAWALL);
-    command.env_clear().env("HOME", home.path());
+    command.env_clear().env("HOME", &home);
     let output = command
         .args(nested)
         .arg(SEAWALL)
@@ -283,11 +300,11 @@ async fn without_a_url_a_file_in_the_state_folder_is_used_and_named() {
     let output = output.await.unwrap();
     assert_eq!(output.status.code(), Some(75), "{output:?}");
     assert!(String::from_utf8_lossy(&output.stderr).contains("this machine only"));
-    assert!(home.path().join(".local/state/seawall/locks.db").exists());
+    assert!(home.join(".local/state/seawall/locks.db").exists());
 }
 
 async fn every_command_works_on(url: &str) {
-    let holder = Running::holder(&["any", "--url", url, "--lease", "3s"]).await;
+    let holder = Running::holder(&["any", "--url", url]).await;
     assert_eq!(
         status(&["run", "any", "--url", url, "-n", "--", "true"]).await,
         75
@@ -323,7 +340,7 @@ async fn every_backend_is_built_in() {
 async fn a_command_that_starts_its_own_group_is_ended_too() {
     let script = "exec timeout 100 sh -c 'echo; exec sleep 100'";
     for signal in [Some(Signal::TERM), Some(Signal::KILL), None] {
-        let holder = Running::script(&["own group", "--write", "--lease", "2s"], script).await;
+        let holder = Running::script(&["own group", "--write", "--lease", "5s"], script).await;
         match signal {
             Some(signal) => holder.signal(signal),
             None => _ = printed(&["force-unlock", "own group"]).await,

@@ -6,6 +6,7 @@
 
 mod certificates;
 mod child;
+mod clock;
 mod daemon;
 mod deployment;
 mod mariadb;
@@ -21,13 +22,16 @@ mod zookeeper;
 
 pub use certificates::Certificates;
 pub use child::{Child, Role};
+pub use clock::Clock;
 pub use daemon::Daemon;
 pub use deployment::{Access, Deployment, Node, Topology};
 pub use mariadb::MariaDb;
 pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
+pub use process::quick_directory;
 pub use program::find as program;
 pub use seawall_proxy::Proxy;
+pub use server::Snapshot;
 pub use wait::{PATIENCE, eventually, eventually_within, in_time};
 pub use zookeeper::ZooKeeper;
 

@@ -26,7 +26,8 @@ impl MariaDb {
                 let mut command = server_program("mariadbd", directory);
                 command
                     .args(["--bind-address=127.0.0.1", &format!("--port={port}")])
-                    .args(["--socket=socket", "--character-set-server=utf8mb4"]);
+                    .args(["--socket=socket", "--character-set-server=utf8mb4"])
+                    .arg("--max-connections=500");
                 command
             }),
             ready: "ready for connections",

@@ -1,11 +1,9 @@
 use std::fs;
-use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 
 use rustix::process::{Signal, geteuid};
 
-use crate::postgres::NOBODY;
-use crate::process::Scratch;
+use crate::postgres::{NOBODY, unprivileged_scratch};
 use crate::server::{Recipe, Server};
 use crate::{Postgres, program};
 
@@ -15,10 +13,7 @@ pub struct PgBouncer(Server);
 impl PgBouncer {
     /// Starts a pooler in front of `postgres`.
     pub fn start(postgres: &Postgres) -> Self {
-        let (scratch, upstream) = (Scratch::new(), postgres.port());
-        if geteuid().is_root() {
-            chown(scratch.path(), Some(NOBODY), Some(NOBODY)).expect("cannot hand over to nobody");
-        }
+        let (scratch, upstream) = (unprivileged_scratch(), postgres.port());
         let recipe = Recipe {
             command: Box::new(move |directory, port| {
                 let settings = format!(

@@ -1,3 +1,4 @@
+use std::fs;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -5,9 +6,10 @@ use std::process::Command;
 
 use rustix::process::{Signal, geteuid};
 
+use crate::clock::Environment;
 use crate::process::Scratch;
-use crate::server::{Recipe, Server};
-use crate::{Proxy, program};
+use crate::server::{Recipe, Server, Snapshot};
+use crate::{Clock, Proxy, program};
 
 /// PostgreSQL refuses to run as root, so root runs it as `nobody`.
 pub(crate) const NOBODY: u32 = 65_534;
@@ -18,33 +20,47 @@ pub struct Postgres(Server);
 impl Postgres {
     /// Starts a server with an empty database. It never waits for the disk.
     pub fn start() -> Self {
-        Self::launch("--fsync=off")
+        Self::create("--fsync=off", Vec::new())
     }
 
     /// Starts a server whose commits wait for the disk, as in production.
     pub fn start_durable() -> Self {
-        Self::launch("--fsync=on")
+        Self::create("--fsync=on", Vec::new())
     }
 
-    fn launch(fsync: &'static str) -> Self {
-        let scratch = Scratch::new();
-        if geteuid().is_root() {
-            chown(scratch.path(), Some(NOBODY), Some(NOBODY)).expect("cannot hand over to nobody");
-        }
+    /// Starts a server that takes the time from `clock`.
+    pub fn start_on(clock: &Clock) -> Self {
+        Self::create("--fsync=off", clock.environment())
+    }
+
+    /// Starts a standby that follows this server by asynchronous streaming.
+    pub fn start_replica(&self) -> Self {
+        let scratch = unprivileged_scratch();
+        program::output(self.backup(scratch.path()).arg("--write-recovery-conf"));
+        Self::launch(scratch, "--fsync=off", Vec::new())
+    }
+
+    fn create(fsync: &'static str, environment: Environment) -> Self {
+        let scratch = unprivileged_scratch();
         program::output(
             server_program("initdb", scratch.path())
                 .args(["--username=postgres", "--auth=trust", "--no-sync"])
                 .args(["--encoding=UTF8", "--locale=C"]),
         );
+        Self::launch(scratch, fsync, environment)
+    }
+
+    fn launch(scratch: Scratch, fsync: &'static str, environment: Environment) -> Self {
         let recipe = Recipe {
             command: Box::new(move |directory, port| {
                 let mut command = server_program("postgres", directory);
                 command
                     .args(["-h", "127.0.0.1", "-p", &port.to_string(), "-k", ""])
-                    .args([fsync, "--shared_buffers=32MB"]);
+                    .args([fsync, "--shared_buffers=32MB", "--max_connections=300"])
+                    .envs(environment.clone());
                 command
             }),
-            ready: "ready to accept connections",
+            ready: "ready to accept",
             // Unlike SIGKILL, this takes the server's other processes and shared memory along.
             fatal: Signal::QUIT,
         };
@@ -89,6 +105,44 @@ impl Postgres {
     pub fn restart(&mut self) {
         self.0.restart();
     }
+
+    /// Takes a snapshot.
+    pub fn save(&self) -> Snapshot {
+        let scratch = unprivileged_scratch();
+        program::output(&mut self.backup(scratch.path()));
+        Snapshot(scratch)
+    }
+
+    /// Stops the server if it runs, and starts it with the data of `snapshot`.
+    pub fn restart_from(&mut self, snapshot: Snapshot) {
+        self.0.restart_from(snapshot);
+    }
+
+    /// Makes a standby miss all later commits.
+    pub fn stall(&mut self) {
+        let settings = self.0.directory().join("data/postgresql.auto.conf");
+        fs::write(settings, "").expect("cannot make the standby forget its primary");
+        self.restart();
+    }
+
+    /// Makes a standby a primary, whatever it lacks and whether or not its primary runs.
+    pub fn promote(&self) {
+        assert_eq!(self.query("SELECT pg_promote()"), "t");
+    }
+
+    fn backup(&self, directory: &Path) -> Command {
+        let mut command = server_program("pg_basebackup", directory);
+        command.args(["--checkpoint=fast", "--no-sync", "--dbname", &self.url()]);
+        command
+    }
+}
+
+pub(crate) fn unprivileged_scratch() -> Scratch {
+    let scratch = Scratch::new();
+    if geteuid().is_root() {
+        chown(scratch.path(), Some(NOBODY), Some(NOBODY)).expect("cannot hand over to nobody");
+    }
+    scratch
 }
 
 fn server_program(name: &str, directory: &Path) -> Command {

@@ -2,11 +2,13 @@
 
 use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
+
+use crate::clock;
 
 /// A shell that cleans up if this process dies without running its destructors: it waits on a
 /// pipe, which the system closes however we end.
@@ -38,6 +40,7 @@ impl Drop for Undertaker {
 pub(crate) struct Process {
     pub child: Child,
     fatal: Signal,
+    leftovers: Vec<PathBuf>,
     _undertaker: Undertaker,
 }
 
@@ -50,6 +53,7 @@ impl Process {
         let script = format!(r#"kill -{} "$1""#, fatal.as_raw());
         Self {
             _undertaker: Undertaker::hire(&script, child.id().to_string()),
+            leftovers: clock::leftovers(command, child.id()),
             child,
             fatal,
         }
@@ -75,6 +79,9 @@ impl Process {
         if !self.has_ended() {
             self.signal(self.fatal);
             let _ = self.child.wait();
+            for file in &self.leftovers {
+                let _ = std::fs::remove_file(file);
+            }
         }
     }
 
@@ -91,6 +98,14 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// A temporary directory for SQLite files, in memory where the system allows: on a busy disk, one
+/// sync can outlast a lease.
+pub fn quick_directory() -> TempDir {
+    TempDir::with_prefix_in("seawall-test-", "/dev/shm")
+        .or_else(|_| TempDir::new())
+        .expect("no temporary directory")
 }
 
 /// A temporary directory, which is removed on drop.

@@ -3,10 +3,11 @@ use std::fs;
 use redis::{Connection, FromRedisValue};
 use rustix::process::Signal;
 
+use crate::clock::Environment;
 use crate::port::Port;
 use crate::process::Scratch;
 use crate::server::{Recipe, Server};
-use crate::{PATIENCE, Proxy, program};
+use crate::{Clock, Proxy, program};
 
 /// A `redis-server` of the test's own. It saves nothing unless it is sent `SAVE`.
 pub struct Redis {
@@ -22,11 +23,21 @@ impl Redis {
 
     /// Starts an empty server with more options, such as `["--maxmemory", "2mb"]`.
     pub fn start_with(options: &[&str]) -> Self {
-        Self::launch(Port::reserve(), "", options)
+        Self::launch(Port::reserve(), "", options, Vec::new())
+    }
+
+    /// Starts an empty server that takes the time from `clock`.
+    pub fn start_on(clock: &Clock) -> Self {
+        Self::launch(Port::reserve(), "", &[], clock.environment())
     }
 
     /// `settings` go into a file, where the server can keep its role across a restart.
-    pub(crate) fn launch(port: Port, settings: &str, options: &[&str]) -> Self {
+    pub(crate) fn launch(
+        port: Port,
+        settings: &str,
+        options: &[&str],
+        environment: Environment,
+    ) -> Self {
         let scratch = Scratch::new();
         fs::write(scratch.path().join("redis.conf"), settings).expect("cannot write the settings");
         let ready = match options.contains(&"--sentinel") {
@@ -43,7 +54,8 @@ impl Redis {
                     .arg("redis.conf")
                     .args(["--bind", "127.0.0.1", "--port", &port.to_string()])
                     .args(["--save", ""])
-                    .args(&options);
+                    .args(&options)
+                    .envs(environment.clone());
                 command
             }),
             ready,
@@ -165,9 +177,8 @@ impl Redis {
     }
 
     fn connect(&self) -> redis::RedisResult<Connection> {
-        let connection = redis::Client::open(self.url())?.get_connection()?;
-        connection.set_read_timeout(Some(PATIENCE))?;
-        Ok(connection)
+        // With no time limit, since a read that has one fails at any signal, such as a child's end.
+        redis::Client::open(self.url())?.get_connection()
     }
 
     fn snapshot(&self) -> std::path::PathBuf {

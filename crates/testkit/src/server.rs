@@ -12,7 +12,7 @@ use crate::Proxy;
 use crate::port::Port;
 use crate::process::{Process, Scratch};
 
-const START_LIMIT: Duration = Duration::from_secs(60);
+const START_LIMIT: Duration = Duration::from_secs(120);
 
 /// How to run one kind of server.
 pub(crate) struct Recipe {
@@ -25,6 +25,9 @@ pub(crate) struct Recipe {
 }
 
 type MakeCommand = dyn Fn(&Path, u16) -> Command + Send + Sync;
+
+/// A copy of a server's directory `data`, as it once was.
+pub struct Snapshot(pub(crate) Scratch);
 
 pub(crate) struct Server {
     // First, so that it ends before its directory and port are given up.
@@ -82,6 +85,15 @@ impl Server {
 
     pub fn stop(&mut self) {
         self.process = None;
+    }
+
+    pub fn restart_from(&mut self, Snapshot(saved): Snapshot) {
+        self.stop();
+        let data = self.directory().join("data");
+        fs::remove_dir_all(&data)
+            .and_then(|()| fs::rename(saved.path().join("data"), &data))
+            .expect("cannot restore the snapshot");
+        self.restart();
     }
 
     pub fn restart(&mut self) {

@@ -2,15 +2,17 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
+use std::process::Command;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+use crate::clock::Environment;
 use crate::port::Port;
 use crate::process::Scratch;
-use crate::server::{Recipe, Server};
-use crate::{Certificates, PATIENCE, program};
+use crate::server::{Recipe, Server, Snapshot};
+use crate::{Certificates, Clock, PATIENCE, program};
 
 const JARS: [&str; 5] = [
     "zookeeper",
@@ -19,8 +21,8 @@ const JARS: [&str; 5] = [
     "netty-resolver",
     "netty-transport-native-unix-common",
 ];
-/// Sessions of 0.2 to 120 s, and patience with a loaded machine.
-const SETTINGS: &str = "tickTime=100\nmaxSessionTimeout=120000\ninitLimit=200\nsyncLimit=50\n\
+/// Sessions of 0.2 to 600 s, and patience with a loaded machine.
+const SETTINGS: &str = "tickTime=100\nmaxSessionTimeout=600000\ninitLimit=200\nsyncLimit=50\n\
     forceSync=no\nmaxClientCnxns=0\nadmin.enableServer=false\n4lw.commands.whitelist=*\n\
     dataDir=./data\nclientPortAddress=127.0.0.1\n";
 
@@ -38,12 +40,17 @@ impl ZooKeeper {
 
     /// Starts one server with more lines for its `zoo.cfg`.
     pub fn start_with(settings: &str) -> Self {
-        Self::launch(1, settings, Vec::new(), true)
+        Self::launch(1, settings, Vec::new(), true, &Vec::new())
+    }
+
+    /// Starts one server that takes the time from `clock`.
+    pub fn start_on(clock: &Clock) -> Self {
+        Self::launch(1, "", Vec::new(), true, &clock.environment())
     }
 
     /// Starts one server as in production: it waits for the disk, and Java optimises in full.
     pub fn start_durable() -> Self {
-        Self::launch(1, "forceSync=yes", Vec::new(), false)
+        Self::launch(1, "forceSync=yes", Vec::new(), false, &Vec::new())
     }
 
     /// Starts three servers, and returns once they have a leader.
@@ -56,7 +63,7 @@ impl ZooKeeper {
             )
         };
         let members: String = (1..).zip(ports.chunks(2)).map(member).collect();
-        Self::launch(3, &members, ports, true)
+        Self::launch(3, &members, ports, true, &Vec::new())
     }
 
     /// Starts one server that also speaks TLS, and returns the URL for that.
@@ -72,7 +79,7 @@ impl ZooKeeper {
             identity.display(),
             certificates.path("ca").display(),
         );
-        let zookeeper = Self::launch(1, &settings, vec![port], true);
+        let zookeeper = Self::launch(1, &settings, vec![port], true, &Vec::new());
         let port = zookeeper.ports[0].number;
         until("TLS is served", || {
             TcpStream::connect(("127.0.0.1", port)).ok()
@@ -133,9 +140,40 @@ impl ZooKeeper {
         self.await_service(server);
     }
 
-    fn launch(count: usize, settings: &str, ports: Vec<Port>, starts_fast: bool) -> Self {
+    /// Takes a snapshot of a server that is not being written to.
+    pub fn save(&self, server: usize) -> Snapshot {
+        let (data, copy) = (
+            self.servers[server].directory().join("data"),
+            Scratch::new(),
+        );
+        program::output(Command::new("cp").arg("-R").arg(data).arg(copy.path()));
+        Snapshot(copy)
+    }
+
+    /// Kills a server if it runs, and starts it with the data of `snapshot`.
+    pub fn restart_from(&mut self, server: usize, snapshot: Snapshot) {
+        self.servers[server].restart_from(snapshot);
+        self.await_service(server);
+    }
+
+    /// Kills a server if it runs, and starts it with no data.
+    pub fn restart_empty(&mut self, server: usize) {
+        self.stop(server);
+        let data = self.servers[server].directory().join("data/version-2");
+        fs::remove_dir_all(data).expect("cannot remove the data");
+        self.restart(server);
+    }
+
+    fn launch(
+        count: usize,
+        settings: &str,
+        ports: Vec<Port>,
+        starts_fast: bool,
+        environment: &Environment,
+    ) -> Self {
         let servers = scope(|threads| {
-            let start = |id| threads.spawn(move || start_server(id, settings, starts_fast));
+            let start =
+                |id| threads.spawn(move || start_server(id, settings, starts_fast, environment));
             let starting: Vec<_> = (1..=count).map(start).collect();
             let started = starting.into_iter().map(|thread| thread.join());
             started.collect::<Result<_, _>>().expect("no ZooKeeper")
@@ -152,7 +190,7 @@ impl ZooKeeper {
     }
 }
 
-fn start_server(id: usize, settings: &str, starts_fast: bool) -> Server {
+fn start_server(id: usize, settings: &str, starts_fast: bool, environment: &Environment) -> Server {
     let jars = JARS
         .map(|name| format!("/usr/share/java/{name}.jar"))
         .join(":");
@@ -170,6 +208,7 @@ fn start_server(id: usize, settings: &str, starts_fast: bool) -> Server {
     for (file, text) in [("zoo.cfg", settings), ("data/myid", id.to_string())] {
         fs::write(scratch.path().join(file), text).expect("cannot write the settings");
     }
+    let environment = environment.clone();
     let recipe = Recipe {
         command: Box::new(move |_, _| {
             let mut command = program::find("java", "default-jdk-headless");
@@ -186,7 +225,8 @@ fn start_server(id: usize, settings: &str, starts_fast: bool) -> Server {
                 .args([
                     "org.apache.zookeeper.server.quorum.QuorumPeerMain",
                     "./zoo.cfg",
-                ]);
+                ])
+                .envs(environment.clone());
             command
         }),
         ready: "binding to port",
@@ -202,7 +242,7 @@ fn until<T>(what: &str, mut outcome: impl FnMut() -> Option<T>) -> T {
             return outcome;
         }
         assert!(
-            began.elapsed() < 2 * PATIENCE,
+            began.elapsed() < 4 * PATIENCE,
             "waited in vain for this: {what}"
         );
         sleep(Duration::from_millis(50));

@@ -1,22 +1,22 @@
 //! A client in a process of its own, which a test can pause and kill.
 
 use std::process::Command;
+use std::time::UNIX_EPOCH;
 
 use seawall::Guard;
-use testkit::{Child, Role};
+use testkit::{Child, Clock, Role};
 
-use crate::site::Site;
+use crate::site::{Site, answered};
 
 pub fn spawn(site: &Site) -> Child {
     Child::spawn("actor", &[&site.url, &site.name])
 }
 
-/// An actor whose wall clock is off by `offset`, such as `+3m`.
-pub fn spawn_with_wrong_clock(site: &Site, offset: &str) -> Child {
-    let mut command = Command::new("faketime");
+/// An actor that takes the time of day from `clock`.
+pub fn spawn_on(clock: &Clock, site: &Site) -> Child {
+    let mut command = Command::new(std::env::current_exe().unwrap());
     command
-        .args(["-m", "--exclude-monotonic", "-f", offset])
-        .arg(std::env::current_exe().unwrap())
+        .envs(clock.environment())
         .arg(std::thread::current().name().unwrap())
         .args(["--exact", "--include-ignored", "--nocapture"]);
     Child::spawn_command(command, "actor", &[&site.url, &site.name])
@@ -31,23 +31,19 @@ pub async fn take(actor: &mut Child, how: &str) -> u64 {
 pub async fn play(mut role: Role) {
     let site = Site::new(role.arg(0), role.arg(1));
     let locks = site.short_lease_client().await;
+    let (mutex, rwlock) = (locks.mutex(&site.name), locks.rwlock(&site.name));
+    let semaphore = locks.semaphore(&site.name, 3);
     let mut held: Option<Guard> = None;
     loop {
         let taken = match role.hear().await.as_str() {
-            "lock" => locks.mutex(&site.name).lock().await.map(Some),
-            "try" => loop {
-                // With the short lease, a server that is slow for a second counts as away.
-                match locks.mutex(&site.name).try_lock().await {
-                    Err(seawall::LockError::Unavailable(_)) => {}
-                    answer => break answer,
-                }
-            },
-            "read" => locks.rwlock(&site.name).read().await.map(Some),
-            "permits" => locks
-                .semaphore(&site.name, 3)
-                .acquire_many(2)
-                .await
-                .map(Some),
+            "lock" => answered(|| mutex.lock()).await.map(Some),
+            "try" => answered(|| mutex.try_lock()).await,
+            "read" => answered(|| rwlock.read()).await.map(Some),
+            "permits" => answered(|| semaphore.acquire_many(2)).await.map(Some),
+            "time?" => {
+                role.say(UNIX_EPOCH.elapsed().unwrap().as_secs().to_string());
+                continue;
+            }
             "valid?" => {
                 role.say(held.as_ref().unwrap().is_valid().to_string());
                 continue;

@@ -6,6 +6,7 @@ mod layouts;
 mod memory;
 mod peers;
 mod redis;
+mod server_faults;
 mod site;
 #[cfg(all(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 mod sql;

@@ -5,13 +5,15 @@ use std::time::Duration;
 use futures_util::{FutureExt, poll};
 use seawall::{ConnectError, Guard, LockError, Locks, MultiGuard, Mutex, Owner};
 
+use crate::site::{SHORT_LEASE, Site};
+
 crate::suite::conformance! {
     url: "memory://",
     rwlock: yes, semaphore: yes, queue: yes, processes: no, network: no,
 }
 
 async fn locks() -> Locks {
-    Locks::connect("memory://").await.unwrap()
+    Site::new("memory://", "").client().await
 }
 
 #[test]
@@ -116,7 +118,7 @@ async fn a_full_queue_refuses_the_next_claim() {
 
 #[tokio::test]
 async fn statistics_count_waits_holds_and_losses() {
-    let settings = Locks::builder().lease(Duration::from_secs(1));
+    let settings = Locks::builder().lease(SHORT_LEASE);
     let locks = settings.connect("memory://").await.unwrap();
     let (mutex, pause) = (locks.mutex("m"), Duration::from_millis(20));
     let guard = mutex.lock().await.unwrap();

@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use seawall::{ConnectError, LockError, Locks};
-use testkit::{Redis, eventually, in_time};
+use testkit::{Redis, eventually, eventually_within, in_time};
+use tokio::time::timeout;
 
 use crate::site::{LONG_LEASE, SHORT_LEASE, Site, a_moment, granted};
 
 pub static SHARED: LazyLock<Redis> = LazyLock::new(Redis::start);
+/// Patience with thousands of claims, whose time depends on the processor. No renewal is due yet.
+const TOIL: Duration = Duration::from_secs(120);
 const HASH: &str = "seawall:locks:v1";
 
 crate::suite::conformance! {
@@ -146,14 +149,17 @@ async fn cancelled_waits_on_many_names_leave_nothing() {
         .map(|name| Site::new("", &name).spawn_waiter(&b))
         .collect();
     let all_wait = async || a.list().await.unwrap().iter().all(|l| l.waiters.len() == 1);
-    eventually("all are queued", all_wait).await;
+    eventually_within(TOIL, "all are queued", all_wait).await;
 
     let channels: Vec<String> = redis.query(&["PUBSUB", "CHANNELS"]);
     let connections: String = redis.query(&["CLIENT", "LIST", "TYPE", "pubsub"]);
     assert_eq!((channels.len(), connections.lines().count()), (2, 2));
     waiters.iter().for_each(|waiter| waiter.abort());
     drop(guards);
-    eventually("nothing is stored", async || locks_stored(&redis) == 0).await;
+    eventually_within(TOIL, "nothing is stored", async || {
+        locks_stored(&redis) == 0
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -254,7 +260,7 @@ async fn tokens_rise_across_a_flush_and_a_restart_and_the_holder_is_told() {
 async fn a_lock_missing_from_a_snapshot_stays_with_its_holder() {
     let (mut redis, site) = own_server(&[]);
     let (far_site, proxy) = site.behind_proxy();
-    let settings = Locks::builder().lease(SHORT_LEASE * 4);
+    let settings = Locks::builder().lease(SHORT_LEASE * 3);
     let holder = far_site.client_with(settings.clone()).await;
     site.lock(&holder).await.unlock().await.unwrap();
     redis.run(&["SAVE"]);
@@ -359,6 +365,6 @@ async fn a_long_queue_is_served_to_its_end() {
     let (redis, site) = own_server(&[]);
     let semaphore = site.client().await.semaphore("m", 100);
     let pass = async |_| semaphore.acquire().await?.unlock().await;
-    let outcomes = in_time("every task", join_all((0..1500).map(pass))).await;
+    let outcomes = timeout(TOIL, join_all((0..1500).map(pass))).await.unwrap();
     assert!(outcomes.iter().all(Result::is_ok) && locks_stored(&redis) == 0);
 }

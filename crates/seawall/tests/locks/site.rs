@@ -1,17 +1,17 @@
 //! Where a test runs: a backend's URL, and a lock name that no other test uses.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use seawall::{Guard, LockError, LockInfo, Locks, LocksBuilder};
-use testkit::{Proxy, eventually};
+use seawall::{ConnectError, Guard, LockError, LockInfo, Locks, LocksBuilder};
+use testkit::{PATIENCE, Proxy, eventually, in_time};
 use tokio::sync::OnceCell;
 use tokio::task::JoinHandle;
 use url::Url;
 
 /// Not even renewed within a test's patience, so whatever happens was not brought about by a timer.
-pub const LONG_LEASE: Duration = Duration::from_secs(120);
-/// For tests that wait out a lease. A holder survives a second without the processor.
-pub const SHORT_LEASE: Duration = Duration::from_secs(2);
+pub const LONG_LEASE: Duration = Duration::from_secs(600);
+/// For tests that wait out a lease. A holder survives over a second without the processor.
+pub const SHORT_LEASE: Duration = Duration::from_secs(4);
 
 pub struct Site {
     pub url: String,
@@ -38,7 +38,18 @@ impl Site {
     }
 
     pub async fn client_with(&self, settings: LocksBuilder) -> Locks {
-        let connect = async || settings.connect(&self.url).await.unwrap();
+        let connect = async || {
+            let began = Instant::now();
+            loop {
+                match settings.clone().connect(&self.url).await {
+                    // A server that is left waiting for the processor looks like one that is away.
+                    Err(ConnectError::Unreachable { .. }) if began.elapsed() < PATIENCE => {
+                        a_moment().await
+                    }
+                    outcome => return outcome.unwrap(),
+                }
+            }
+        };
         if self.url == "memory://" {
             return self.only_client.get_or_init(connect).await.clone();
         }
@@ -68,7 +79,8 @@ impl Site {
     }
 
     pub async fn lock(&self, locks: &Locks) -> Guard {
-        testkit::in_time("the mutex", locks.mutex(&self.name).lock())
+        let mutex = locks.mutex(&self.name);
+        in_time("the mutex", answered(|| mutex.lock()))
             .await
             .unwrap()
     }
@@ -88,10 +100,23 @@ impl Site {
     }
 }
 
+/// Asks again while the server is too slow for the lease's time limit on a call.
+pub async fn answered<T, F>(ask: impl Fn() -> F) -> Result<T, LockError>
+where
+    F: Future<Output = Result<T, LockError>>,
+{
+    loop {
+        match ask().await {
+            Err(LockError::Unavailable(_)) => a_moment().await,
+            answer => return answer,
+        }
+    }
+}
+
 pub type Waiter<G = Guard> = JoinHandle<Result<G, LockError>>;
 
 pub async fn granted<G>(waiter: Waiter<G>) -> G {
-    let outcome = testkit::in_time("the waiter is granted", waiter).await;
+    let outcome = in_time("the waiter is granted", waiter).await;
     outcome.unwrap().unwrap()
 }
 

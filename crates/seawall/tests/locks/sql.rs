@@ -9,12 +9,12 @@ use sqlx::pool::PoolOptions;
 use tempfile::TempDir;
 use testkit::{MariaDb, PgBouncer, Postgres, eventually};
 
-use crate::site::{LONG_LEASE, Site, a_moment, granted};
+use crate::site::{LONG_LEASE, Site, a_moment, answered, granted};
 
 static POSTGRES: LazyLock<Postgres> = LazyLock::new(Postgres::start);
 static MARIADB: LazyLock<MariaDb> = LazyLock::new(MariaDb::start);
 
-fn sqlite_url(directory: &TempDir) -> String {
+pub fn sqlite_url(directory: &TempDir) -> String {
     format!("sqlite://{}/locks.db", directory.path().display())
 }
 
@@ -52,7 +52,7 @@ mod mysql {
 mod sqlite {
     thread_local! {
         /// A test runs on a thread of its own, so each has its own file.
-        static DIRECTORY: super::TempDir = super::TempDir::new().unwrap();
+        static DIRECTORY: super::TempDir = testkit::quick_directory();
     }
 
     crate::suite::conformance! {
@@ -86,7 +86,7 @@ where
 #[tokio::test]
 #[ignore = "needs postgresql and mariadb-server"]
 async fn the_callers_pool_is_not_held_while_a_lock_is_held_or_awaited() {
-    let directory = TempDir::new().unwrap();
+    let directory = testkit::quick_directory();
     let sqlite = sqlite_url(&directory) + "?mode=rwc";
     share_a_pool_of_one::<sqlx::Postgres>(&POSTGRES.url()).await;
     share_a_pool_of_one::<sqlx::MySql>(&MARIADB.url()).await;
@@ -130,7 +130,7 @@ async fn locks_and_tokens_survive_a_crash_of_mariadb() {
 async fn tokens_rise_when_a_sqlite_file_is_made_anew() {
     let mut last = 0;
     for _ in 0..2 {
-        let directory = TempDir::new().unwrap();
+        let directory = testkit::quick_directory();
         let site = Site::new(sqlite_url(&directory), "m");
         let clients = join_all([(); 6].map(|()| site.client())).await;
         let token = site.lock(&clients[0]).await.token();
@@ -141,12 +141,18 @@ async fn tokens_rise_when_a_sqlite_file_is_made_anew() {
 #[tokio::test]
 #[ignore = "needs postgresql"]
 async fn a_waiter_on_postgres_is_notified_and_does_not_poll() {
-    let site = Site::new(POSTGRES.url(), "notified");
+    let site = Site::new(POSTGRES.url() + "?application_name=notified", "notified");
     let (far_site, proxy) = site.behind_proxy();
     let (far, near) = (far_site.client().await, site.client().await);
     let guard = site.lock(&near).await;
     let waiter = site.spawn_waiter(&far);
     site.until_waiting(&near, 1).await;
+    let listeners = "SELECT count(*) FROM pg_stat_activity \
+        WHERE application_name = 'notified' AND state = 'idle' AND query LIKE 'LISTEN%'";
+    eventually("the waiter listens", async || {
+        POSTGRES.query(listeners) == "1"
+    })
+    .await;
     eventually("the waiter is silent", async || {
         proxy.hold_requests();
         tokio::time::sleep(Duration::from_millis(300)).await;
@@ -213,7 +219,10 @@ async fn many_locks_are_listed_and_those_of_a_dead_client_are_swept() {
         let site = Site::new(url, "");
         let settings = Locks::builder().lease(LONG_LEASE).namespace("swept");
         let locks = site.client_with(settings.clone()).await;
-        let take = async |name: u32| locks.mutex(name.to_string()).lock().await.unwrap();
+        let take = async |name: u32| {
+            let mutex = locks.mutex(name.to_string());
+            answered(|| mutex.lock()).await.unwrap()
+        };
         let _guards = join_all((0..1200).map(take)).await;
         assert_eq!(locks.list().await.unwrap().len(), 1200);
 

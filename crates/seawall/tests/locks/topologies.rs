@@ -13,7 +13,7 @@ macro_rules! in_each_layout {
             use super::*;
 
             static SHARED: LazyLock<Deployment> =
-                LazyLock::new(|| Deployment::start($topology, Access::Direct));
+                LazyLock::new(|| Deployment::start($topology, Access::Direct).steady());
 
             crate::suite::conformance! {
                 #[ignore = "needs redis-server"]
@@ -35,7 +35,7 @@ macro_rules! in_each_layout {
                 use super::*;
 
                 pub static SECURE: LazyLock<Deployment> =
-                    LazyLock::new(|| Deployment::start($topology, Access::Tls));
+                    LazyLock::new(|| Deployment::start($topology, Access::Tls).steady());
 
                 crate::suite::conformance! {
                     #[ignore = "needs redis-server and openssl"]

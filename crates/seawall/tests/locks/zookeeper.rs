@@ -210,7 +210,9 @@ async fn an_ensemble_keeps_locks_through_a_new_leader_and_renews_none_without_a_
     let (a, b) = (site.client().await, site.client().await);
     let guard = site.lock(&a).await;
     let waiter = site.spawn_waiter(&b);
-    site.until_waiting(&a, 1).await;
+    let is_watched = |server| ensemble.ask(server, "wchp").contains("/locks/m/");
+    eventually("the waiter has its place", async || (0..3).any(is_watched)).await;
+    a_moment().await;
 
     let old_leader = ensemble.leader();
     ensemble.stop(old_leader);
@@ -242,4 +244,16 @@ async fn an_ensemble_keeps_locks_through_a_new_leader_and_renews_none_without_a_
     };
     drop(guard);
     eventually("the lock is had again", lock).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs zookeeper"]
+async fn a_server_that_is_slow_over_the_first_session_is_waited_for() {
+    let (site, proxy) = Site::new(SHARED.url(), "slow start").behind_proxy();
+    proxy.hold_replies();
+    let settings = Locks::builder().lease(SHORT_LEASE);
+    let connecting = tokio::spawn(async move { settings.connect(&site.url).await });
+    tokio::time::sleep(SHORT_LEASE / 2).await;
+    proxy.heal();
+    in_time("the session", connecting).await.unwrap().unwrap();
 }

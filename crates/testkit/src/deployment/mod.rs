@@ -78,6 +78,25 @@ impl Deployment {
         deployment
     }
 
+    /// Keeps a node that the machine leaves waiting from being replaced. For tests of no failover.
+    pub fn steady(self) -> Self {
+        let millis = "600000";
+        for Node { redis, .. } in &self.nodes {
+            redis.run(&["CONFIG", "SET", "cluster-node-timeout", millis]);
+        }
+        for Node { redis, .. } in &self.sentinels {
+            redis.run(&[
+                "SENTINEL",
+                "SET",
+                sentinel::NAME,
+                "down-after-milliseconds",
+                millis,
+            ]);
+        }
+        self.settle();
+        self
+    }
+
     /// The URL for Seawall.
     pub fn url(&self) -> String {
         let (kind, entrances, path) = match self.topology {
@@ -180,7 +199,7 @@ impl Deployment {
         }
         file += &settings(public_port, bus_port);
         Node {
-            redis: Redis::launch(port, &file, options),
+            redis: Redis::launch(port, &file, options, Vec::new()),
             proxy,
             public_port,
             _ports: ports,

@@ -39,15 +39,18 @@ fn assert_receives(mut stream: &TcpStream, text: &str) {
 fn assert_silent(mut stream: &TcpStream) {
     let moment = Duration::from_millis(50);
     stream.set_read_timeout(Some(moment)).unwrap();
-    let error = stream.read(&mut [0]).unwrap_err();
+    let error = stream.read_exact(&mut [0]).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::WouldBlock);
 }
 
 #[track_caller]
 fn assert_closed(mut stream: &TcpStream) {
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    let read = stream.read(&mut [0]).map_err(|error| error.kind());
-    assert!(matches!(read, Ok(0) | Err(ErrorKind::ConnectionReset)));
+    let end = stream.read_exact(&mut [0]).unwrap_err().kind();
+    assert!(matches!(
+        end,
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset
+    ));
 }
 
 #[test]

@@ -23,12 +23,22 @@ import org.redisson.config.Config;
 
 /** A Java service on the same locks; mod.rs describes its orders. Its argument is Seawall's URL. */
 public final class Peer {
-    private static final int LEASE_MS = 5000;
-    private static final int FOR_EVER = 3600;
+    private static final int LEASE_MS = 8000;
+    private static final int PATIENCE_MS = 30_000;
 
     private interface Door {
         /** Returns what releases the lock, or null if it stayed busy. */
         AutoCloseable enter(int seconds) throws Exception;
+
+        /** In short waits: Redisson can miss a release, and would then wait out our long lease. */
+        default AutoCloseable await() throws Exception {
+            while (true) {
+                AutoCloseable entered = enter(2);
+                if (entered != null) {
+                    return entered;
+                }
+            }
+        }
     }
 
     private record Doors(Door mutex, Door write, Door read) {
@@ -55,7 +65,7 @@ public final class Peer {
             Object answer = "done";
             switch (words[0]) {
                 case "use" -> doors = client.doors(order.substring(4));
-                case "take" -> held.add(doors.of(words[1]).enter(FOR_EVER));
+                case "take" -> held.add(doors.of(words[1]).await());
                 case "give" -> held.remove().close();
                 case "probe" -> {
                     try (AutoCloseable entered = doors.of(words[1]).enter(0)) {
@@ -88,13 +98,13 @@ public final class Peer {
     private static int count(Doors doors, String mode, Path file) throws Exception {
         int writes = 0;
         for (; isCounting; writes++) {
-            try (AutoCloseable writing = doors.of(mode).enter(FOR_EVER)) {
+            try (AutoCloseable writing = doors.of(mode).await()) {
                 int count = Integer.parseInt(Files.readString(file));
                 Thread.sleep(1);
                 Files.writeString(file, Integer.toString(count + 1));
             }
             if (mode.equals("write")) {
-                try (AutoCloseable reading = doors.read.enter(FOR_EVER)) {
+                try (AutoCloseable reading = doors.read.await()) {
                     String first = Files.readString(file);
                     Thread.sleep(1);
                     if (!first.equals(Files.readString(file))) {
@@ -111,10 +121,10 @@ public final class Peer {
         config.setLockWatchdogTimeout(LEASE_MS).setThreads(2).setNettyThreads(2);
         String server = "redis://" + url.getAuthority().split(",")[0];
         if (url.getScheme().endsWith("cluster")) {
-            config.useClusterServers().addNodeAddress(server)
+            config.useClusterServers().addNodeAddress(server).setTimeout(PATIENCE_MS)
                     .setMasterConnectionMinimumIdleSize(2).setSlaveConnectionMinimumIdleSize(1);
         } else {
-            config.useSingleServer().setAddress(server).setConnectionMinimumIdleSize(2);
+            config.useSingleServer().setAddress(server).setTimeout(PATIENCE_MS).setConnectionMinimumIdleSize(2);
         }
         RedissonClient client = Redisson.create(config);
         return name -> new Doors(
@@ -129,7 +139,7 @@ public final class Peer {
 
     private static Client curator(URI url) {
         CuratorFramework client = CuratorFrameworkFactory.newClient(
-                url.getAuthority(), LEASE_MS, LEASE_MS, new RetryForever(100));
+                url.getAuthority(), LEASE_MS, PATIENCE_MS, new RetryForever(100));
         client.start();
         return name -> {
             String path = url.getPath() + "/" + name;

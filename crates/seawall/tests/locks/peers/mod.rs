@@ -14,7 +14,7 @@ mod scenes;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use testkit::{Access, Child, Deployment, Redis, Role, Topology};
+use testkit::{Access, Child, Deployment, PATIENCE, Redis, Role, Topology};
 
 use crate::layouts::with_layout;
 use crate::site::Site;
@@ -30,15 +30,21 @@ fn build(redisson: &str) -> String {
     static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
     let out = format!("{}/peer-{redisson}", env!("CARGO_TARGET_TMPDIR"));
-    let built = Command::new("mvn")
-        .args(["--quiet", "--batch-mode", "compile"])
-        .args([format!("-Dredisson={redisson}"), format!("-Dout={out}")])
-        .current_dir(SOURCES)
-        .output()
-        .expect("Maven is not installed: run scripts/test");
-    let log = String::from_utf8_lossy(&built.stdout);
-    assert!(built.status.success(), "{log}");
-    format!("{out}/classes:{out}/dependency/*")
+    let mut log = String::new();
+    // A download can break off. Each try keeps what it got, and asks again for what it missed.
+    for _ in 0..4 {
+        let built = Command::new("mvn")
+            .args(["--quiet", "--batch-mode", "--update-snapshots", "compile"])
+            .args([format!("-Dredisson={redisson}"), format!("-Dout={out}")])
+            .current_dir(SOURCES)
+            .output()
+            .expect("Maven is not installed: run scripts/test");
+        if built.status.success() {
+            return format!("{out}/classes:{out}/dependency/*");
+        }
+        log += &String::from_utf8_lossy(&built.stdout);
+    }
+    panic!("{log}");
 }
 
 pub struct Peer(Child);
@@ -81,6 +87,10 @@ impl Peer {
 
 /// One peer serves all scenes, since it is slow to start. The last scene kills it.
 async fn share_everything(url: &str, peer: &mut Peer, modes: &[&str]) {
+    // On a busy machine, Java may need more than the usual patience to start.
+    peer.0.say("use nothing");
+    let started = tokio::time::timeout(4 * PATIENCE, peer.0.next_line()).await;
+    assert_eq!(started.unwrap().as_deref(), Some("done"));
     for mode in modes {
         let name = |scene| format!("{scene} {mode}");
         scenes::hand_over(&peer.turn_to(url, &name("over")).await, peer, mode).await;
@@ -123,7 +133,7 @@ peer_test!(redisson_3, "needs redis-server and maven", {
 });
 
 peer_test!(redisson_4_on_a_cluster, "needs redis-server and maven", {
-    let cluster = Deployment::start(Topology::Cluster, Access::Direct);
+    let cluster = Deployment::start(Topology::Cluster, Access::Direct).steady();
     share_with_redisson(&NEWEST, cluster.url()).await;
 });
 

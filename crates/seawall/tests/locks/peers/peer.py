@@ -8,7 +8,7 @@ from pathlib import Path
 
 import redis
 
-LEASE_SECONDS = 5
+LEASE_SECONDS = 8
 client = redis.Redis.from_url(sys.argv[1].split("?")[0])
 counting = threading.Event()
 

@@ -1,4 +1,4 @@
-//! What is played with every peer. Its lease is 5 s; ours is longer than a test's patience.
+//! What is played with every peer. Its lease is 8 s; ours is longer than a test's patience.
 
 use std::fs;
 use std::sync::Arc;
@@ -30,26 +30,42 @@ fn spawn(site: &Site, locks: &Locks, mode: &str) -> Waiter {
     })
 }
 
+/// Plays `scene` until its waiter is served within a second, which neither side's timer explains.
+/// A slower round proves nothing: the machine may be busy.
+async fn until_woken(mut scene: impl AsyncFnMut() -> Duration) {
+    for _ in 0..20 {
+        if scene().await < Duration::from_secs(1) {
+            return;
+        }
+    }
+    panic!("only a timer woke the waiter");
+}
+
 pub async fn hand_over(site: &Site, peer: &mut Peer, mode: &str) {
-    let (locks, mut quickest) = (site.client().await, Duration::MAX);
-    for _ in 0..3 {
+    let locks = site.client().await;
+    let mut there_and_back = async || {
         let guard = granted(spawn(site, &locks, mode)).await;
         assert_eq!(peer.ask(&format!("probe {mode}")).await, "busy");
+        let began = Instant::now();
         peer.0.say(format!("take {mode}"));
         a_moment().await;
         guard.unlock().await.unwrap();
         peer.0.expect("done").await;
+        let theirs = began.elapsed();
         assert_eq!(locks.inspect(&site.name).await.unwrap().holders.len(), 1);
 
-        let (waiter, began) = (spawn(site, &locks, mode), Instant::now());
+        let (began, waiter) = (Instant::now(), spawn(site, &locks, mode));
         a_moment().await;
         assert!(!waiter.is_finished());
         peer.ask("give").await;
         let guard = granted(waiter).await;
-        quickest = quickest.min(began.elapsed());
+        let ours = began.elapsed();
         guard.unlock().await.unwrap();
-    }
-    assert!(quickest < Duration::from_secs(1), "only our timer woke us");
+        theirs.max(ours)
+    };
+    // A cold peer may only begin to wait when the lock is free already.
+    there_and_back().await;
+    until_woken(there_and_back).await;
 }
 
 /// Both sides go on until each has had its share while the other never stopped asking.
@@ -86,9 +102,13 @@ pub async fn count(site: &Site, peer: &mut Peer, mode: &str) {
     peer.ask(&format!("count {mode} {}", file.path().display()))
         .await;
     let theirs = || read(&file).map_or(0, |all| all.saturating_sub(ours.load(SeqCst)));
-    eventually("the peer's share", async || theirs() >= SHARE).await;
+    for turn in 1..=SHARE {
+        eventually("the peer's next turn", async || theirs() >= turn).await;
+    }
     let before = ours.load(SeqCst);
-    eventually("our share", async || ours.load(SeqCst) >= before + SHARE).await;
+    for turn in before + 1..=before + SHARE {
+        eventually("our next turn", async || ours.load(SeqCst) >= turn).await;
+    }
 
     is_over.store(true, SeqCst);
     let theirs: u32 = peer.ask("stop").await.parse().unwrap();
@@ -122,14 +142,20 @@ pub async fn read_together(site: &Site, peer: &mut Peer) {
 
 pub async fn downgrade(site: &Site, peer: &mut Peer) {
     let locks = site.client().await;
-    let writing = locks.rwlock(&site.name).write().await.unwrap();
-    peer.0.say("take read");
-    a_moment().await;
-    let reading = writing.downgrade().await.unwrap();
-    peer.0.expect("done").await;
-    peer.ask("give").await;
-    assert_eq!(peer.ask("probe write").await, "busy");
-    reading.unlock().await.unwrap();
+    until_woken(async || {
+        let writing = locks.rwlock(&site.name).write().await.unwrap();
+        let began = Instant::now();
+        peer.0.say("take read");
+        a_moment().await;
+        let reading = writing.downgrade().await.unwrap();
+        peer.0.expect("done").await;
+        let waited = began.elapsed();
+        peer.ask("give").await;
+        assert_eq!(peer.ask("probe write").await, "busy");
+        reading.unlock().await.unwrap();
+        waited
+    })
+    .await;
 
     peer.ask("take write").await;
     let reader = spawn(site, &locks, "read");

@@ -128,7 +128,7 @@ pub async fn opposite_orders_of_lock_all_do_not_deadlock(site: &Site) {
         tasks.spawn(async move {
             let mut last = 0;
             for _ in 0..15 {
-                let all = locks.lock_all(&names).await.unwrap();
+                let all = in_time("all names", locks.lock_all(&names)).await.unwrap();
                 assert!(names.iter().all(|name| all.token(name).is_some()));
                 assert!(std::mem::replace(&mut last, all.token(&names[0]).unwrap()) < last);
                 assert_eq!(inside.fetch_add(1, SeqCst), 0);
@@ -138,7 +138,7 @@ pub async fn opposite_orders_of_lock_all_do_not_deadlock(site: &Site) {
             }
         });
     }
-    in_time("every round", tasks.join_all()).await;
+    tasks.join_all().await;
 }
 
 pub async fn try_lock_all_takes_all_or_none(site: &Site) {

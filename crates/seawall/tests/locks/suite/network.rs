@@ -1,12 +1,12 @@
 //! Faults between a client and its server.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use seawall::{LockError, Locks};
-use testkit::{eventually, in_time};
+use testkit::{Clock, eventually, in_time};
 
 use crate::actor;
-use crate::site::{SHORT_LEASE, Site, a_moment, granted};
+use crate::site::{LONG_LEASE, SHORT_LEASE, Site, a_moment, granted};
 
 pub async fn an_acquire_dropped_before_its_reply_leaves_the_lock_free(site: &Site) {
     let (far_site, proxy) = site.behind_proxy();
@@ -47,13 +47,13 @@ pub async fn a_release_sent_again_harms_nobody(site: &Site) {
 }
 
 pub async fn a_short_break_costs_no_lock(site: &Site) {
-    let lease = SHORT_LEASE * 2;
+    let lease = SHORT_LEASE * 3 / 2;
     let (far_site, proxy) = site.behind_proxy();
     let far = far_site.client_with(Locks::builder().lease(lease)).await;
     let before = site.lock(&far).await;
     proxy.refuse();
     proxy.cut();
-    tokio::time::sleep(lease / 10).await;
+    tokio::time::sleep(Duration::from_millis(400)).await;
     proxy.heal();
 
     let later = far.mutex(format!("{}:later", site.name));
@@ -73,6 +73,10 @@ pub async fn a_release_during_the_waiters_reconnect_is_noticed(site: &Site) {
     let (far, near) = (far_site.client().await, site.client().await);
     let guard = site.lock(&near).await;
     let waiter = site.spawn_waiter(&far);
+    // Other clients' layouts have no queue in which to see the waiter.
+    if !site.url.contains("layout=") {
+        site.until_waiting(&near, 1).await;
+    }
     tokio::time::sleep(Duration::from_millis(500)).await;
     proxy.refuse();
     proxy.cut();
@@ -101,13 +105,17 @@ pub async fn a_cut_off_holder_is_told_before_a_rival_is_granted(site: &Site) {
 pub async fn a_wrong_wall_clock_cannot_take_a_live_lock(site: &Site) {
     let locks = site.client().await;
     let guard = site.lock(&locks).await;
-    let mut ahead = actor::spawn_with_wrong_clock(site, "+3m");
-    ahead.say("try");
-    ahead.expect("busy").await;
+    let clock = Clock::off_by(3600);
+    let mut actor = actor::spawn_on(&clock, site);
+    actor.say("time?");
+    let its_time = Duration::from_secs(actor.hear().await.parse().unwrap());
+    assert!(its_time > UNIX_EPOCH.elapsed().unwrap() + LONG_LEASE);
+    actor.say("try");
+    actor.expect("busy").await;
 
     let token = guard.token();
     guard.unlock().await.unwrap();
-    let mut behind = actor::spawn_with_wrong_clock(site, "-3m");
-    assert!(actor::take(&mut behind, "lock").await > token);
+    clock.set_off_by(-3600);
+    assert!(actor::take(&mut actor, "lock").await > token);
     assert!(site.is_busy(&locks).await);
 }

@@ -9,7 +9,7 @@ use crate::actor;
 use crate::site::{SHORT_LEASE, Site, a_moment, granted};
 
 pub async fn a_killed_holder_frees_the_lock(site: &Site) {
-    let (mut holder, locks) = (actor::spawn(site), site.client().await);
+    let (locks, mut holder) = (site.client().await, actor::spawn(site));
     let token = actor::take(&mut holder, "lock").await;
     let waiter = site.spawn_waiter(&locks);
     a_moment().await;
@@ -19,7 +19,7 @@ pub async fn a_killed_holder_frees_the_lock(site: &Site) {
 }
 
 pub async fn a_paused_holder_wakes_up_invalid_and_fenced(site: &Site) {
-    let (mut holder, locks) = (actor::spawn(site), site.client().await);
+    let (locks, mut holder) = (site.client().await, actor::spawn(site));
     let token = actor::take(&mut holder, "lock").await;
     holder.freeze();
     let guard = site.lock(&locks).await;

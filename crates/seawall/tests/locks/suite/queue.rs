@@ -23,14 +23,14 @@ pub async fn waiters_are_served_in_order_after_a_long_hold(site: &Site) {
 pub async fn keep_order_through(site: &Site, hold: Duration) {
     let locks = site.short_lease_client().await;
     let mut guard = granted(spawn_writer(site, &locks)).await;
-    let mut waiters = Vec::new();
+    let (observer, mut waiters) = (site.client().await, Vec::new());
     for count in 1..=4 {
         waiters.push(spawn_writer(site, &site.short_lease_client().await));
-        site.until_waiting(&locks, count).await;
+        site.until_waiting(&observer, count).await;
     }
-    let queue = locks.inspect(&site.name).await.unwrap().waiters;
+    let queue = observer.inspect(&site.name).await.unwrap().waiters;
     tokio::time::sleep(hold).await;
-    assert_eq!(locks.inspect(&site.name).await.unwrap().waiters, queue);
+    assert_eq!(observer.inspect(&site.name).await.unwrap().waiters, queue);
     for waiter in waiters {
         guard.unlock().await.unwrap();
         guard = granted(waiter).await;

@@ -90,7 +90,7 @@ async fn contend(kind: Kind, locks: Locks, name: String, mut rng: Rng, history: 
             1 => timeout(Duration::from_micros(rng.u64(..3000)), take)
                 .await
                 .ok(),
-            _ => Some(take.await),
+            _ => Some(in_time("a turn", take).await),
         };
         let Some(guard) = taken.transpose().unwrap() else {
             continue;
@@ -128,7 +128,7 @@ async fn storm(site: &Site, kind: Kind) {
             ));
         }
     }
-    in_time("every stay", tasks.join_all()).await;
+    tasks.join_all().await;
     assert_eq!(
         history.check(kind.capacity()),
         Ok((CLIENTS * TASKS) as usize * STAYS)
