@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use seawall::{ConnectError, LockError, Locks};
 use testkit::{ZooKeeper, eventually, in_time};
 use tokio::task::block_in_place;
-use zookeeper_client::{Acls, Client, CreateMode};
+use zookeeper_client::{Acls, Client, CreateMode, Error};
 
 use crate::site::{SHORT_LEASE, Site, a_moment, granted};
 
@@ -55,6 +55,25 @@ async fn a_delete_that_was_cut_off_completes_after_the_reconnect() {
     assert!(site.is_busy(&near).await);
     proxy.heal();
     site.lock(&near).await.unlock().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs zookeeper"]
+async fn tokens_rise_when_a_locks_node_is_made_anew() {
+    let site = Site::new(SHARED.url(), "reaped");
+    let (locks, raw) = (
+        site.client().await,
+        Client::connect(&SHARED.host(0)).await.unwrap(),
+    );
+    let mut last = 0;
+    for _ in 0..3 {
+        let guard = site.lock(&locks).await;
+        assert!(std::mem::replace(&mut last, guard.token()) < last);
+        guard.unlock().await.unwrap();
+        // The server does this to an empty container, once a minute.
+        let reaped = raw.delete("/locks/reaped", None).await;
+        assert!(matches!(reaped, Ok(()) | Err(Error::NoNode)));
+    }
 }
 
 /// A parent's counter cannot be set, so the node from before the wrap is made by hand.
@@ -198,8 +217,10 @@ async fn a_session_shorter_than_the_lease_shortens_the_guard() {
     let (far_site, proxy) = site.behind_proxy();
     let old = site.lock(&far_site.client().await).await;
     proxy.black_hole();
-    let _new = site.lock(&site.client().await).await;
+    // An ensemble's leader may time the session from a third of its timeout earlier.
+    tokio::time::sleep(SHORT_LEASE * 2 / 3).await;
     assert!(!old.is_valid());
+    assert!(site.lock(&site.client().await).await.token() > old.token());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -256,4 +277,24 @@ async fn a_server_that_is_slow_over_the_first_session_is_waited_for() {
     tokio::time::sleep(SHORT_LEASE / 2).await;
     proxy.heal();
     in_time("the session", connecting).await.unwrap().unwrap();
+}
+
+/// The session outlives the client's own attempts to release, which end after a lease.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs zookeeper"]
+async fn an_unanswered_node_is_deleted_after_a_break_that_outlasts_the_lease() {
+    let zookeeper = ZooKeeper::start_with("minSessionTimeout=600000");
+    let site = Site::new(zookeeper.url(), "m");
+    let (far_site, proxy) = site.behind_proxy();
+    let (far, near) = (far_site.short_lease_client().await, site.client().await);
+    let _guard = site.lock(&near).await;
+    proxy.hold_replies();
+    let waiter = site.spawn_waiter(&far);
+    site.until_waiting(&near, 1).await;
+    proxy.refuse();
+    proxy.cut();
+    waiter.abort();
+    tokio::time::sleep(SHORT_LEASE * 2).await;
+    proxy.heal();
+    site.until_waiting(&near, 0).await;
 }

@@ -73,6 +73,7 @@ macro_rules! conformance {
             [$processes $rwlock] process::{ a_killed_reader_lets_the_writer_in, }
             [$processes $semaphore] process::{ a_killed_process_gives_its_permits_back, }
             [$processes $queue] process::{ killed_waiters_drop_out_together, }
+            [$network] storm::{ a_lock_that_changes_hands_all_the_time_can_be_inspected, }
             [$network] network::{
                 an_acquire_dropped_before_its_reply_leaves_the_lock_free,
                 a_release_sent_again_harms_nobody,

@@ -136,6 +136,26 @@ async fn storm(site: &Site, kind: Kind) {
     site.until_free(&site.client().await).await;
 }
 
+pub async fn a_lock_that_changes_hands_all_the_time_can_be_inspected(site: &Site) {
+    let mut tasks = JoinSet::new();
+    for _ in 0..CLIENTS {
+        let mutex = site.client().await.mutex(&site.name);
+        tasks.spawn(async move {
+            loop {
+                _ = mutex.lock().await;
+                yield_now().await;
+            }
+        });
+    }
+    let (far_site, proxy) = site.behind_proxy();
+    let far = far_site.client().await;
+    // Many holders come and go within one round trip.
+    proxy.delay_replies(Duration::from_millis(50));
+    for _ in 0..3 {
+        assert!(far.inspect(&site.name).await.unwrap().holders.len() <= 1);
+    }
+}
+
 pub async fn a_mutex_keeps_its_promises_under_random_cancellation(site: &Site) {
     storm(site, Kind::Mutex).await;
 }

@@ -20,13 +20,17 @@ pub(super) async fn ordered(
     if !queue.iter().any(Child::is_past_wrap) {
         return Ok(queue);
     }
+    let listed = queue.len();
     let mut nodes = read(zk, lock, queue).await?;
+    // A downgrade may have put another in the place of one that has gone.
+    if nodes.len() < listed {
+        return Err(Error::NoNode);
+    }
     nodes.sort_by_cached_key(|(_, data, stat)| child::grant(data, stat));
     Ok(nodes.into_iter().map(|(child, ..)| child).collect())
 }
 
-/// Adds each child's data. Fails with `NoNode` if one has gone, since a downgrade may have put
-/// another in its place.
+/// Adds each child's data, and leaves out those that have gone.
 pub(super) async fn read(
     zk: &Client,
     lock: &str,
@@ -34,9 +38,15 @@ pub(super) async fn read(
 ) -> Result<Vec<(Child, Vec<u8>, Stat)>, Error> {
     let read = |child: Child| {
         let node = zk.get_data(&format!("{lock}/{}", child.name));
-        async move { node.await.map(|(data, stat)| (child, data, stat)) }
+        async move {
+            match node.await {
+                Err(Error::NoNode) => Ok(None),
+                node => node.map(|(data, stat)| Some((child, data, stat))),
+            }
+        }
     };
-    try_join_all(queue.into_iter().map(read)).await
+    let nodes = try_join_all(queue.into_iter().map(read)).await?;
+    Ok(nodes.into_iter().flatten().collect())
 }
 
 pub(super) fn holders(queue: &[Child]) -> usize {

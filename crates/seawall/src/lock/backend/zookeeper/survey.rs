@@ -11,6 +11,9 @@ use crate::lock::ClaimInfo;
 use crate::lock::backend::queue::admitted;
 use crate::lock::engine::first_token;
 
+/// A busy lock may change hands during every look.
+const MOST_LOOKS: u32 = 3;
+
 #[derive(Default)]
 pub(super) struct Survey {
     /// First in line first.
@@ -27,7 +30,9 @@ pub(super) struct Surveyed {
 }
 
 pub(super) async fn survey(zk: &Client, lock: &str) -> Result<Survey, Error> {
+    let mut looks = 0;
     let (children, nodes) = loop {
+        looks += 1;
         let children = match zk
             .list_children(if lock.is_empty() { "/" } else { lock })
             .await
@@ -35,11 +40,15 @@ pub(super) async fn survey(zk: &Client, lock: &str) -> Result<Survey, Error> {
             Err(Error::NoNode) => return Ok(Survey::default()),
             children => children?,
         };
-        let read =
-            async { queue::read(zk, lock, queue::ordered(zk, lock, &children).await?).await };
-        match read.await {
-            Err(Error::NoNode) => {}
-            nodes => break (children, nodes?),
+        let queue = match queue::ordered(zk, lock, &children).await {
+            Err(Error::NoNode) => continue,
+            queue => queue?,
+        };
+        let listed = queue.len();
+        let nodes = queue::read(zk, lock, queue).await?;
+        // One that has gone may have been downgraded, and be there under another name.
+        if nodes.len() == listed || looks >= MOST_LOOKS {
+            break (children, nodes);
         }
     };
     let holders = admitted(nodes.iter().map(|(child, ..)| child.mode));
