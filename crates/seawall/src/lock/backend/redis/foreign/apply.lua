@@ -98,15 +98,17 @@ local function publish(channel, lock, message)
   return tonumber(redis.pcall('PUBLISH', channel .. tagged(lock), message)) or 0
 end
 
-local function wake(mode, lock)
-  local channel, message = 'redisson_rwlock:', 1
-  if mode == PLAIN then
-    channel = 'seawall:waiting:'
-  elseif mode == MUTEX then
-    channel, message = 'redisson_lock__channel:', 0
-  end
-  local sharded = is_cluster and mode ~= PLAIN and redis.pcall('SPUBLISH', channel .. tagged(lock), message)
+local function tell_java(channel, lock, message)
+  local sharded = is_cluster and redis.pcall('SPUBLISH', channel .. tagged(lock), message)
   return publish(channel, lock, message) + (tonumber(sharded) or 0)
+end
+
+local function wake(mode, lock)
+  if mode == PLAIN then return publish('seawall:waiting:', lock, 1) end
+  if mode == MUTEX then return tell_java('redisson_lock__channel:', lock, 0) end
+  -- In Java, 1 wakes all threads that are parked, and 0 also one that is about to park.
+  tell_java('redisson_rwlock:', lock, 1)
+  return tell_java('redisson_rwlock:', lock, 0)
 end
 
 local function release_mutex(mode, lock, turn, listens)

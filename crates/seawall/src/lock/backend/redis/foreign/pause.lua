@@ -21,6 +21,8 @@ end
 if lease >= longest or now > longest_until then
   longest, longest_until = lease, now + lease + ARGV[3]
 end
+-- Or a clock that steps back would bring the pause back.
+if paused_until <= now then paused_until = 0 end
 -- A full Redis refuses a script whose first write adds, but not one that has deleted.
 redis.call('DEL', KEYS[1])
 redis.call('HSET', KEYS[1], 'server', run_id, 'longest', longest, 'longest_until', longest_until,

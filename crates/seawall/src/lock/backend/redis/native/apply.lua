@@ -43,6 +43,8 @@ if lease >= longest or now > longest_until then
   longest, longest_until = lease, now + lease
 end
 local frozen = now < frozen_until
+-- Or a clock that steps back would bring the pause back.
+if not frozen then frozen_until = 0 end
 
 local new_claim_end = pack('<ddB', now + lease, now, 0) .. sub(ARGV[1], 33)
 local replies, kept, freed, left_over = {}, {}, {}, {}
