@@ -4,20 +4,25 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::trust::MEMBERSHIP_TIME;
 use super::{Change, Coherence, Stamp, Subject, TRUST_TIME};
 use crate::clock::Moment;
-use crate::store::{Continuity, Store, Synced};
+use crate::store::{Continuity, Hint, Store, Synced};
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
 
 /// Up to this many members answer every hint at once.
-pub(crate) const UNPACED_MEMBERS: u32 = 16;
+pub(crate) const UNPACED_MEMBERS: u32 = 8;
 /// In a larger fleet each member rests this long for every member, so that steady writes cost
 /// the store a bounded number of syncs a second, and only the writers' wait grows.
 pub(crate) const PACE: Duration = Duration::from_micros(400);
+
+/// How long each member of such a fleet rests between syncs.
+pub(super) fn rest(members: u32) -> Option<Duration> {
+    (members > UNPACED_MEMBERS).then(|| (PACE * members).min(HEARTBEAT))
+}
 
 pub(super) async fn follow(coherence: Arc<Coherence>, store: Arc<dyn Store>) {
     coherence.inbox.is_followed.store(true, Relaxed);
@@ -36,6 +41,7 @@ async fn keep_up(coherence: &Coherence, store: &dyn Store) {
     let mut replay = false;
     let mut is_failing = false;
     loop {
+        coherence.inbox.needs_sync.store(false, Relaxed);
         let applied = coherence.view.read().stamp;
         let mut members = 0;
         let mut was_busy = false;
@@ -57,20 +63,47 @@ async fn keep_up(coherence: &Coherence, store: &dyn Store) {
         let _ = coherence.tried_to_join.set(());
 
         let is_behind = members > 0 && coherence.view.read().stamp != acknowledged;
-        if members > UNPACED_MEMBERS && (was_busy || is_behind) {
-            sleep((PACE * members).min(HEARTBEAT)).await;
+        if let Some(rest) = rest(members).filter(|_| was_busy || is_behind) {
+            sleep(rest).await;
         } else if !is_behind {
-            let _ = timeout(HEARTBEAT, coherence.inbox.stirred.notified()).await;
+            let heartbeat = Instant::now() + HEARTBEAT;
+            let stirred = || timeout_at(heartbeat, coherence.inbox.stirred.notified());
+            while stirred().await.is_ok()
+                && Instant::now() < heartbeat
+                && (1..=UNPACED_MEMBERS).contains(&members)
+                && let Some(applied) = answer_hints(coherence, store, acknowledged).await
+            {
+                acknowledged = applied;
+            }
         }
         coherence.absorb_hints();
     }
+}
+
+/// Applies and acknowledges the hints, which costs the store less than a sync. Gives what is
+/// acknowledged then, or `None` if a sync is needed after all.
+async fn answer_hints(coherence: &Coherence, store: &dyn Store, before: Stamp) -> Option<Stamp> {
+    if coherence.inbox.needs_sync.load(Relaxed) {
+        return None;
+    }
+    let Some(last) = coherence.absorb_hints() else {
+        return Some(before);
+    };
+    let applied = coherence.view.read().stamp;
+    if applied.epoch != last.end.epoch || applied.position < last.end.position {
+        return None;
+    }
+    if applied != before && !last.is_acknowledged {
+        store.acknowledge(applied).await.ok()?;
+    }
+    Some(applied)
 }
 
 impl Coherence {
     /// Applies a sync's reply. Gives `false` if it could not, and the next must start afresh.
     fn absorb(&self, synced: Synced) -> bool {
         let (end, clock) = (synced.view.stamp, synced.view.clock);
-        let Some(changes) = Change::decode_all(&synced.changes.concat()) else {
+        let Some(changes) = Change::decode_all(&synced.changes) else {
             tracing::error!("the invalidation log has an entry of an unknown format");
             self.trust.set_until(Moment::PAST);
             self.view.write().stamp = Stamp::default();
@@ -101,13 +134,15 @@ impl Coherence {
         true
     }
 
-    /// Applying pushed changes at once lets a single sync acknowledge them.
-    fn absorb_hints(&self) {
-        for (end, bytes) in self.inbox.take_hints() {
-            if let Some(changes) = Change::decode_all(&bytes) {
-                self.advance(&changes, end);
+    /// Applies the pushed changes that come next, and gives the last hint.
+    fn absorb_hints(&self) -> Option<Hint> {
+        let mut hints = self.inbox.take_hints();
+        for hint in &hints {
+            if let Some(changes) = Change::decode_all(&hint.changes) {
+                self.advance(&changes, hint.end);
             }
         }
+        hints.pop()
     }
 
     /// Applies those of `changes`, which lead up to `end`, that come next in this process's view.
@@ -129,7 +164,7 @@ impl Coherence {
 
     /// Resolves once every change that the log had at `moment` is applied here.
     pub(crate) async fn caught_up(&self, moment: Moment) {
-        self.inbox.stirred.notify_one();
+        self.inbox.call_for_a_sync();
         while self.trust.last_confirmed() < moment {
             sleep(Duration::from_millis(5)).await;
         }

@@ -6,16 +6,17 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::Stamp;
-use crate::store::News;
+use crate::store::{Hint, News};
 
-/// Hints past this are dropped; the next sync brings their changes.
+/// A hint past this takes the place of the one before it. The gap then calls for a sync.
 const MOST_HINTS: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Inbox {
-    hints: Mutex<Vec<(Stamp, Vec<u8>)>>,
+    hints: Mutex<Vec<Hint>>,
     /// Whether there is a follower to take hints.
     pub(super) is_followed: AtomicBool,
+    pub(super) needs_sync: AtomicBool,
     pub(super) stirred: Notify,
     pub(super) acknowledged: watch::Sender<Stamp>,
 }
@@ -23,21 +24,27 @@ pub(crate) struct Inbox {
 impl Inbox {
     pub(crate) fn receive(&self, news: News) {
         match news {
-            News::Changes(stamp, changes) => {
-                let mut hints = self.hints.lock();
-                if hints.len() < MOST_HINTS && self.is_followed.load(Relaxed) {
-                    hints.push((stamp, changes));
+            News::Changes(hint) => {
+                if self.is_followed.load(Relaxed) {
+                    let mut hints = self.hints.lock();
+                    hints.truncate(MOST_HINTS - 1);
+                    hints.push(hint);
                 }
                 self.stirred.notify_one();
             }
             News::Acknowledged(stamp) => {
                 self.acknowledged.send_replace(stamp);
             }
-            News::Reconnected => self.stirred.notify_one(),
+            News::Reconnected => self.call_for_a_sync(),
         }
     }
 
-    pub(super) fn take_hints(&self) -> Vec<(Stamp, Vec<u8>)> {
+    pub(super) fn call_for_a_sync(&self) {
+        self.needs_sync.store(true, Relaxed);
+        self.stirred.notify_one();
+    }
+
+    pub(super) fn take_hints(&self) -> Vec<Hint> {
         std::mem::take(&mut *self.hints.lock())
     }
 }

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
+use super::follower::rest;
 use super::trust::MEMBERSHIP_TIME;
 use super::{Coherence, Stamp};
 use crate::clock::Moment;
@@ -28,7 +29,8 @@ pub struct WriterStats {
     pub wait_micros: u64,
     /// Changes that wait for Redis to come back.
     pub deferred: u64,
-    /// The member that last kept a call waiting for over 250 ms, if one has in the last minute.
+    /// The member that last kept a call waiting 250 ms longer than the fleet's size explains, if
+    /// one has in the last minute.
     pub waited_for: Option<String>,
 }
 
@@ -68,7 +70,7 @@ impl Coherence {
                 biased;
                 // A member that syncs later than the append finds the change in the reply.
                 _ = timeout(appended.members_last.min(MEMBERSHIP_TIME), all) => {}
-                () = self.blame_the_slowest() => {}
+                () = self.blame_the_slowest(appended.members) => {}
             }
         }
         if appended.epoch_age < MEMBERSHIP_TIME {
@@ -77,8 +79,9 @@ impl Coherence {
     }
 
     /// Never resolves.
-    async fn blame_the_slowest(&self) {
-        sleep(SLOW).await;
+    async fn blame_the_slowest(&self, members: u32) {
+        // A member that rests takes one sync to fetch a change, and the next to acknowledge it.
+        sleep(SLOW + 2 * rest(members).unwrap_or_default()).await;
         if let Some(store) = &self.store
             && self.waits.inquiries.allows(Moment::now(), INQUIRE_EVERY)
             && let Ok(members) = store.members().await

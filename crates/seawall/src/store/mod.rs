@@ -94,6 +94,9 @@ pub(crate) trait Log {
     /// there. `replay` asks for a new epoch's entries from the first, rather than a fresh start.
     async fn sync(&self, applied: Stamp, replay: bool, lasts: Duration) -> Stored<Synced>;
 
+    /// Acknowledges `applied`, and does nothing else.
+    async fn acknowledge(&self, applied: Stamp) -> Stored<()>;
+
     async fn leave(&self) -> Stored<()>;
 
     /// The log's end now, with the marks of one cache and some tags.
@@ -112,7 +115,7 @@ pub(crate) struct Synced {
     pub view: View,
     pub continuity: Continuity,
     /// The encoded changes that lead up to the view's position.
-    pub changes: Vec<Vec<u8>>,
+    pub changes: Vec<u8>,
     pub members: u32,
 }
 
@@ -130,17 +133,27 @@ pub(crate) struct Appended {
     /// Where the last change stands.
     pub stamp: Stamp,
     pub epoch_age: Duration,
-    /// When the last of the members that the append found runs out of trust.
+    pub members: u32,
+    /// When the last of the members that the append found runs out of trust; zero if none has to
+    /// acknowledge.
     pub members_last: Duration,
 }
 
 /// What a store pushes to its process. Any of it can be lost.
 pub(crate) enum News {
-    /// Encoded changes that end at this stamp.
-    Changes(Stamp, Vec<u8>),
+    Changes(Hint),
     /// Every member has applied the log up to this stamp.
     Acknowledged(Stamp),
     Reconnected,
+}
+
+pub(crate) struct Hint {
+    /// Where the last change stands.
+    pub end: Stamp,
+    /// The encoded changes, or nothing if they are large.
+    pub changes: Vec<u8>,
+    /// Whether they are this process's own, and count as acknowledged by it.
+    pub is_acknowledged: bool,
 }
 
 /// A published gate is a manifest (an ordinary entry), chunks, and the keys added since.

@@ -141,6 +141,21 @@ async fn every_member_forgets_before_invalidate_returns() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_lone_member_waits_for_no_acknowledgement() {
+    let fleet = Fleet::start();
+    let cache = fleet.member().await;
+    hold(&cache, 1).await;
+    for version in 0..100 {
+        fleet.db.set(1, version);
+        cache.invalidate(&1).await.unwrap();
+        assert_eq!(get(&cache, 1).await, Some(version));
+    }
+    // Each has a hint. One that crosses a sync has an acknowledgement too.
+    assert!(fleet.redis().calls("PUBLISH") < 200);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_load_that_another_member_outdated_fills_neither_tier() {
     let fleet = Fleet::start();
     let (a, b) = (fleet.member().await, fleet.member().await);

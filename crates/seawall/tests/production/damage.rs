@@ -46,7 +46,8 @@ async fn no_damage_panics_or_hangs_and_a_flush_mends_it() {
         }
         for channel in redis.query::<Vec<String>>(&["PUBSUB", "CHANNELS"]) {
             let kind = random.choice(["changes", "acknowledged", "wake"]).unwrap();
-            let message = format!("{kind}:{}:{}:{round}", random.u64(..9), random.u64(..));
+            let list = random.choice(["1", "1,", "1,2"]).unwrap();
+            let message = format!("{kind}:{list}:{}:{round}", random.u64(..));
             redis.run(&["PUBLISH", &channel, &message]);
         }
         let _ = timeout(moment, shop.write(&writer, round % 8)).await;

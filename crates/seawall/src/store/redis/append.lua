@@ -1,10 +1,12 @@
 -- Appends changes, keeps their marks, and hints to the members. Follows head.lua.
 --
 -- KEYS  after the log's: for each change, the list of keys added to its cache's gate
--- ARGV  run id, the channel for hints, the writer's inbox or '' if it won't wait, the most members
---       that are hinted at every time, µs between hints for each member past that; then for each
---       change: its bytes, 'keys', 'clear' or 'tags', its cache, the count of its tags, the tags
--- Gives {epoch, position, the epoch's age in ms, ms until the last member's expiry}.
+-- ARGV  run id, the channel for hints, the writer's inbox, the most members that are hinted at
+--       every time, µs between hints for each member past that, '1' if the writer will wait; then
+--       for each change: its bytes, 'keys', 'clear' or 'tags', its cache, the count of its tags,
+--       the tags
+-- Gives {epoch, position, the epoch's age in ms, members, ms until the last one's expiry or 0 if
+-- there is none to wait for}.
 --
 -- Sent twice, it invalidates twice.
 
@@ -13,12 +15,18 @@ local MOST_TAGS, MOST_ADDED_BYTES = 32768, 4 * 1024 * 1024
 
 sweep()
 
-local appended, length, at = {}, 0, 6
+local inbox = ARGV[3]
+-- A writer applies its own changes before its callers go on, so it need not acknowledge them.
+-- After a clear or a tag it must: its next loads have to carry the new position.
+local is_in_step = tonumber(redis.call('ZSCORE', acks, inbox)) == position
+
+local appended, length, at = {}, 0, 7
 for i = 8, #KEYS do
   local change, kind, cache, tag_count = unpack(ARGV, at, at + 3)
   position = position + 1
   length = redis.call('RPUSH', changes, change)
   appended[#appended + 1] = change
+  is_in_step = is_in_step and kind == 'keys'
 
   if kind == 'clear' then
     redis.call('HSET', clears, cache, position)
@@ -46,6 +54,9 @@ if excess > 0 then
   floor = forgotten[#forgotten]
 end
 redis.call('HSET', head, 'position', position, 'bytes', bytes, 'floor', floor)
+if is_in_step then
+  redis.call('ZADD', acks, position, inbox)
+end
 
 -- A large fleet that has just had a hint is about to sync again anyway.
 local members = redis.call('ZCARD', expiries) - 1
@@ -59,14 +70,15 @@ end
 if hint then
   -- Large changes are left to the sync. Valkey 9.1 mixes a message of 16 KiB up with this reply.
   local body = #appended <= 8192 and appended or ''
-  redis.call('PUBLISH', ARGV[2], 'changes:' .. epoch .. ':' .. position .. ':' .. body)
+  local from = is_in_step and string.sub(inbox, -16) or ''
+  redis.call('PUBLISH', ARGV[2], 'changes:' .. epoch .. ',' .. from .. ':' .. position .. ':' .. body)
 end
 
 local members_last = 0
-if members > 0 then
+if members > (is_in_step and 1 or 0) then
   members_last = redis.call('ZRANGE', expiries, -2, -2, 'WITHSCORES')[2] - now_ms
-  if ARGV[3] ~= '' then
-    redis.call('ZADD', writers, position, ARGV[3] .. '|' .. position)
+  if ARGV[6] == '1' then
+    redis.call('ZADD', writers, position, inbox .. '|' .. position)
   end
 end
-return {epoch, position, math.max(math.floor((now_us - epoch) / 1000), 0), members_last}
+return {epoch, position, math.max(math.floor((now_us - epoch) / 1000), 0), members, members_last}

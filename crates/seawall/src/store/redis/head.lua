@@ -49,14 +49,3 @@ local function sweep()
   end
 end
 
--- Tells the writers whose changes every member has applied.
-local function tell_writers()
-  local least = redis.call('ZRANGE', acks, 0, 0, 'WITHSCORES')[2]
-  local done = redis.call('ZRANGEBYSCORE', writers, '-inf', least)
-  for _, writer in ipairs(done) do
-    local inbox, at = string.match(writer, '^(.*)|(%d+)$')
-    redis.call('PUBLISH', inbox, 'acknowledged:' .. epoch .. ':' .. at .. ':')
-    redis.call('ZREM', writers, writer)
-  end
-end
-

@@ -2,7 +2,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use redis::Value;
 
 use super::{RedisStore, run_of, shared};
 use crate::clock::Moment;
@@ -10,16 +9,17 @@ use crate::coherence::{Change, PACE, ServerClock, Stamp, Subject, Tag, UNPACED_M
 use crate::redis::{Call, Connection, Failure, Script};
 use crate::store::{Appended, Continuity, Log, ServerRun, Stored, Synced};
 
-macro_rules! log_script {
-    ($file:literal) => {
-        Script::new(concat!(include_str!("head.lua"), include_str!($file)))
+macro_rules! script {
+    ($($file:literal),+) => {
+        Script::new(concat!($(include_str!($file)),+))
     };
 }
 
-static SYNC: Script = log_script!("sync.lua");
-static LEAVE: Script = log_script!("leave.lua");
-static ASK: Script = log_script!("ask.lua");
-static APPEND: Script = log_script!("append.lua");
+static SYNC: Script = script!("head.lua", "tell.lua", "sync.lua");
+static ACKNOWLEDGE: Script = script!("tell.lua", "acknowledge.lua");
+static LEAVE: Script = script!("head.lua", "tell.lua", "leave.lua");
+static ASK: Script = script!("head.lua", "ask.lua");
+static APPEND: Script = script!("head.lua", "append.lua");
 
 /// Epoch, position, the server's time, and the floor of tags.
 type Head = (u64, u64, u64, u64);
@@ -38,12 +38,8 @@ impl Log for RedisStore {
             .arg(lasts.as_millis());
 
         let sent = Moment::now();
-        let (head, clears, tags, continuity, changes, members): (_, _, _, String, Vec<Value>, _) =
+        let (head, clears, tags, continuity, changes, members): (_, _, _, String, _, _) =
             connection.run(&call).await.map_err(shared)?;
-        let changes = changes.into_iter().map(|change| match change {
-            Value::BulkString(bytes) => bytes,
-            _ => Vec::new(),
-        });
         Ok(Synced {
             view: view(&connection, sent, (head, clears, tags)),
             continuity: match continuity.as_str() {
@@ -51,9 +47,18 @@ impl Log for RedisStore {
                 "epoch" => Continuity::NewEpoch,
                 _ => Continuity::Gap,
             },
-            changes: changes.collect(),
+            changes,
             members,
         })
+    }
+
+    async fn acknowledge(&self, applied: Stamp) -> Stored<()> {
+        let [head, _, _, acks, writers, ..] = &self.keys.log;
+        let mut call = ACKNOWLEDGE.call(&[head, acks, writers]);
+        call.arg(&self.keys.inbox)
+            .arg(applied.epoch)
+            .arg(applied.position);
+        self.log.run(&call).await.map_err(shared)
     }
 
     async fn leave(&self) -> Stored<()> {
@@ -80,11 +85,12 @@ impl Log for RedisStore {
     }
 
     async fn append(&self, changes: &[Arc<Change>], notify: bool) -> Stored<Appended> {
-        let (epoch, position, epoch_age, members_last) =
+        let (epoch, position, epoch_age, members, members_last) =
             self.append_all(changes, notify).await.map_err(shared)?;
         Ok(Appended {
             stamp: Stamp { epoch, position },
             epoch_age: Duration::from_millis(epoch_age),
+            members,
             members_last: Duration::from_millis(members_last),
         })
     }
@@ -95,7 +101,7 @@ impl RedisStore {
         &self,
         changes: &[Arc<Change>],
         notify: bool,
-    ) -> Result<(u64, u64, u64, u64), Failure> {
+    ) -> Result<(u64, u64, u64, u32, u64), Failure> {
         let connection = self.log.connection().await?;
 
         // Apart from the script, since entries lie in other slots than the log. The lease goes
@@ -115,9 +121,10 @@ impl RedisStore {
         keys.extend(changes.iter().map(|change| self.keys.added(&change.cache)));
         let mut call = begin(&APPEND, &keys, &connection);
         call.arg(&self.keys.hints)
-            .arg(if notify { self.keys.inbox.as_str() } else { "" })
+            .arg(&self.keys.inbox)
             .arg(UNPACED_MEMBERS)
-            .arg(PACE.as_micros());
+            .arg(PACE.as_micros())
+            .arg(notify);
         for change in changes {
             let (kind, tags) = match &change.subject {
                 Subject::Keys(_) => ("keys", &[][..]),

@@ -18,7 +18,7 @@ use keys::Keys;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::lease::Book;
-use super::{News, ServerRun, Stored, Wake};
+use super::{Hint, News, ServerRun, Stored, Wake};
 use crate::clock::Moment;
 use crate::coherence::Stamp;
 use crate::redis::{Connection, Event, Failure, Link, Server};
@@ -60,10 +60,10 @@ impl RedisStore {
         }));
         let channels = vec![keys.inbox.clone(), keys.hints.clone()];
         let log = Link::open(server, timeout.max(LEAST_LOG_TIMEOUT), channels, {
-            let book = Arc::clone(&book);
+            let (book, process) = (Arc::clone(&book), process.to_owned());
             move |event| match event {
                 Event::Message { payload, .. } => {
-                    deliver(payload, &book, &on_news);
+                    deliver(payload, &process, &book, &on_news);
                 }
                 Event::Connected => {
                     book.wake_all();
@@ -132,20 +132,27 @@ fn run_of(connection: &Connection) -> ServerRun {
     ServerRun(xxhash_rust::xxh3::xxh3_64(connection.run_id().as_bytes()))
 }
 
-/// A message is `kind:numbers:number:body`. One that is not is dropped, as any may be.
-fn deliver(message: &[u8], book: &Book, on_news: &impl Fn(News)) -> Option<()> {
+/// A message is `kind:list:number:body`. One that is not is dropped, as any may be.
+fn deliver(message: &[u8], process: &str, book: &Book, on_news: &impl Fn(News)) -> Option<()> {
     let mut parts = message.splitn(4, |&byte| byte == b':');
     let kind = parts.next()?;
     let mut text = || str::from_utf8(parts.next()?).ok();
     let (first, second) = (text()?, text()?.parse().ok()?);
     let body = parts.next()?;
-    let stamp = || {
-        let (epoch, position) = (first.parse().ok()?, second);
+    let stamp = |epoch: &str| {
+        let (epoch, position) = (epoch.parse().ok()?, second);
         Some(Stamp { epoch, position })
     };
     match kind {
-        b"changes" => on_news(News::Changes(stamp()?, body.to_vec())),
-        b"acknowledged" => on_news(News::Acknowledged(stamp()?)),
+        b"changes" => {
+            let (epoch, acknowledged_by) = first.split_once(',')?;
+            on_news(News::Changes(Hint {
+                end: stamp(epoch)?,
+                changes: body.to_vec(),
+                is_acknowledged: !acknowledged_by.is_empty() && process.ends_with(acknowledged_by),
+            }));
+        }
+        b"acknowledged" => on_news(News::Acknowledged(stamp(first)?)),
         b"wake" => {
             for number in first.split(',') {
                 let wake = match second {
@@ -167,7 +174,11 @@ mod tests {
     #[test]
     fn fuzzed_messages_do_no_harm() {
         let book = Book::default();
-        let samples: [&[u8]; 3] = [b"changes:1:2:body", b"acknowledged:1:2:", b"wake:1:1:entry"];
-        crate::fuzz::survives(&samples, |message| deliver(message, &book, &drop));
+        let samples: [&[u8]; 3] = [
+            b"changes:1,a:2:body",
+            b"acknowledged:1:2:",
+            b"wake:1:1:entry",
+        ];
+        crate::fuzz::survives(&samples, |message| deliver(message, "a", &book, &drop));
     }
 }

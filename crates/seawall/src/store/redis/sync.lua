@@ -1,4 +1,5 @@
--- Renews a member, records what it has applied, and gives it what it lacks. Follows head.lua.
+-- Renews a member, records what it has applied, and gives it what it lacks.
+-- Follows head.lua and tell.lua.
 --
 -- ARGV  run id, member, its epoch, its position, '1' to replay a new epoch from its start,
 --       how many ms the membership lasts
@@ -12,16 +13,16 @@ local applied = same_epoch and math.min(tonumber(ARGV[4]), position) or 0
 sweep()
 redis.call('ZADD', expiries, now_ms + ARGV[6], member)
 redis.call('ZADD', acks, applied, member)
-tell_writers()
+tell_writers(acks, writers, epoch)
 
 local view = {epoch, position, now_us, floor}
 local members = redis.call('ZCARD', expiries) - 1
 local lacks = position - applied
 
 if (same_epoch or ARGV[5] == '1') and (lacks == 0 or lacks <= redis.call('LLEN', changes)) then
-  local missed = lacks > 0 and redis.call('LRANGE', changes, -lacks, -1) or {}
+  local missed = lacks > 0 and table.concat(redis.call('LRANGE', changes, -lacks, -1)) or ''
   return {view, {}, {}, same_epoch and 'unbroken' or 'epoch', missed, members}
 end
 
 local marks = redis.call('ZRANGEBYSCORE', tags, '-inf', '(inf', 'WITHSCORES')
-return {view, redis.call('HGETALL', clears), marks, 'gap', {}, members}
+return {view, redis.call('HGETALL', clears), marks, 'gap', '', members}
