@@ -16,6 +16,7 @@ mod postgres;
 mod process;
 mod program;
 mod redis;
+pub mod sample;
 mod server;
 mod wait;
 mod zookeeper;

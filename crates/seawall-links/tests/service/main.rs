@@ -5,6 +5,7 @@ mod api;
 mod nginx;
 mod outages;
 mod rig;
+mod saved;
 mod solo;
 mod statistics;
 mod transfer;

@@ -1,0 +1,17 @@
+//! What an earlier release has stored still opens.
+//!
+//! The samples in `v1/` were written by the `fill` functions here. Never change a released one: a
+//! new version of a format gets a sample of its own.
+
+#![cfg(all(
+    feature = "redis",
+    feature = "zookeeper",
+    feature = "postgres",
+    feature = "mysql",
+    feature = "sqlite"
+))]
+
+mod cache;
+mod locks;
+mod server;
+mod sql;

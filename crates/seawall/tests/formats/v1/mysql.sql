@@ -1,0 +1,41 @@
+CREATE TABLE `seawall_claims_v1` (
+  `namespace` varbinary(100) NOT NULL,
+  `name` varbinary(1024) NOT NULL,
+  `place` bigint(20) NOT NULL,
+  `client` bigint(20) NOT NULL,
+  `number` bigint(20) NOT NULL,
+  `mode` bigint(20) NOT NULL,
+  `permits` bigint(20) NOT NULL,
+  `permit_limit` bigint(20) NOT NULL,
+  `queued_at` bigint(20) NOT NULL,
+  `expires_at` bigint(20) NOT NULL,
+  `revoked` bigint(20) NOT NULL,
+  `pid` bigint(20) NOT NULL,
+  `host` varbinary(64) NOT NULL,
+  PRIMARY KEY (`client`,`number`),
+  UNIQUE KEY `namespace` (`namespace`,`name`,`place`)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_general_ci;
+INSERT INTO `seawall_claims_v1` VALUES
+(0x73656177616C6C,0x646F6F72,1799075025541812,6671029725680559424,1,1,0,0,1799075025542106,4102444800000000,0,27773,0x766D),
+(0x73656177616C6C,0x6D656E75,1799075025544413,6671029725680559424,2,3,0,0,1799075025545362,4102444800000000,0,27773,0x766D),
+(0x73656177616C6C,0x7365617473,1799075025549244,6671029725680559424,3,4,2,3,1799075025549420,4102444800000000,0,27773,0x766D),
+(0x73656177616C6C,0x6D656E75,1799075025552156,6671029725680559424,4,2,0,0,1799075025552395,4102444800000000,0,27773,0x766D);
+CREATE TABLE `seawall_outbox_v1` (
+  `namespace` varchar(200) NOT NULL,
+  `id` varchar(32) NOT NULL,
+  `body` text NOT NULL,
+  `repeat_after_ms` bigint(20) NOT NULL,
+  `due_at_ms` bigint(20) NOT NULL,
+  PRIMARY KEY (`namespace`,`id`)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_general_ci;
+INSERT INTO `seawall_outbox_v1` VALUES
+('73656177616c6c','0006643fcbd2c0744b3f5b2611d89924','010104726f777300000006000131000132',0,0);
+CREATE TABLE `seawall_stripes_v1` (
+  `stripe` bigint(20) NOT NULL,
+  `last_place` bigint(20) NOT NULL,
+  PRIMARY KEY (`stripe`)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_general_ci;
+INSERT INTO `seawall_stripes_v1` VALUES
+(17,1799075025541812),
+(30,1799075025552156),
+(46,1799075025549244);
