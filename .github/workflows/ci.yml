@@ -15,4 +15,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup default 1.95
+      - uses: taiki-e/install-action@v2
+        with:
+          tool: cargo-deny@0.19.0
       - run: .ci/run

@@ -15,7 +15,7 @@
 //! | Cargo feature | Adds |
 //! |---|---|
 //! | `redis` (default) | `redis://`, `redis+sentinel://`, `redis+cluster://`; without it a cache has only `memory://` |
-//! | `tls` | TLS for Redis and ZooKeeper |
+//! | `tls` | TLS for Redis, ZooKeeper and the databases |
 //! | `zookeeper` | Locks on ZooKeeper |
 //! | `postgres`, `mysql`, `sqlite` | Locks and the outbox in that database |
 //! | `metrics` | Figures for the `metrics` crate |
