@@ -52,7 +52,7 @@ mod wall;
 #[cfg(feature = "redis")]
 pub use self::redis::PrimaryCheckup;
 pub use cache::{Cache, CacheBuilder, Entry, Jitter, Key, Value, Warm, Warmed};
-pub use coherence::{Footing, Invalidator, WriterStats};
+pub use coherence::{Footing, WriterStats};
 pub use connect_error::ConnectError;
 pub use credentials::Credentials;
 pub use error::{BuildError, Error, SharedError};
@@ -69,7 +69,7 @@ pub use origin::{Origin, OriginStats, as_part_of_this_load};
 pub use outbox::{Outbox, OutboxDatabase, Receipt};
 pub use stats::CacheStats;
 pub use store::{Codec, Member};
-pub use wall::{EntryState, Seawall, SeawallBuilder, StoredEntry};
+pub use wall::{EntryState, Invalidator, Seawall, SeawallBuilder, StoredEntry};
 
 /// The cause of an error, of whatever type.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -10,11 +10,12 @@ use super::loader::{Loader, PickOrigin, Queries};
 use super::local::Local;
 use super::shared::{Hooks, Shared};
 use super::{Cache, Jitter, Key, Value};
-use crate::coherence::{Manner, Subscriber, Tag};
+use crate::coherence::{Manner, Subscriber};
 use crate::gate::Gates;
 use crate::origin::Doorway;
 use crate::pace::Pace;
 use crate::stats::Counters;
+use crate::store::Tag;
 use crate::{BoxError, BuildError, Gate, Origin, Seawall};
 
 /// Settings for a [`Cache`]. Made by [`Seawall::cache`]. Every protection is on by default.
@@ -34,11 +35,12 @@ pub struct CacheBuilder<K, V> {
     has_private_keys: bool,
 }
 
-impl<K, V> CacheBuilder<K, V> {
-    pub(crate) fn new(wall: &Seawall, name: &str) -> Self {
-        Self {
-            wall: wall.clone(),
-            name: name.into(),
+impl Seawall {
+    /// Begins a cache. Processes that build the same name share its entries.
+    pub fn cache<K, V>(&self, name: impl AsRef<str>) -> CacheBuilder<K, V> {
+        CacheBuilder {
+            wall: self.clone(),
+            name: name.as_ref().into(),
             expiry: Expiry::default(),
             hooks: Hooks {
                 ttl_for: None,
@@ -55,7 +57,9 @@ impl<K, V> CacheBuilder<K, V> {
             has_private_keys: false,
         }
     }
+}
 
+impl<K, V> CacheBuilder<K, V> {
     /// How long a value is fresh, counted from its load. The default is 5 minutes.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.expiry.ttl = Some(ttl);

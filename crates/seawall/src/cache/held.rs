@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::clock::Moment;
-use crate::coherence::Tag;
+use crate::store::Tag;
 
 /// A value, with what is known of its freshness. Made by [`Cache::get_entry`](super::Cache::get_entry).
 #[derive(Debug)]

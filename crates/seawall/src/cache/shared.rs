@@ -14,13 +14,13 @@ use super::local::Local;
 use super::trip::Trip;
 use super::{Key, Value};
 use crate::clock::Moment;
-use crate::coherence::{Coherence, Subject, Subscriber, Tag};
+use crate::coherence::{Coherence, Subscriber};
 use crate::gate::Gates;
 use crate::monitor::Watched;
 use crate::origin::Errand;
 use crate::pace::Pace;
 use crate::stats::Counters;
-use crate::store::{LEASE_TIME, MAX_TAGS};
+use crate::store::{LEASE_TIME, MAX_TAGS, Subject, Tag};
 use crate::{CacheStats, Codec, Error, Invalidator};
 
 /// How much of Redis one process may fill with one cache's absences in each `absent_ttl`.

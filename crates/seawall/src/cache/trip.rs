@@ -12,9 +12,9 @@ use super::shared::Shared;
 use super::{Key, Value};
 use crate::Error;
 use crate::clock::Moment;
-use crate::coherence::{Basis, ServerClock, Stamp};
+use crate::coherence::Basis;
 use crate::origin::Loaded;
-use crate::store::{Fill, Header, Keep, Lease};
+use crate::store::{Fill, Header, Keep, Lease, ServerClock, Stamp};
 
 /// Lands with an error if it is dropped, so that no waiter hangs.
 pub(super) struct Trip<K, V> {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::{Change, Subject};
 use crate::clock::Moment;
+use crate::store::{Change, Subject};
 
 /// Room for about 250,000 changes of one short key each, or 900,000 keys in bulk.
 const MOST_BYTES: usize = 64 * 1024 * 1024;

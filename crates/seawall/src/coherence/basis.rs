@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Coherence, ServerClock, Stamp, Tag, View};
+use super::Coherence;
 use crate::clock::Moment;
-use crate::store::{ServerRun, Store, Stored};
+use crate::store::{ServerClock, ServerRun, Stamp, Store, Stored, Tag, View};
 
 /// Knows of every invalidation that had returned when it was made: through the follower if that
 /// was trusted, or else by asking the store.

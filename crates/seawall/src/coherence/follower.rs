@@ -6,18 +6,14 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::trust::MEMBERSHIP_TIME;
-use super::{Change, Coherence, Stamp, Subject, TRUST_TIME};
+use super::Coherence;
 use crate::clock::Moment;
-use crate::store::{Continuity, Hint, Store, Synced};
+use crate::store::{
+    Change, Continuity, Hint, MEMBERSHIP_TIME, PACE, Stamp, Store, Subject, Synced, TRUST_TIME,
+    UNPACED_MEMBERS,
+};
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
-
-/// Up to this many members answer every hint at once.
-pub(crate) const UNPACED_MEMBERS: u32 = 8;
-/// In a larger fleet each member rests this long for every member, so that steady writes cost
-/// the store a bounded number of syncs a second, and only the writers' wait grows.
-pub(crate) const PACE: Duration = Duration::from_micros(400);
 
 /// How long each member of such a fleet rests between syncs.
 pub(super) fn rest(members: u32) -> Option<Duration> {

@@ -5,8 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::Stamp;
-use crate::store::{Hint, News};
+use crate::store::{Hint, News, Stamp};
 
 /// A hint past this takes the place of the one before it. The gap then calls for a sync.
 const MOST_HINTS: usize = 64;

@@ -8,13 +8,9 @@
 
 mod backlog;
 mod basis;
-mod change;
 mod follower;
 mod inbox;
-mod invalidator;
-mod tags;
 mod trust;
-mod view;
 mod waits;
 mod writer;
 
@@ -23,24 +19,19 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 pub(crate) use basis::Basis;
-pub(crate) use change::{Change, Subject};
-pub(crate) use follower::{PACE, UNPACED_MEMBERS};
 pub(crate) use inbox::Inbox;
-pub use invalidator::Invalidator;
 use parking_lot::RwLock;
-pub(crate) use tags::{Tag, TagMarks};
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 pub use trust::Footing;
-pub(crate) use trust::{MEMBERSHIP_TIME, TRUST_TIME, Trust};
-pub(crate) use view::{ServerClock, Stamp, View};
+pub(crate) use trust::Trust;
 use waits::Waits;
 pub use waits::WriterStats;
 pub(crate) use writer::Manner;
 use writer::Writer;
 
 use crate::clock::Moment;
-use crate::store::Store;
+use crate::store::{Change, Stamp, Store, Subject, View};
 
 /// Something that keeps copies: a cache's local tier, or a gate.
 pub(crate) trait Subscriber: Send + Sync {

@@ -1,15 +1,10 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
-
-/// How long after a sync was sent its process may answer from memory.
-pub(crate) const TRUST_TIME: Duration = Duration::from_secs(1);
-/// How long writers count on that, with a margin for clocks that run at different rates.
-pub(crate) const MEMBERSHIP_TIME: Duration = Duration::from_millis(1050);
+use crate::store::TRUST_TIME;
 
 /// What a process knows of the fleet's invalidations at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

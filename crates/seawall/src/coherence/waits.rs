@@ -7,12 +7,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
+use super::Coherence;
 use super::follower::rest;
-use super::trust::MEMBERSHIP_TIME;
-use super::{Coherence, Stamp};
 use crate::clock::Moment;
 use crate::pace::Pace;
-use crate::store::Appended;
+use crate::store::{Appended, MEMBERSHIP_TIME, Stamp};
 
 const SLOW: Duration = Duration::from_millis(250);
 const INQUIRE_EVERY: Duration = Duration::from_secs(5);

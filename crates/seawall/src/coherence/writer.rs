@@ -8,10 +8,10 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::sleep;
 
+use super::Coherence;
 use super::backlog::Backlog;
-use super::{Change, Coherence};
 use crate::clock::Moment;
-use crate::store::{Appended, Store, Stored};
+use crate::store::{Appended, Change, Store, Stored};
 use crate::{Error, SharedError};
 
 /// One append takes changes until it has this much.

@@ -8,8 +8,9 @@ use super::keeper::Keeper;
 use super::sentry::Sentry;
 use super::{Gate, Kind, Predicate};
 use crate::clock::Moment;
-use crate::coherence::{Change, Coherence, Manner, Subject, Subscriber};
+use crate::coherence::{Coherence, Manner, Subscriber};
 use crate::key::Text;
+use crate::store::{Change, Subject};
 use crate::{Seawall, name};
 
 pub(crate) enum Verdict {

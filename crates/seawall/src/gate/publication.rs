@@ -18,8 +18,8 @@ use super::keeper::Keeper;
 use super::off_the_runtime;
 use super::sentry::Sentry;
 use crate::clock::Moment;
-use crate::coherence::{Basis, Change, Coherence};
-use crate::store::{Claim, Claimed, Fill, Header, Keep, Lease, Store, Stored};
+use crate::coherence::{Basis, Coherence};
+use crate::store::{Change, Claim, Claimed, Fill, Header, Keep, Lease, Store, Stored};
 use crate::{BoxError, Codec, name};
 
 const FORMAT: u32 = 1;

@@ -11,9 +11,10 @@ use tokio::sync::watch;
 use super::Verdict;
 use super::filter::{Filter, Shape};
 use crate::clock::Moment;
-use crate::coherence::{Subject, Subscriber, TRUST_TIME};
+use crate::coherence::Subscriber;
 use crate::key::Text;
 use crate::pace::Pace;
+use crate::store::{Subject, TRUST_TIME};
 
 /// One denied key is checked against the database in each such span.
 const CHECK_EVERY: Duration = Duration::from_millis(500);

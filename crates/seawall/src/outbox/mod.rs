@@ -12,8 +12,9 @@ pub use table::OutboxDatabase;
 use table::{BODY_BYTES, Row, Table};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::coherence::{Change, Manner};
+use crate::coherence::Manner;
 use crate::key::{self, Text};
+use crate::store::Change;
 use crate::{Cache, Error, Invalidator, Key, Seawall, Value};
 
 /// Relays the invalidations that [`Cache::invalidate_in`] has written to a database, for as long

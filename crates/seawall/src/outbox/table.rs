@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sqlx::{AssertSqlSafe, ColumnIndex, Database, Decode, Executor, Pool, Row as _, Type};
 
-use crate::coherence::Change;
+use crate::store::Change;
 use crate::{Error, process};
 
 const TABLE: &str = "seawall_outbox_v1";

@@ -4,8 +4,8 @@ use bytes::{Buf, BufMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::{Stamp, Tag};
 use crate::Error;
-use crate::coherence::{Stamp, Tag};
 
 const MAX_VALUE_BYTES: usize = 32 * 1024 * 1024;
 pub(crate) const MAX_TAGS: usize = 4096;

@@ -2,23 +2,30 @@
 //!
 //! `memory://` has no store, and takes the path that a process takes while its store is away.
 
+mod change;
 mod entry;
 mod lease;
 #[cfg(feature = "redis")]
 mod redis;
+mod tags;
+mod terms;
+mod view;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+pub(crate) use change::{Change, Subject};
 pub use entry::Codec;
 pub(crate) use entry::{Header, MAX_TAGS, identity};
 pub(crate) use lease::{LEASE_TIME, Lease, Wait, Wake};
+pub(crate) use tags::{Tag, TagMarks};
+pub(crate) use terms::{MEMBERSHIP_TIME, PACE, TRUST_TIME, UNPACED_MEMBERS};
+pub(crate) use view::{ServerClock, Stamp, View};
 
 #[cfg(feature = "redis")]
 pub(crate) use self::redis::RedisStore;
 use crate::SharedError;
-use crate::coherence::{Change, Stamp, Tag, View};
 
 /// Every call has a time limit; after an error its outcome is unknown.
 pub(crate) type Stored<T> = Result<T, SharedError>;

@@ -2,6 +2,7 @@
 
 mod builder;
 mod inspect;
+mod invalidator;
 mod watching;
 
 use std::collections::HashSet;
@@ -10,6 +11,7 @@ use std::sync::{Arc, Once};
 
 pub use builder::SeawallBuilder;
 pub use inspect::{EntryState, StoredEntry};
+pub use invalidator::Invalidator;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio_util::task::TaskTracker;
@@ -19,7 +21,7 @@ use crate::coherence::Coherence;
 use crate::lock::LazyLocks;
 use crate::monitor::Monitor;
 use crate::origin::Budgets;
-use crate::{BuildError, CacheBuilder, ConnectError, Error, Invalidator, Locks};
+use crate::{BuildError, ConnectError, Error, Locks};
 
 const MOST_CACHES: usize = 10_000;
 
@@ -57,11 +59,6 @@ impl Seawall {
     /// Starts from the default settings.
     pub fn builder() -> SeawallBuilder {
         SeawallBuilder::default()
-    }
-
-    /// Begins a cache. Processes that build the same name share its entries.
-    pub fn cache<K, V>(&self, name: impl AsRef<str>) -> CacheBuilder<K, V> {
-        CacheBuilder::new(self, name.as_ref())
     }
 
     /// A handle that only invalidates the cache of this name, for a writer that has no loader.

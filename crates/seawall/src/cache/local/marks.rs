@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use parking_lot::RwLock;
 
-use crate::coherence::{Tag, TagMarks};
+use crate::store::{Tag, TagMarks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::cache) enum Standing {

@@ -3,9 +3,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{RedisStore, shared};
-use crate::coherence::MEMBERSHIP_TIME;
 use crate::redis::Script;
-use crate::store::{Board, Member, Stored};
+use crate::store::{Board, MEMBERSHIP_TIME, Member, Stored};
 
 static POST: Script = Script::new(include_str!("post.lua"));
 static REPORTS: Script = Script::new(include_str!("reports.lua"));

@@ -5,9 +5,11 @@ use async_trait::async_trait;
 
 use super::{RedisStore, run_of, shared};
 use crate::clock::Moment;
-use crate::coherence::{Change, PACE, ServerClock, Stamp, Subject, Tag, UNPACED_MEMBERS, View};
 use crate::redis::{Call, Connection, Failure, Script};
-use crate::store::{Appended, Continuity, Log, ServerRun, Stored, Synced};
+use crate::store::{
+    Appended, Change, Continuity, Log, PACE, ServerClock, ServerRun, Stamp, Stored, Subject,
+    Synced, Tag, UNPACED_MEMBERS, View,
+};
 
 macro_rules! script {
     ($($file:literal),+) => {

@@ -20,8 +20,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::lease::Book;
 use super::{Hint, News, ServerRun, Stored, Wake};
 use crate::clock::Moment;
-use crate::coherence::Stamp;
 use crate::redis::{Connection, Event, Failure, Link, Server};
+use crate::store::Stamp;
 use crate::{ConnectError, SharedError};
 
 /// No reader waits for the log, so it rides out stalls that would needlessly defer a writer.

@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::{Change, Subject, Tag, TagMarks};
+use super::{Change, ServerRun, Subject, Tag, TagMarks};
 use crate::clock::Moment;
-use crate::store::ServerRun;
 
 /// A place in the log. Positions compare only within one epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,7 +63,7 @@ impl View {
     }
 
     /// The view of a process that has seen no log; it admits nothing.
-    pub(super) fn blank() -> Self {
+    pub(crate) fn blank() -> Self {
         let clock = ServerClock {
             sent: Moment::PAST,
             received: Moment::PAST,
@@ -84,7 +83,7 @@ impl View {
             && !self.tags.outdate(tags, stamp.position)
     }
 
-    pub(super) fn mark(&mut self, change: &Change, at: Stamp) {
+    pub(crate) fn mark(&mut self, change: &Change, at: Stamp) {
         if at.epoch != self.stamp.epoch {
             return;
         }

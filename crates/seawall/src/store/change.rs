@@ -52,7 +52,7 @@ impl Change {
         parts
     }
 
-    pub(super) fn new(cache: &Arc<str>, subject: Subject) -> Arc<Self> {
+    pub(crate) fn new(cache: &Arc<str>, subject: Subject) -> Arc<Self> {
         let cache = Arc::clone(cache);
         Arc::new(Self { cache, subject })
     }
@@ -65,7 +65,7 @@ impl Change {
     }
 
     /// About how many bytes it takes in memory.
-    pub(super) fn weight(&self) -> usize {
+    pub(crate) fn weight(&self) -> usize {
         200 + self.keys().iter().map(key_weight).sum::<usize>()
     }
 

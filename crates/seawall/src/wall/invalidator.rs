@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Change, Manner, Subject, Tag};
-use crate::{BuildError, Error, Seawall, key};
+use super::Seawall;
+use crate::coherence::Manner;
+use crate::store::{Change, Subject, Tag};
+use crate::{BuildError, Error, key};
 
 /// Invalidates one cache, for a process that writes to the database but has no loader.
 ///
@@ -19,7 +21,7 @@ pub struct Invalidator {
 }
 
 impl Invalidator {
-    pub(crate) fn new(wall: &Seawall, cache: &str) -> Result<Self, BuildError> {
+    pub(super) fn new(wall: &Seawall, cache: &str) -> Result<Self, BuildError> {
         BuildError::require(crate::name::is_valid(cache), "name", crate::name::RULE)?;
         Ok(Self {
             wall: wall.clone(),
