@@ -6,6 +6,7 @@
 
 mod reader;
 
+use std::cell::Cell;
 use std::fmt::Display;
 
 pub(crate) use reader::from_text;
@@ -19,19 +20,29 @@ pub(crate) const MAX_KEY_BYTES: usize = 16 * 1024;
 /// A text form that is kept; short ones need no allocation.
 pub(crate) type Text = SmallVec<[u8; 16]>;
 
-/// Calls `then` with the key's text form, which lives on the stack if it is under 1 KiB.
+thread_local! {
+    /// Used again for each key, so that a read allocates nothing.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// Calls `then` with the key's text form.
 #[inline]
 pub(crate) fn with_text<R>(
     key: &(impl Serialize + ?Sized),
     then: impl FnOnce(&[u8]) -> R,
 ) -> Result<R, Error> {
     let mut writer = Writer {
-        text: SmallVec::new(),
+        text: SPARE.try_with(Cell::take).unwrap_or_default(),
         nested: false,
     };
-    match key.serialize(&mut writer) {
-        Ok(()) => Ok(then(&writer.text)),
-        Err(Unfit(reason)) => Err(Error::BadKey(reason)),
+    writer.text.clear();
+    match key.serialize(&mut writer).and_then(|()| writer.fit(0)) {
+        Ok(()) => {
+            let outcome = then(&writer.text);
+            _ = SPARE.try_with(|spare| spare.set(writer.text));
+            Ok(outcome)
+        }
+        Err(Unfit(reason)) => Err(Error::BadKey(reason.into_string())),
     }
 }
 
@@ -41,46 +52,54 @@ pub(crate) fn text(key: &(impl Serialize + ?Sized)) -> Result<Text, Error> {
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Unfit(String);
+struct Unfit(Box<str>);
 
 impl ser::Error for Unfit {
     fn custom<T: Display>(message: T) -> Self {
-        Self(message.to_string())
+        Self(message.to_string().into())
     }
 }
 
 type Written = Result<(), Unfit>;
 
 struct Writer {
-    text: SmallVec<[u8; 1024]>,
+    text: Vec<u8>,
     nested: bool,
 }
 
 impl Writer {
+    /// Asked for each string and each part of a list, so that a huge key is refused early.
+    #[inline]
+    fn fit(&self, more: usize) -> Written {
+        match self.text.len() + more {
+            ..=MAX_KEY_BYTES => Ok(()),
+            _ => Err(too_long()),
+        }
+    }
+
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> Written {
-        if self.text.len() + bytes.len() > MAX_KEY_BYTES {
-            return Err(too_long());
-        }
         self.text.extend_from_slice(bytes);
         Ok(())
     }
 
+    #[inline]
     fn quote(&mut self, bytes: &[u8]) -> Written {
-        self.write(b"\"")?;
-        for piece in bytes.split_inclusive(|byte| b"\"\\".contains(byte)) {
-            match piece {
-                [plain @ .., special @ (b'"' | b'\\')] => {
-                    self.write(plain)?;
-                    self.write(&[b'\\', *special])?;
-                }
-                plain => self.write(plain)?,
+        let is_special = |byte: &u8| matches!(byte, b'"' | b'\\');
+        self.text.push(b'"');
+        if bytes.iter().any(is_special) {
+            for byte in bytes {
+                self.text.extend(is_special(byte).then_some(b'\\'));
+                self.text.push(*byte);
             }
+        } else {
+            self.text.extend_from_slice(bytes);
         }
         self.write(b"\"")
     }
 
     /// Begins a list; `label` is an enum variant's name, or empty.
+    #[inline]
     fn open(&mut self, label: &str) -> Result<List<'_>, Unfit> {
         self.nested = true;
         self.write(label.as_bytes())?;
@@ -100,7 +119,7 @@ impl Writer {
 
 #[cold]
 fn too_long() -> Unfit {
-    Unfit(format!("its text form has over {MAX_KEY_BYTES} bytes"))
+    Unfit(format!("its text form has over {MAX_KEY_BYTES} bytes").into())
 }
 
 struct List<'a> {
@@ -109,18 +128,22 @@ struct List<'a> {
 }
 
 impl List<'_> {
+    #[inline]
     fn separate(&mut self) -> Written {
         if std::mem::take(&mut self.is_empty) {
             return Ok(());
         }
+        self.writer.fit(1)?;
         self.writer.write(b",")
     }
 
+    #[inline]
     fn push(&mut self, part: &(impl Serialize + ?Sized)) -> Written {
         self.separate()?;
         part.serialize(&mut *self.writer)
     }
 
+    #[inline]
     fn close(self) -> Written {
         self.writer.write(b")")
     }
@@ -159,7 +182,7 @@ impl<'a> ser::Serializer for &'a mut Writer {
     }
 
     fn serialize_f64(self, _: f64) -> Written {
-        Err(Unfit("it holds a floating-point number".to_owned()))
+        Err(Unfit("it holds a floating-point number".into()))
     }
 
     fn serialize_char(self, value: char) -> Written {
@@ -173,6 +196,7 @@ impl<'a> ser::Serializer for &'a mut Writer {
 
     #[inline]
     fn serialize_bytes(self, value: &[u8]) -> Written {
+        self.fit(value.len())?;
         if self.nested {
             self.quote(value)
         } else {
@@ -215,14 +239,17 @@ impl<'a> ser::Serializer for &'a mut Writer {
         self.wrap(variant, value)
     }
 
+    #[inline]
     fn serialize_seq(self, _: Option<usize>) -> Result<List<'a>, Unfit> {
         self.open("")
     }
 
+    #[inline]
     fn serialize_tuple(self, _: usize) -> Result<List<'a>, Unfit> {
         self.open("")
     }
 
+    #[inline]
     fn serialize_tuple_struct(self, _: &str, _: usize) -> Result<List<'a>, Unfit> {
         self.open("")
     }
@@ -241,6 +268,7 @@ impl<'a> ser::Serializer for &'a mut Writer {
         self.open("")
     }
 
+    #[inline]
     fn serialize_struct(self, _: &str, _: usize) -> Result<List<'a>, Unfit> {
         self.open("")
     }
@@ -269,6 +297,7 @@ macro_rules! list {
 
             $($more)?
 
+            #[inline]
             fn end(self) -> Written {
                 self.close()
             }
