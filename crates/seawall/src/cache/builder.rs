@@ -285,6 +285,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
                 pick_origin: self.pick_origin,
             },
             entry_bytes: 0.into(),
+            reads_in_vain: 0.into(),
             undecodable: Once::new(),
             counters,
         });

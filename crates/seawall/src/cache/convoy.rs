@@ -24,6 +24,8 @@ const USUAL_PARTS: usize = 4;
 const USUAL_PART: usize = 16;
 /// Decoding more than this would keep a thread from other tasks for too long.
 const PART_BYTES: usize = 48 * 1024;
+/// After this many reads in a row have found nothing in Redis, the next is likely to be in vain.
+const READS_IN_VAIN: usize = 4;
 
 /// Sends for the flights that are boarding.
 pub(super) fn call<K: Key, V: Value>(cache: &Arc<Shared<K, V>>) {
@@ -76,6 +78,11 @@ impl<K: Key, V: Value> Convoy<K, V> {
     /// A large convoy reads in parts, so that Redis and several threads can work on it at once.
     /// What they don't find is claimed together again, and so can share a query.
     async fn read_and_claim(&mut self, store: &Arc<dyn Store>) -> Stored<()> {
+        if self.may_skip_the_read() {
+            let (coherence, name) = (&self.cache.coherence, &self.cache.name);
+            let basis = coherence.basis(store, store.run().await?, name).await?;
+            return self.claim(store, basis).await;
+        }
         let by_count = self.trips.len().div_ceil(USUAL_PARTS).max(USUAL_PART);
         let by_bytes = PART_BYTES / self.cache.entry_bytes.load(Relaxed).max(1);
         let part_size = by_count.min(by_bytes).max(1);
@@ -100,6 +107,15 @@ impl<K: Key, V: Value> Convoy<K, V> {
         self.claim(store, basis?).await
     }
 
+    /// The claim finds entries too, which saves a miss a round trip. But it passes them through
+    /// Lua, so only a few small ones may come that way.
+    fn may_skip_the_read(&self) -> bool {
+        let (cache, trips) = (&self.cache, self.trips.len());
+        cache.reads_in_vain.load(Relaxed) >= READS_IN_VAIN
+            && trips <= USUAL_PARTS * USUAL_PART
+            && trips * cache.entry_bytes.load(Relaxed) <= USUAL_PARTS * PART_BYTES
+    }
+
     async fn read(&mut self, store: &Arc<dyn Store>) -> Stored<Basis> {
         let (coherence, name) = (&self.cache.coherence, &self.cache.name);
         let run = store.run().await?;
@@ -108,9 +124,7 @@ impl<K: Key, V: Value> Convoy<K, V> {
             coherence.basis(store, run, name),
             store.read(run, name, &keys)
         )?;
-        if let Some(entry) = entries.iter().flatten().next() {
-            self.cache.entry_bytes.store(entry.len(), Relaxed);
-        }
+        self.cache.reads_in_vain.fetch_add(1, Relaxed);
         self.offer(store, &basis, &entries, Source::Stored).await?;
         Ok(basis)
     }
@@ -124,6 +138,10 @@ impl<K: Key, V: Value> Convoy<K, V> {
         source: Source,
     ) -> Stored<()> {
         let cache = &self.cache;
+        if let Some(entry) = entries.iter().flatten().next() {
+            cache.entry_bytes.store(entry.len(), Relaxed);
+            cache.reads_in_vain.store(0, Relaxed);
+        }
         let mut offers = Vec::new();
         for (trip, entry) in self.trips.iter_mut().zip(entries) {
             let decoded = entry.as_deref().and_then(Header::decode);

@@ -134,3 +134,18 @@ async fn the_queue_counts_batches_and_not_their_keys() {
     let answers = futures_util::future::join_all(calls).await;
     assert_eq!(answers.concat(), [None; 5000]);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_run_of_misses_spares_the_reads_and_still_finds_entries() {
+    let fleet = Fleet::start();
+    fleet.db.fill(0..50);
+    let (first, second) = (fleet.member().await, fleet.member().await);
+    get(&first, 0).await;
+    for id in 1..50 {
+        get(&second, id).await;
+    }
+    assert!(fleet.redis().calls("MGET") < 10);
+    assert_eq!(get(&second, 0).await, Some(0));
+    assert_eq!((fleet.db.loads_of(0), second.stats().redis_hits), (1, 1));
+}

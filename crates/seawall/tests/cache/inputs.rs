@@ -1,5 +1,6 @@
 //! Keys, values, settings and URLs, good and bad.
 
+use futures_util::TryFutureExt;
 use seawall::{Cache, Codec, Error, Gate, Origin, Seawall};
 use serde::{Deserialize, Serialize};
 use testkit::PATIENCE;
@@ -210,4 +211,44 @@ async fn a_failure_to_connect_names_its_cause_and_hides_the_password() {
     fleet.redis_mut().stop();
     let away = failure(format!("redis://:s3cret@127.0.0.1:{port}")).await;
     assert!(away.contains("onnection refused"), "{away}");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_large_value_is_stored_only_while_its_lease_stands() {
+    let fleet = Fleet::start();
+    fleet.db.fill([1, 2]);
+    let build = async |ttl: Option<_>| {
+        let db = fleet.db.clone();
+        let large = |row: Option<u64>| row.map(|_| "x".repeat(100_000));
+        let settings = fleet.wall().await.cache("large").jitter(0.0);
+        let settings = match ttl {
+            Some(ttl) => settings.ttl(ttl).stale_if_error(ms(0)),
+            None => settings.never_expire(),
+        };
+        let load = move |id| db.clone().find(id).map_ok(large);
+        settings.build(load).unwrap()
+    };
+    let (lasting, brief) = (build(None).await, build(Some(HOUR)).await);
+    let lives = || {
+        let life = |key: &String| fleet.redis().query::<i64>(&["TTL", key]);
+        fleet.keys_of("entry").iter().map(life).collect::<Vec<_>>()
+    };
+
+    fleet.db.pause(1);
+    let (outdated, ()) = tokio::join!(lasting.get(&1), async {
+        fleet.db.until_paused(1).await;
+        brief.invalidate(&1).await.unwrap();
+        fleet.db.resume();
+    });
+    outdated.unwrap();
+    assert_eq!((lives(), fleet.keys_of("lease")), (vec![], vec![]));
+
+    lasting.get(&1).await.unwrap();
+    assert_eq!(lives(), [-1]);
+    lasting.invalidate(&1).await.unwrap();
+    brief.get(&2).await.unwrap();
+    assert!(matches!(lives()[..], [3500..=3601]), "{:?}", lives());
+    assert_eq!(lasting.get(&2).await.unwrap().unwrap().len(), 100_000);
+    assert_eq!(fleet.db.loads_of(2), 1);
 }

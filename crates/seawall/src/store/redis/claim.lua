@@ -11,8 +11,8 @@
 -- makes one with another token, which nobody holds: the token has the server's time in it.
 
 local inbox, lease_ms = ARGV[1], ARGV[2]
-local time = redis.call('TIME')
-local replies = {}
+local time = table.concat(redis.call('TIME'), '.')
+local replies, has_deleted = {}, false
 
 for i = 1, #KEYS / 2 do
   local entry, lease = KEYS[2 * i - 1], KEYS[2 * i]
@@ -24,13 +24,13 @@ for i = 1, #KEYS / 2 do
     replies[i] = {'entry', redis.call('GET', entry)}
   else
     -- A full server lets a script go on writing once it has begun with a deletion.
-    redis.call('HDEL', lease, claimant)
+    has_deleted = has_deleted or redis.call('HDEL', lease, claimant)
     local token = redis.call('HGET', lease, 'token')
     if token then
       redis.call('HSET', lease, claimant, token)
       replies[i] = {'busy', tostring(redis.call('PTTL', lease))}
     else
-      token = claimant .. '|' .. time[1] .. '.' .. time[2]
+      token = claimant .. '|' .. time
       redis.call('HSET', lease, 'token', token)
       redis.call('PEXPIRE', lease, lease_ms)
       replies[i] = {'lease', token}

@@ -18,6 +18,11 @@ static RENEW: Script = Script::new(include_str!("renew.lua"));
 
 /// One script call carries at most this much beyond its first entry.
 const FILL_BYTES: usize = 1024 * 1024;
+/// Lua would hash and copy every byte of a larger entry, so that gets a `SET` of its own. Nor is it
+/// pushed to waiters.
+const LARGEST_IN_A_SCRIPT: usize = 64 * 1024;
+/// Only a process that dies halfway leaves a staged entry behind.
+const STAGED_FOR: Duration = Duration::from_secs(30);
 const SOUNDING: Duration = Duration::from_millis(25);
 
 type Ending = (Arc<Grant>, Option<(Vec<u8>, Keep)>);
@@ -116,12 +121,14 @@ async fn end(link: &Link, endings: Vec<Ending>) -> Result<(), Failure> {
         return Ok(());
     }
     let connection = link.connection().await?;
+    let is_large = |(_, entry): &Ending| size(entry) > LARGEST_IN_A_SCRIPT;
     let most_keys = connection.keys_a_call(MOST_KEYS);
     let (mut count, mut bytes) = (1, 0);
-    let share_a_call = |_: &Ending, (_, entry): &Ending| {
+    let share_a_call = |before: &Ending, next: &Ending| {
         count += 1;
-        bytes += entry.as_ref().map_or(0, |(entry, _)| entry.len());
-        let fits = count <= most_keys && bytes <= FILL_BYTES;
+        bytes += size(&next.1);
+        let fits =
+            count <= most_keys && bytes <= FILL_BYTES && !is_large(before) && !is_large(next);
         if !fits {
             (count, bytes) = (1, 0);
         }
@@ -133,19 +140,46 @@ async fn end(link: &Link, endings: Vec<Ending>) -> Result<(), Failure> {
 }
 
 async fn end_some(connection: &Connection, endings: &[Ending]) -> Result<(), Failure> {
-    let keys: Vec<_> = endings
+    let staged = match endings {
+        [(grant, Some((entry, _)))] if entry.len() > LARGEST_IN_A_SCRIPT => {
+            Some(stage(connection, grant, entry).await)
+        }
+        _ => None,
+    };
+    let keys = endings
         .iter()
-        .flat_map(|(grant, _)| [&grant.entry_key, &grant.lease_key])
-        .collect();
-    let mut call = FILL.call(&keys);
+        .flat_map(|(grant, _)| [&grant.entry_key, &grant.lease_key]);
+    let mut call = FILL.call(&keys.chain(&staged).collect::<Vec<_>>());
     for (grant, entry) in endings {
         call.arg(&grant.token);
         match entry {
-            None => call.arg("").arg("not"),
-            Some((entry, Keep::Not)) => call.arg(entry).arg("not"),
-            Some((entry, Keep::Forever)) => call.arg(entry).arg("forever"),
-            Some((entry, Keep::For(span))) => call.arg(entry).arg(span.as_millis() + 1),
+            None => call.arg(""),
+            Some(_) if staged.is_some() => call.arg("staged"),
+            Some((entry, _)) => call.arg(entry),
+        };
+        match entry {
+            None | Some((_, Keep::Not)) => call.arg("not"),
+            Some((_, Keep::Forever)) => call.arg("forever"),
+            Some((_, Keep::For(span))) => call.arg(span.as_millis() + 1),
         };
     }
     connection.run(&call).await
+}
+
+/// Puts an entry where no reader looks, and gives that key.
+async fn stage(connection: &Connection, grant: &Grant, entry: &[u8]) -> Vec<u8> {
+    let key = [&grant.lease_key[..], b"|", &grant.token].concat();
+    let mut set = redis::Cmd::with_capacity(5, key.len() + entry.len() + 16);
+    set.arg("SET")
+        .arg(&key)
+        .arg(entry)
+        .arg("PX")
+        .arg(STAGED_FOR.as_millis());
+    // The lease has to be ended all the same, and the script then finds nothing to store.
+    let _ = connection.query::<()>(&set).await;
+    key
+}
+
+fn size(entry: &Option<(Vec<u8>, Keep)>) -> usize {
+    entry.as_ref().map_or(0, |(entry, _)| entry.len())
 }
