@@ -65,7 +65,9 @@ async fn version_1_opens_on_sqlite() {
     check("sqlite", &format!("sqlite://{}", file.path().display())).await;
 }
 
-#[tokio::test]
+// A stopping PostgreSQL waits a minute for a client that has connected and is silent, as one on the
+// thread that stops it would be.
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs postgresql"]
 async fn version_1_opens_on_postgres() {
     check("postgres", &Postgres::start().url()).await;
