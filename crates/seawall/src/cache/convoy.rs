@@ -78,7 +78,9 @@ impl<K: Key, V: Value> Convoy<K, V> {
     /// A large convoy reads in parts, so that Redis and several threads can work on it at once.
     /// What they don't find is claimed together again, and so can share a query.
     async fn read_and_claim(&mut self, store: &Arc<dyn Store>) -> Stored<()> {
-        if self.may_skip_the_read() {
+        // The claim finds entries too, so a few likely misses can save the read's round trip.
+        let is_few = self.trips.len() <= USUAL_PARTS * USUAL_PART;
+        if is_few && self.cache.reads_in_vain.load(Relaxed) >= READS_IN_VAIN {
             let (coherence, name) = (&self.cache.coherence, &self.cache.name);
             let basis = coherence.basis(store, store.run().await?, name).await?;
             return self.claim(store, basis).await;
@@ -105,15 +107,6 @@ impl<K: Key, V: Value> Convoy<K, V> {
             basis = outcome.and(basis);
         }
         self.claim(store, basis?).await
-    }
-
-    /// The claim finds entries too, which saves a miss a round trip. But it passes them through
-    /// Lua, so only a few small ones may come that way.
-    fn may_skip_the_read(&self) -> bool {
-        let (cache, trips) = (&self.cache, self.trips.len());
-        cache.reads_in_vain.load(Relaxed) >= READS_IN_VAIN
-            && trips <= USUAL_PARTS * USUAL_PART
-            && trips * cache.entry_bytes.load(Relaxed) <= USUAL_PARTS * PART_BYTES
     }
 
     async fn read(&mut self, store: &Arc<dyn Store>) -> Stored<Basis> {
@@ -188,7 +181,8 @@ impl<K: Key, V: Value> Convoy<K, V> {
                     _ if trip.letdowns >= MOST_LETDOWNS => to_load.push(trip),
                     Claimed::Busy(wait) => self.cache.spawn(Self::wait(trip, wait)),
                     Claimed::Entry(entry) => {
-                        trip.letdowns += 1;
+                        // The first entry that a trip sees is not the result of a wait.
+                        trip.letdowns += u8::from(!trip.rejected.is_empty());
                         self.trips.push(trip);
                         entries.push(Some(entry));
                     }
@@ -243,6 +237,8 @@ impl<K: Key, V: Value> Convoy<K, V> {
     fn load_the_rest(self, outcome: Stored<()>) {
         if let Err(cause) = outcome {
             tracing::debug!(cache = &*self.cache.name, %cause, "loading without Redis");
+            // A Redis that refuses claims may still serve reads.
+            self.cache.reads_in_vain.store(0, Relaxed);
         }
         self.cache.load(self.trips);
     }

@@ -50,7 +50,7 @@ pub(super) struct Shared<K, V> {
     pub gates: Gates<K>,
     pub flights: Mutex<Flights<K, V>>,
     pub loader: Loader<K, V>,
-    /// The size of an entry that was read or loaded lately.
+    /// The size of an entry that was read lately.
     pub entry_bytes: AtomicUsize,
     /// How many reads there have been since Redis last had an entry.
     pub reads_in_vain: AtomicUsize,

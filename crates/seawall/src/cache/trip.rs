@@ -166,7 +166,6 @@ impl<K: Key, V: Value> Trip<K, V> {
         let header_bytes = entry.len();
         if let Some(value) = &held.value {
             cache.codec.encode(&**value, &mut entry)?;
-            cache.entry_bytes.store(entry.len(), Relaxed);
         }
         Ok((
             arrival(held, entry.len() - header_bytes, loaded.took),

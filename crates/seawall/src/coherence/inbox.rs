@@ -34,7 +34,7 @@ impl Inbox {
             News::Acknowledged(stamp) => {
                 self.acknowledged.send_replace(stamp);
             }
-            News::Reconnected => self.call_for_a_sync(),
+            News::SyncDue => self.call_for_a_sync(),
         }
     }
 

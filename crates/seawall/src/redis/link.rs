@@ -18,8 +18,8 @@ use crate::clock::Moment;
 const LEAST_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-/// Longer than a cluster takes to replace a primary. Limited, since the remains keep their old
-/// `run_id`, and locks are not granted while clients disagree on that.
+/// Longer than a cluster takes to replace a primary. The remains keep their old `run_id`, and locks
+/// are not granted while clients disagree on that, so they end then or when a primary is replaced.
 const REMAINS_LAST: Duration = Duration::from_secs(60);
 
 /// What a [`Link`] tells its owner. The listener runs on the link's tasks and must not block.
@@ -208,8 +208,13 @@ async fn keep_connected(
                 }
             }
             Err(failure) => {
-                remains.lock().take_if(|_| lost.elapsed() > REMAINS_LAST);
                 state.send_replace(State::Down(Arc::new(failure)));
+                let old = remains.lock().clone();
+                if let Some(old) = old
+                    && (lost.elapsed() > REMAINS_LAST || old.is_outlived().await)
+                {
+                    remains.lock().take();
+                }
             }
         }
         // Jittered, so that a fleet doesn't return in step.

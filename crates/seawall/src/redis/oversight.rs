@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use redis::InfoDict;
 
@@ -83,6 +84,17 @@ impl Connection {
         }
     }
 
+    /// Whether some node that still answers names other primaries than this connection's.
+    pub(super) async fn is_outlived(&self) -> bool {
+        let answers = join_all(self.nodes.iter().map(primaries_by)).await;
+        answers.iter().flatten().any(|named| !self.has_just(named))
+    }
+
+    fn has_just(&self, primaries: &[Primary]) -> bool {
+        let is_named = |node: &Node| primaries.iter().any(|known| known.place == node.place);
+        primaries.len() == self.nodes.len() && self.nodes.iter().all(is_named)
+    }
+
     async fn is_current(&self) -> Result<bool, Failure> {
         let primaries = match &*self.server.topology {
             Topology::Sentinel(sentinels) => {
@@ -103,9 +115,7 @@ impl Connection {
             }
         };
         let discovered = |node: &Node| primaries.iter().find(|known| known.place == node.place);
-        if primaries.len() != self.nodes.len()
-            || !self.nodes.iter().all(|node| discovered(node).is_some())
-        {
+        if !self.has_just(&primaries) {
             return Ok(false);
         }
         for (node, info) in self.nodes.iter().zip(self.info("replication").await?) {

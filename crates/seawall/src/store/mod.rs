@@ -151,7 +151,8 @@ pub(crate) enum News {
     Changes(Hint),
     /// Every member has applied the log up to this stamp.
     Acknowledged(Stamp),
-    Reconnected,
+    /// Hints have been lost, or are about to be left out.
+    SyncDue,
 }
 
 pub(crate) struct Hint {

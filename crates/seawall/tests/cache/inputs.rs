@@ -249,6 +249,10 @@ async fn a_large_value_is_stored_only_while_its_lease_stands() {
     lasting.invalidate(&1).await.unwrap();
     brief.get(&2).await.unwrap();
     assert!(matches!(lives()[..], [3500..=3601]), "{:?}", lives());
+    // After a run of misses, it is the claim that finds the entry.
+    for unknown in 10..20 {
+        lasting.get(&unknown).await.unwrap();
+    }
     assert_eq!(lasting.get(&2).await.unwrap().unwrap().len(), 100_000);
     assert_eq!(fleet.db.loads_of(2), 1);
 }

@@ -60,8 +60,8 @@ end
 
 -- A large fleet that has just had a hint is about to sync again anyway.
 local members = redis.call('ZCARD', expiries) - 1
-local hint = members > 0
-if members > tonumber(ARGV[4]) then
+local hint, is_paced = members > 0, members > tonumber(ARGV[4])
+if is_paced then
   hint = math.abs(now_us - redis.call('HGET', head, 'hinted')) >= members * ARGV[5]
   if hint then
     redis.call('HSET', head, 'hinted', now_us)
@@ -70,8 +70,9 @@ end
 if hint then
   -- Large changes are left to the sync. Valkey 9.1 mixes a message of 16 KiB up with this reply.
   local body = #appended <= 8192 and appended or ''
-  local from = is_in_step and string.sub(inbox, -16) or ''
-  redis.call('PUBLISH', ARGV[2], 'changes:' .. epoch .. ',' .. from .. ':' .. position .. ':' .. body)
+  -- Who has to answer: all with a sync, all but the member whose name ends so, or all.
+  local answer = is_paced and 'sync' or is_in_step and string.sub(inbox, -16) or ''
+  redis.call('PUBLISH', ARGV[2], 'changes:' .. epoch .. ',' .. answer .. ':' .. position .. ':' .. body)
 end
 
 local members_last = 0

@@ -6,6 +6,7 @@
 -- ARGV  the caller's inbox, the lease time in ms, then for each key its number in the caller's
 --       process and the first 44 bytes of the rejected entry
 -- Gives for each key {'entry', bytes}, {'lease', token} or {'busy', ms that the lease has left}.
+-- An entry over 64 KiB has no bytes here: it is too large to pass through Lua.
 --
 -- Sent twice, it finds its own lease busy. Should that lease have been revoked in between, it
 -- makes one with another token, which nobody holds: the token has the server's time in it.
@@ -21,7 +22,8 @@ for i = 1, #KEYS / 2 do
   local identity = redis.pcall('GETRANGE', entry, 0, 43)
 
   if type(identity) == 'string' and identity ~= '' and identity ~= ARGV[2 * i + 2] then
-    replies[i] = {'entry', redis.call('GET', entry)}
+    local is_large = redis.call('GETRANGE', entry, 65536, 65536) ~= ''
+    replies[i] = {'entry', is_large and '' or redis.call('GET', entry)}
   else
     -- A full server lets a script go on writing once it has begun with a deletion.
     has_deleted = has_deleted or redis.call('HDEL', lease, claimant)

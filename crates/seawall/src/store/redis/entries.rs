@@ -67,15 +67,29 @@ impl Entries for RedisStore {
             .chunks(connection.keys_a_call(MOST_KEYS))
             .map(|claims| self.claim_some(&connection, cache, claims));
         let claimed = self.noted(try_join_all(calls).await)?;
-        Ok(claimed.into_iter().flatten().collect())
+        let mut claimed: Vec<_> = claimed.into_iter().flatten().collect();
+
+        let (keys, large): (Vec<_>, Vec<_>) = (claims.iter().zip(&mut claimed))
+            .filter(|(_, claimed)| matches!(claimed, Claimed::Entry(bytes) if bytes.is_empty()))
+            .map(|(claim, claimed)| (claim.key, claimed))
+            .unzip();
+        if !keys.is_empty() {
+            self.entry_bytes.fetch_max(FIRST_GUESS_BYTES, Relaxed);
+            for (claimed, entry) in large.into_iter().zip(self.read(run, cache, &keys).await?) {
+                *claimed = Claimed::Entry(entry.unwrap_or_default());
+            }
+        }
+        Ok(claimed)
     }
 
     async fn fill(&self, fills: Vec<Fill>) -> Stored<()> {
         let endings = fills
             .into_iter()
             .filter_map(|fill| Some((fill.lease.end()?, fill.entry)));
-        let outcome = self.fills.send(&self.data, endings).await;
-        outcome.map_err(shared)
+        match self.fills.send(&self.data, endings).await {
+            refused @ Err(Failure::Refused(_)) => self.noted(refused),
+            outcome => outcome.map_err(shared),
+        }
     }
 
     async fn release_all(&self) {

@@ -11,7 +11,8 @@ local leases, tokens = {}, {}
 local function store(key, entry, keep)
   if not staged then
     return (keep == 'forever' and redis.pcall('SET', key, entry) or redis.pcall('SET', key, entry, 'PX', keep)).ok
-  elseif redis.pcall('RENAME', staged, key).ok then
+  elseif redis.call('EXISTS', staged) == 1 then
+    redis.call('RENAME', staged, key)
     return keep == 'forever' and redis.call('PERSIST', key) or redis.call('PEXPIRE', key, keep)
   end
 end

@@ -67,7 +67,7 @@ impl RedisStore {
                 }
                 Event::Connected => {
                     book.wake_all();
-                    on_news(News::Reconnected);
+                    on_news(News::SyncDue);
                 }
                 Event::Disconnected => book.wake_all(),
             }
@@ -145,11 +145,14 @@ fn deliver(message: &[u8], process: &str, book: &Book, on_news: &impl Fn(News)) 
     };
     match kind {
         b"changes" => {
-            let (epoch, acknowledged_by) = first.split_once(',')?;
+            let (epoch, answer) = first.split_once(',')?;
+            if answer == "sync" {
+                on_news(News::SyncDue);
+            }
             on_news(News::Changes(Hint {
                 end: stamp(epoch)?,
                 changes: body.to_vec(),
-                is_acknowledged: !acknowledged_by.is_empty() && process.ends_with(acknowledged_by),
+                is_acknowledged: !answer.is_empty() && process.ends_with(answer),
             }));
         }
         b"acknowledged" => on_news(News::Acknowledged(stamp(first)?)),

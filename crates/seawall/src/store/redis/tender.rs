@@ -142,14 +142,15 @@ async fn end(link: &Link, endings: Vec<Ending>) -> Result<(), Failure> {
 async fn end_some(connection: &Connection, endings: &[Ending]) -> Result<(), Failure> {
     let staged = match endings {
         [(grant, Some((entry, _)))] if entry.len() > LARGEST_IN_A_SCRIPT => {
-            Some(stage(connection, grant, entry).await)
+            Some(([&grant.lease_key[..], b"|", &grant.token].concat(), entry))
         }
         _ => None,
     };
+    let staged_key = staged.as_ref().map(|(key, _)| key);
     let keys = endings
         .iter()
         .flat_map(|(grant, _)| [&grant.entry_key, &grant.lease_key]);
-    let mut call = FILL.call(&keys.chain(&staged).collect::<Vec<_>>());
+    let mut call = FILL.call(&keys.chain(staged_key).collect::<Vec<_>>());
     for (grant, entry) in endings {
         call.arg(&grant.token);
         match entry {
@@ -163,21 +164,14 @@ async fn end_some(connection: &Connection, endings: &[Ending]) -> Result<(), Fai
             Some((_, Keep::For(span))) => call.arg(span.as_millis() + 1),
         };
     }
-    connection.run(&call).await
-}
-
-/// Puts an entry where no reader looks, and gives that key.
-async fn stage(connection: &Connection, grant: &Grant, entry: &[u8]) -> Vec<u8> {
-    let key = [&grant.lease_key[..], b"|", &grant.token].concat();
-    let mut set = redis::Cmd::with_capacity(5, key.len() + entry.len() + 16);
-    set.arg("SET")
-        .arg(&key)
-        .arg(entry)
-        .arg("PX")
-        .arg(STAGED_FOR.as_millis());
-    // The lease has to be ended all the same, and the script then finds nothing to store.
-    let _ = connection.query::<()>(&set).await;
-    key
+    let Some((key, entry)) = &staged else {
+        return connection.run(&call).await;
+    };
+    let mut stage = redis::Cmd::with_capacity(5, key.len() + entry.len() + 16);
+    stage.arg("SET").arg(key).arg(entry);
+    stage.arg("PX").arg(STAGED_FOR.as_millis());
+    // If the first fails or is overtaken, the script finds nothing to store, and ends the lease.
+    tokio::join!(biased; connection.query::<()>(&stage), connection.run(&call)).1
 }
 
 fn size(entry: &Option<(Vec<u8>, Keep)>) -> usize {

@@ -76,7 +76,9 @@ impl Store {
             }
             Ok(())
         };
-        match self.allow_eviction {
+        // The remains of a connection cannot ask every node, so go by what an earlier one found.
+        let was_safe = connection.end_cause().is_some() && self.is_safe.0.lock().is_some();
+        match self.allow_eviction || was_safe {
             true => Ok(()),
             false => self.is_safe.get_or_find(&connection, check).await,
         }
