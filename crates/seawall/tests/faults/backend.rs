@@ -17,7 +17,9 @@ pub enum Backend {
     /// Locks in other clients' layouts.
     Redisson,
     RedissonSentinel,
+    RedissonCluster,
     Plain,
+    PlainSentinel,
     PlainCluster,
     ZooKeeper,
     /// Three ZooKeeper servers.
@@ -44,7 +46,9 @@ impl Backend {
         Self::Cluster,
         Self::Redisson,
         Self::RedissonSentinel,
+        Self::RedissonCluster,
         Self::Plain,
+        Self::PlainSentinel,
         Self::PlainCluster,
         Self::ZooKeeper,
         Self::Ensemble,
@@ -58,8 +62,12 @@ impl Backend {
         let redis = |topology, access| {
             let deployment = Deployment::start(topology, access);
             let url = match self {
-                Self::Redisson | Self::RedissonSentinel => deployment.url() + "?layout=redisson",
-                Self::Plain | Self::PlainCluster => deployment.url() + "?layout=plain",
+                Self::Redisson | Self::RedissonSentinel | Self::RedissonCluster => {
+                    deployment.url() + "?layout=redisson"
+                }
+                Self::Plain | Self::PlainSentinel | Self::PlainCluster => {
+                    deployment.url() + "?layout=plain"
+                }
                 _ => deployment.url(),
             };
             (Servers::Redis(deployment), url)
@@ -72,8 +80,12 @@ impl Backend {
             Self::Redis | Self::Redisson | Self::Plain | Self::UsualRecipes => {
                 redis(Topology::Single, Access::Direct)
             }
-            Self::Sentinel | Self::RedissonSentinel => redis(Topology::Sentinel, Access::Proxied),
-            Self::Cluster | Self::PlainCluster => redis(Topology::Cluster, Access::Proxied),
+            Self::Sentinel | Self::RedissonSentinel | Self::PlainSentinel => {
+                redis(Topology::Sentinel, Access::Proxied)
+            }
+            Self::Cluster | Self::RedissonCluster | Self::PlainCluster => {
+                redis(Topology::Cluster, Access::Proxied)
+            }
             Self::ZooKeeper => zookeeper(ZooKeeper::start()),
             Self::Ensemble => zookeeper(ZooKeeper::start_ensemble()),
             Self::Postgres => {
@@ -101,21 +113,26 @@ impl Backend {
     }
 
     pub fn has_rwlock(self) -> bool {
-        !matches!(self, Self::Plain | Self::PlainCluster | Self::UsualRecipes)
+        !matches!(
+            self,
+            Self::Plain | Self::PlainSentinel | Self::PlainCluster | Self::UsualRecipes
+        )
     }
 
     /// Other clients' layouts have no queue, and so neither semaphores nor promise L4.
     pub fn has_queue(self) -> bool {
-        self.has_rwlock() && !matches!(self, Self::Redisson | Self::RedissonSentinel)
+        self.has_rwlock()
+            && !matches!(
+                self,
+                Self::Redisson | Self::RedissonSentinel | Self::RedissonCluster
+            )
     }
 
     /// Whether a client finds its own way to the servers, so that links are cut at their end.
     pub fn is_discovered(self) -> bool {
         use Backend::*;
-        matches!(
-            self,
-            Sentinel | Cluster | RedissonSentinel | PlainCluster | Ensemble
-        )
+        let on_sentinels = matches!(self, Sentinel | RedissonSentinel | PlainSentinel);
+        on_sentinels || matches!(self, Cluster | RedissonCluster | PlainCluster | Ensemble)
     }
 
     pub fn faults(self) -> Vec<Fault> {
@@ -128,10 +145,10 @@ impl Backend {
             Self::Redis | Self::Redisson | Self::Plain | Self::UsualRecipes => {
                 &[PauseServer, Restart, RestartEmpty, Flush]
             }
-            Self::Sentinel | Self::RedissonSentinel => {
+            Self::Sentinel | Self::RedissonSentinel | Self::PlainSentinel => {
                 &[PauseServer, Restart, Flush, Failover, Takeover]
             }
-            Self::Cluster | Self::PlainCluster => {
+            Self::Cluster | Self::RedissonCluster | Self::PlainCluster => {
                 &[PauseServer, Restart, Flush, Failover, Takeover, MoveSlots]
             }
         };
