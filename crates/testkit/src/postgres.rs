@@ -57,6 +57,8 @@ impl Postgres {
                 command
                     .args(["-h", "127.0.0.1", "-p", &port.to_string(), "-k", ""])
                     .args([fsync, "--shared_buffers=32MB", "--max_connections=300"])
+                    // A shutdown waits this long for a client that has connected and is silent.
+                    .arg("--authentication_timeout=15")
                     .envs(environment.clone());
                 command
             }),

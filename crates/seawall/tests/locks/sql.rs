@@ -112,7 +112,7 @@ async fn survive(url: &str, restart: impl FnOnce()) {
     assert!(granted(waiter).await.token() > token);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs postgresql"]
 async fn locks_and_tokens_survive_a_crash_of_postgres() {
     let mut postgres = Postgres::start();
