@@ -1,35 +1,44 @@
 //! Seawall on a cluster of three primaries, beside Seawall on one server.
 
-use std::hint::black_box;
-
 use harness::{SEAWALL, Sheet, Target, Unit};
 use testkit::{Access, Deployment, Topology};
 
 use crate::contenders::*;
-use crate::database::{Database, key_of};
+use crate::crowd::fill;
+use crate::database::Database;
+use crate::entrant::Entrant;
+use crate::keys::{Keys, key_of};
 use crate::product::Size;
-use crate::redis_hit::hits_a_second;
-use crate::stopwatch::seconds_a_call;
+use crate::redis_hit::rate;
 
 pub async fn round(sheet: &mut Sheet) {
-    for (topology, name) in [
-        (Topology::Cluster, SEAWALL),
-        (Topology::Single, "on one server"),
-    ] {
-        let deployment = Deployment::start(topology, Access::Direct);
-        let setup = Setup::new(&deployment.url(), Database::instant(Size::Small));
-        let rate = hits_a_second::<Seawall>(&setup, 40_000).await;
-        let row = sheet.row(
-            "On a cluster: Redis hits, 64 tasks",
+    let (cluster, single) = (
+        measure(Topology::Cluster).await,
+        measure(Topology::Single).await,
+    );
+    let rows = [
+        (
+            "On a cluster: Redis hits, 64 at once",
             Unit::PerSecond,
-            Target::Times(1.0 / 1.5),
-        );
-        row.record(name, rate);
-
-        let (cache, key) = (Seawall::connect(&setup).await, key_of(0));
-        cache.get(&key).await.unwrap();
-        let hit = async |_| assert!(matches!(cache.get(black_box(&key)).await, Ok(Some(_))));
-        let row = sheet.row("  local hit", Unit::Seconds, Target::Times(0.9));
-        row.record(name, seconds_a_call(1, hit));
+            1.0 / 1.5,
+        ),
+        ("… local hit", Unit::Seconds, 0.9),
+    ];
+    for (index, (label, unit, share)) in rows.into_iter().enumerate() {
+        let row = sheet.row(label, unit, Target::OfLimit(share));
+        row.record(SEAWALL, cluster[index]);
+        row.record_limit("on one server", single[index]);
     }
+}
+
+/// Redis hits a second, and the seconds of a local hit.
+async fn measure(topology: Topology) -> [f64; 2] {
+    let deployment = Deployment::start(topology, Access::Direct);
+    let setup = Setup::new(&deployment.url(), Database::instant(Size::SMALL));
+    let (mut first, keys) = (Seawall::connect(&setup).await, Keys::from(0..40_000));
+    fill(&first, keys.clone()).await;
+    setup.database.take_queries();
+    let (hits, loads) = rate::<Seawall>(&setup, &keys, 64).await;
+    assert_eq!(loads, 0, "Seawall missed Redis");
+    [hits, first.hit(&[key_of(0)], 1).await]
 }

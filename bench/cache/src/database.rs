@@ -1,15 +1,17 @@
 //! A stand-in database, which takes a fixed time and counts what reaches it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use crate::keys::id_of;
 use crate::product::{Product, Size};
 
-/// Ids below this exist.
+/// Ids below this exist, unless a database is given another number.
 pub const ROWS: u64 = 1_000_000;
 
 pub struct Database {
     pub size: Size,
+    rows: u64,
     latency: Duration,
     version: AtomicU64,
     queries: AtomicU64,
@@ -20,18 +22,23 @@ pub struct Database {
 impl Database {
     /// One that answers at once, for benchmarks in which loads aren't timed.
     pub fn instant(size: Size) -> &'static Self {
-        Self::new(size, Duration::ZERO)
+        Self::with_rows(size, ROWS)
+    }
+
+    pub fn with_rows(size: Size, rows: u64) -> &'static Self {
+        Self::new(size, rows, Duration::ZERO)
     }
 
     /// One that takes 20 ms a query.
     pub fn slow() -> &'static Self {
-        Self::new(Size::Small, Duration::from_millis(20))
+        Self::new(Size::SMALL, ROWS, Duration::from_millis(20))
     }
 
-    fn new(size: Size, latency: Duration) -> &'static Self {
+    fn new(size: Size, rows: u64, latency: Duration) -> &'static Self {
         // Leaked, so that no contender pays for a reference count on each read.
         Box::leak(Box::new(Self {
             size,
+            rows,
             latency,
             version: 0.into(),
             queries: 0.into(),
@@ -53,6 +60,12 @@ impl Database {
         self.query().await;
         let found = |key: String| self.row(id_of(&key)).map(|product| (key, product));
         keys.into_iter().filter_map(found).collect()
+    }
+
+    pub async fn time_a_query(&self) -> f64 {
+        let began = Instant::now();
+        self.query().await;
+        began.elapsed().as_secs_f64()
     }
 
     /// Changes every row.
@@ -81,15 +94,6 @@ impl Database {
     }
 
     fn row(&self, id: u64) -> Option<Product> {
-        (id < ROWS).then(|| Product::new(id, self.version.load(Relaxed), self.size))
+        (id < self.rows).then(|| Product::new(id, self.version.load(Relaxed), self.size))
     }
-}
-
-/// Keys are text, since two of the peers take nothing else.
-pub fn key_of(id: u64) -> String {
-    format!("sku-{id:08}")
-}
-
-fn id_of(key: &str) -> u64 {
-    key["sku-".len()..].parse().expect("a key made by key_of")
 }

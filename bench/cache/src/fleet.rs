@@ -1,6 +1,6 @@
 //! Other processes of this benchmark.
 
-use testkit::Child;
+use testkit::{Child, Role};
 
 use crate::contenders::Contender;
 
@@ -30,6 +30,22 @@ pub async fn listen(fleet: &mut [Child]) -> Vec<f64> {
         answers.push(number(child).await);
     }
     answers
+}
+
+/// Has this process say `numbers` to its parent.
+pub fn say<const N: usize>(role: &Role, numbers: [f64; N]) {
+    for number in numbers {
+        role.say(number.to_string());
+    }
+}
+
+/// The next numbers that `child` says.
+pub async fn numbers<const N: usize>(child: &mut Child) -> [f64; N] {
+    let mut numbers = [0.0; N];
+    for place in &mut numbers {
+        *place = number(child).await;
+    }
+    numbers
 }
 
 /// The next number that `child` says, however long it takes.

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
+use harness::usage::{of_redis, resident_bytes};
 use harness::{SEAWALL, Sheet, Target, Unit};
 use seawall::{Gate, KeySink};
 use testkit::{Child, Redis, Role};
@@ -11,7 +12,7 @@ use testkit::{Child, Redis, Role};
 use crate::contenders::{Seawall, Setup, numbered};
 use crate::database::Database;
 use crate::fleet;
-use crate::memory::{resident_bytes, warm_up};
+use crate::memory::warm_up;
 use crate::product::Size;
 
 pub const ROLE: &str = "gate";
@@ -27,18 +28,17 @@ pub async fn hundred_million(sheet: &mut Sheet) {
 
 async fn measure(sheet: &mut Sheet, keys: u64) {
     let redis = Redis::start();
-    let used = || redis.info("used_memory").unwrap().parse::<f64>().unwrap();
+    let used = || of_redis(&redis, "used_memory");
     let (empty, start) = (used(), || {
         Child::spawn_program(ROLE, &[&redis.url(), &keys.to_string()])
     });
     let mut first = start();
-    let [.., built_in] = hear(&mut first).await;
+    let [_, _, built_in] = fleet::numbers(&mut first).await;
     let mut second = start();
-    let [bytes, scans, fetched_in] = hear(&mut second).await;
+    let [bytes, scans, fetched_in] = fleet::numbers(&mut second).await;
     let in_redis = (used() - empty) / keys as f64;
     second.say("probe");
-    let passed = fleet::number(&mut second).await;
-    let growth = fleet::number(&mut second).await;
+    let [passed, growth] = fleet::numbers(&mut second).await;
 
     let title = format!(
         "Gate of {}M keys: bytes a key in a process",
@@ -51,33 +51,33 @@ async fn measure(sheet: &mut Sheet, keys: u64) {
             Target::AtMost(2.5),
             bytes / keys as f64,
         ),
-        ("  in Redis", Unit::Bytes, Target::AtMost(2.5), in_redis),
+        ("… in Redis", Unit::Bytes, Target::AtMost(2.5), in_redis),
         (
-            "  unknown keys let through",
+            "… unknown keys let through",
             Unit::Share,
             Target::AtMost(0.002),
             passed,
         ),
         (
-            "  built by the first process in",
+            "… built by the first process in",
             Unit::Seconds,
             Target::None,
             built_in,
         ),
         (
-            "  fetched by the next in",
+            "… fetched by the next in",
             Unit::Seconds,
             Target::None,
             fetched_in,
         ),
         (
-            "  scans by the next",
+            "… scans by the next",
             Unit::Count,
             Target::AtMost(0.0),
             scans,
         ),
         (
-            "  memory that 10M unknown keys add",
+            "… memory that 10M unknown keys add",
             Unit::Bytes,
             Target::None,
             growth,
@@ -85,14 +85,6 @@ async fn measure(sheet: &mut Sheet, keys: u64) {
     ] {
         sheet.row(label, unit, target).record(SEAWALL, value);
     }
-}
-
-async fn hear(child: &mut Child) -> [f64; 3] {
-    [
-        fleet::number(child).await,
-        fleet::number(child).await,
-        fleet::number(child).await,
-    ]
 }
 
 pub async fn play(mut role: Role) {
@@ -107,24 +99,25 @@ pub async fn play(mut role: Role) {
     warm_up::<Seawall>().await;
     let (before, began) = (resident_bytes(), Instant::now());
     let cache = numbered(
-        &Setup::new(role.arg(0), Database::instant(Size::Small)),
+        &Setup::new(role.arg(0), Database::instant(Size::SMALL)),
         gate,
     )
     .await;
     let seconds = began.elapsed().as_secs_f64();
-    for figure in [
-        resident_bytes() - before,
-        SCANS.load(Relaxed) as f64,
-        seconds,
-    ] {
-        role.say(figure.to_string());
-    }
+    fleet::say(
+        &role,
+        [
+            resident_bytes() - before,
+            SCANS.load(Relaxed) as f64,
+            seconds,
+        ],
+    );
 
     role.hear().await;
     let before = resident_bytes();
     for id in keys..keys + PROBES {
         cache.get(&id).await.unwrap();
     }
-    role.say((1.0 - cache.stats().gate_denials as f64 / PROBES as f64).to_string());
-    role.say((resident_bytes() - before).to_string());
+    let passed = 1.0 - cache.stats().gate_denials as f64 / PROBES as f64;
+    fleet::say(&role, [passed, resident_bytes() - before]);
 }

@@ -2,29 +2,35 @@
 
 use std::time::{Duration, Instant};
 
-use harness::{Sheet, Target, Unit, quantile};
+use harness::{Link, Sheet, Target, Unit, bare, quantile};
 use testkit::{Redis, Role};
 
 use crate::contenders::*;
-use crate::database::{Database, key_of};
+use crate::database::Database;
 use crate::fleet;
+use crate::keys::key_of;
 use crate::product::Size;
 
 pub const ROLE: &str = "reader";
-const WRITES: u64 = 300;
 
 pub async fn round(sheet: &mut Sheet) {
-    for_each!([Seawall, AmalgamWithoutLock], measure(sheet));
+    for (link_millis, writes) in [(None, 300), (Some(1), 100)] {
+        for_each!(
+            [Seawall, AmalgamWithoutLock],
+            measure(sheet, link_millis, writes)
+        );
+    }
 }
 
 pub async fn play(role: Role) {
     for_named!(role.arg(0), [Seawall, AmalgamWithoutLock], read(role));
 }
 
-async fn measure<C: Invalidating>(sheet: &mut Sheet) {
-    let (redis, database) = (Redis::start(), Database::instant(Size::Small));
-    let cache = C::connect(&Setup::new(&redis.url(), database)).await;
-    let mut readers = fleet::start::<C>(ROLE, &redis.url(), 3).await;
+async fn measure<C: Invalidating>(sheet: &mut Sheet, link_millis: Option<u64>, writes: u64) {
+    let (redis, database) = (Redis::start(), Database::instant(Size::SMALL));
+    let link = Link::new(&redis, link_millis);
+    let cache = C::connect(&Setup::new(&link.url, database)).await;
+    let mut readers = fleet::start::<C>(ROLE, &link.url, 3).await;
     let key = key_of(0);
     let timed_invalidate = async || {
         let began = Instant::now();
@@ -35,7 +41,7 @@ async fn measure<C: Invalidating>(sheet: &mut Sheet) {
     timed_invalidate().await;
 
     let (mut spaced, mut old_reads) = (Vec::new(), 0);
-    for version in 1..=WRITES {
+    for version in 1..=writes {
         tokio::time::sleep(Duration::from_millis(2)).await;
         database.set_version(version);
         spaced.push(timed_invalidate().await);
@@ -44,23 +50,33 @@ async fn measure<C: Invalidating>(sheet: &mut Sheet) {
         cache.get(&key).await.unwrap();
     }
     let mut back_to_back = Vec::new();
-    for _ in 0..WRITES {
+    for _ in 0..writes {
         back_to_back.push(timed_invalidate().await);
     }
 
-    let target = Target::Times(1.0 / 3.0);
-    let row = sheet.row("Invalidate, 4 processes, median", Unit::Seconds, target);
-    row.record(C::NAME, quantile(&spaced, 0.5));
-    let row = sheet.row("  one straight after another", Unit::Seconds, target);
-    row.record(C::NAME, quantile(&back_to_back, 0.5));
-    let label = "  old values that other processes then read";
+    let (label, target) = match link_millis {
+        None => ("`invalidate`, 4 processes".into(), Target::Times(1.0 / 3.0)),
+        Some(millis) => (
+            format!("`invalidate`, 4 processes, a link of {millis} ms"),
+            Target::None,
+        ),
+    };
+    for (label, seconds) in [
+        (&*label, spaced),
+        ("… one straight after another", back_to_back),
+    ] {
+        let row = sheet.row(label, Unit::Seconds, target);
+        row.record(C::NAME, quantile(&seconds, 0.5));
+        row.record_limit("two round trips", 2.0 * bare::round_trip(link.port));
+    }
+    let label = "… old values that other processes then read";
     let row = sheet.row(label, Unit::Share, Target::AtMost(0.0));
-    row.record(C::NAME, old_reads as f64 / (3 * WRITES) as f64);
+    row.record(C::NAME, old_reads as f64 / (3 * writes) as f64);
 }
 
 /// Hears the database's new version, and says the one that the cache gives.
 async fn read<C: Contender>(mut role: Role) {
-    let database = Database::instant(Size::Small);
+    let database = Database::instant(Size::SMALL);
     let cache = C::connect(&Setup::new(role.arg(1), database)).await;
     role.say("ready");
     loop {

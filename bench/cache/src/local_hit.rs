@@ -2,70 +2,165 @@
 
 use std::hint::black_box;
 
-use harness::{Sheet, Target, Unit};
+use harness::{Row, SEAWALL, Sheet, Target, Unit, Zipf};
 use testkit::Redis;
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
 use crate::contenders::*;
 use crate::crowd::fill;
-use crate::database::{Database, key_of};
+use crate::database::Database;
+use crate::entrant::Entrant;
+use crate::foreign::{Caffeine, Redisson, Rueidisaside};
+use crate::keys::{Keys, key_of};
 use crate::product::Size;
-use crate::stopwatch::seconds_a_call;
+use crate::stopwatch::{BARE_MAP, bare_map};
 
 const ZIPF_KEYS: u64 = 100_000;
 const ZIPF_READS: usize = 1 << 20;
 
+struct Scene {
+    label: String,
+    size: Size,
+    held: Keys,
+    reads: Vec<String>,
+    threads: &'static [usize],
+    target: Target,
+}
+
 pub async fn one_key(sheet: &mut Sheet) {
-    for size in [Size::Small, Size::Large] {
-        for_each!(
-            [Seawall, Moka, Amalgam, MultiTier],
-            read_one_key(sheet, size)
-        );
+    let scene = Scene::of_one_key("one key".into(), (0..1).into(), Size::SMALL);
+    let (threads, target) = (&[1, 2], Target::Times(4.0));
+    Scene {
+        threads,
+        target,
+        ..scene
+    }
+    .play(sheet)
+    .await;
+    for_each!(
+        [Seawall, Moka, Amalgam, MultiTier],
+        count_allocations(sheet)
+    );
+}
+
+pub async fn zipf(sheet: &mut Sheet) {
+    let reads = Zipf::new(ZIPF_KEYS, 1.0, 1).take(ZIPF_READS);
+    let scene = Scene {
+        label: "Zipf over 100,000 keys".into(),
+        size: Size::SMALL,
+        held: (0..ZIPF_KEYS).into(),
+        reads: reads.map(key_of).collect(),
+        threads: &[1, 2],
+        target: Target::Times(3.0),
+    };
+    scene.play(sheet).await;
+}
+
+pub async fn values(sheet: &mut Sheet) {
+    for size in [Size::TINY, Size::LARGE, Size::HUGE] {
+        let scene = Scene::of_one_key(format!("a value of {}", size.label()), (0..1).into(), size);
+        scene.play(sheet).await;
+    }
+}
+
+pub async fn long_keys(sheet: &mut Sheet) {
+    for bytes in [200, 2000] {
+        let label = format!("a key of {}", Unit::Bytes.write(bytes as f64));
+        let scene = Scene::of_one_key(label, Keys::new(0..1, bytes), Size::SMALL);
+        scene.play(sheet).await;
     }
 }
 
 /// What it costs a hit that reads are sampled for the hot keys.
 pub async fn sampling(sheet: &mut Sheet) {
-    for (name, samples_keys) in [(Seawall::NAME, true), ("with private_keys", false)] {
-        let redis = Redis::start();
-        let mut setup = Setup::new(&redis.url(), Database::instant(Size::Small));
-        setup.samples_keys = samples_keys;
-        let (cache, key) = (Seawall::connect(&setup).await, key_of(0));
-        fill(&cache, 0..1).await;
-        let hit = async |_| assert!(matches!(cache.get(black_box(&key)).await, Ok(Some(_))));
-        for (threads, label) in [(1, "1 thread"), (2, "2 threads")] {
-            let label = format!("Local hit with sampling of hot keys, {label}");
-            let row = sheet.row(&label, Unit::Seconds, Target::Times(1.0 / 1.1));
-            row.record(name, seconds_a_call(threads, hit));
+    for (threads, label) in [(1, "Local hit, with hot keys sampled"), (2, "… 2 threads")] {
+        let hit = async |samples_keys| {
+            let redis = Redis::start();
+            let mut setup = Setup::new(&redis.url(), Database::instant(Size::SMALL));
+            setup.samples_keys = samples_keys;
+            let mut cache = Seawall::connect(&setup).await;
+            fill(&cache, 0..1).await;
+            cache.hit(&[key_of(0)], threads).await
+        };
+        let row = sheet.row(label, Unit::Seconds, Target::OfLimit(1.0 / 1.1));
+        row.record(SEAWALL, hit(true).await);
+        row.record_limit("with `private_keys`", hit(false).await);
+    }
+}
+
+impl Scene {
+    fn of_one_key(label: String, held: Keys, size: Size) -> Self {
+        Self {
+            label,
+            size,
+            reads: held.iter().collect(),
+            held,
+            threads: &[1],
+            target: Target::None,
         }
     }
-}
 
-pub async fn zipf(sheet: &mut Sheet) {
-    let reads = zipf_reads();
-    for_each!(
-        [Seawall, Moka, AmalgamWithoutLock, MultiTier],
-        read_zipf(sheet, &reads)
-    );
-}
-
-async fn read_one_key<C: Contender>(sheet: &mut Sheet, size: Size) {
-    let redis = Redis::start();
-    let cache = C::connect(&Setup::new(&redis.url(), Database::instant(size))).await;
-    fill(&cache, 0..1).await;
-    let key = key_of(0);
-    let hit = async |_| assert!(matches!(cache.get(black_box(&key)).await, Ok(Some(_))));
-    for (threads, label) in [(1, "1 thread"), (2, "2 threads")] {
-        let label = format!("Local hit, one key, {}, {label}", size.label());
-        let row = sheet.row(&label, Unit::Seconds, Target::Times(4.0));
-        row.record(C::NAME, seconds_a_call(threads, hit));
+    async fn play(&self, sheet: &mut Sheet) {
+        for_each!(
+            [
+                Seawall,
+                Moka,
+                AmalgamWithoutLock,
+                MultiTier,
+                Caffeine,
+                Redisson,
+                Rueidisaside
+            ],
+            measure(sheet, self)
+        );
+        for &threads in self.threads {
+            let seconds = bare_map(self.held.iter(), &self.reads, threads);
+            self.row(sheet, threads).record_limit(BARE_MAP, seconds);
+        }
     }
 
+    fn row<'a>(&self, sheet: &'a mut Sheet, threads: usize) -> &'a mut Row {
+        let label = match threads {
+            1 => format!("Local hit, {}", self.label),
+            _ => format!("Local hit, {}, {threads} threads", self.label),
+        };
+        sheet.row(&label, Unit::Seconds, self.target)
+    }
+}
+
+async fn measure<E: Entrant>(sheet: &mut Sheet, scene: &Scene) {
+    let redis = Redis::start();
+    let setup = Setup::new(&redis.url(), Database::instant(scene.size));
+    let mut cache = E::enter(&setup).await;
+    // Twice, since rueidisaside holds a value from its second read.
+    for _ in 0..2 {
+        cache.read(&setup, &scene.held, 64).await;
+    }
+    let gets = || {
+        ["GET", "MGET", "HGET"]
+            .map(|command| redis.calls(command))
+            .iter()
+            .sum::<u64>()
+    };
+    let before = gets();
+    for &threads in scene.threads {
+        let seconds = cache.hit(&scene.reads, threads).await;
+        scene.row(sheet, threads).record(E::NAME, seconds);
+    }
+    let strays = gets() - before;
+    assert!(strays < 1000, "{} asked Redis {strays} times", E::NAME);
+    cache.leave().await;
+}
+
+async fn count_allocations<C: Contender>(sheet: &mut Sheet) {
+    let redis = Redis::start();
+    let cache = C::connect(&Setup::new(&redis.url(), Database::instant(Size::SMALL))).await;
+    let key = key_of(0);
     let hits = |count: usize| {
         Handle::current().block_on(async {
-            for number in 0..count {
-                hit(number).await;
+            for _ in 0..count {
+                assert!(matches!(cache.get(black_box(&key)).await, Ok(Some(_))));
             }
         });
     };
@@ -76,46 +171,6 @@ async fn read_one_key<C: Contender>(sheet: &mut Sheet, size: Size) {
         let allocations = |count| allocation_counter::measure(|| hits(count)).count_total;
         allocations(1000) - allocations(0)
     });
-    let label = format!("  allocations a hit, {}", size.label());
-    let row = sheet.row(&label, Unit::Count, Target::AtMost(0.0));
+    let row = sheet.row("… allocations a hit", Unit::Count, Target::AtMost(0.0));
     row.record(C::NAME, counted as f64 / 1000.0);
-}
-
-async fn read_zipf<C: Contender>(sheet: &mut Sheet, reads: &[String]) {
-    let (redis, database) = (Redis::start(), Database::instant(Size::Small));
-    let cache = C::connect(&Setup::new(&redis.url(), database)).await;
-    fill(&cache, 0..ZIPF_KEYS).await;
-    let hit = async |number: usize| {
-        assert!(matches!(
-            cache.get(&reads[number % ZIPF_READS]).await,
-            Ok(Some(_))
-        ));
-    };
-    let gets = redis.calls("GET");
-    for (threads, label) in [(1, "1 thread"), (2, "2 threads")] {
-        let label = format!("Local hit, Zipf over 100,000 keys, {label}");
-        let row = sheet.row(&label, Unit::Seconds, Target::Times(3.0));
-        row.record(C::NAME, seconds_a_call(threads, hit));
-    }
-    let strays = redis.calls("GET") - gets;
-    assert!(strays < 1000, "{} asked Redis {strays} times", C::NAME);
-}
-
-/// Keys drawn with exponent 1, the same in every run.
-fn zipf_reads() -> Vec<String> {
-    let mut total = 0.0;
-    let up_to_rank: Vec<f64> = (1..=ZIPF_KEYS)
-        .map(|rank| {
-            total += 1.0 / rank as f64;
-            total
-        })
-        .collect();
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut ids: Vec<u64> = (0..ZIPF_KEYS).collect();
-    random.shuffle(&mut ids);
-    let mut draw = || {
-        let point = random.f64() * total;
-        key_of(ids[up_to_rank.partition_point(|sum| *sum < point)])
-    };
-    (0..ZIPF_READS).map(|_| draw()).collect()
 }

@@ -2,13 +2,15 @@
 
 use std::hint::black_box;
 
+use harness::usage::resident_bytes;
 use harness::{Sheet, Target, Unit};
 use testkit::{Child, Redis, Role};
 
 use crate::contenders::*;
 use crate::crowd::fill;
-use crate::database::{Database, ROWS, key_of};
+use crate::database::{Database, ROWS};
 use crate::fleet;
+use crate::keys::key_of;
 use crate::product::{Product, Size};
 
 pub const ROLE: &str = "memory";
@@ -19,7 +21,7 @@ pub async fn overhead(sheet: &mut Sheet) {
 }
 
 pub async fn bound(sheet: &mut Sheet) {
-    for (size, capacity) in [(Size::Small, 20_000_000), (Size::Large, 64_000_000)] {
+    for (size, capacity) in [(Size::SMALL, 20_000_000), (Size::LARGE, 64_000_000)] {
         for_each!([Seawall, Moka], measure_bound(sheet, size, capacity));
     }
 }
@@ -29,16 +31,16 @@ pub async fn play(role: Role) {
 }
 
 async fn measure_overhead<C: Contender>(sheet: &mut Sheet) {
-    let (cached, plain) = growth::<C>(Size::Small, 512_000_000, ENTRIES).await;
+    let (cached, plain) = growth::<C>(Size::SMALL, 512_000_000, ENTRIES).await;
     let label = "Memory an entry, beyond its key and value";
     let row = sheet.row(label, Unit::Bytes, Target::AtMost(150.0));
     row.record(C::NAME, cached / ENTRIES as f64 - plain);
 }
 
 async fn measure_bound<C: Contender>(sheet: &mut Sheet, size: Size, capacity: u64) {
-    let keys = (10 * capacity / size.json_bytes() as u64).min(ROWS);
+    let keys = (10 * capacity / size.sample_json().len() as u64).min(ROWS);
     let (cached, _) = growth::<C>(size, capacity, keys).await;
-    let label = format!("Memory over capacity after 10x as much, {}", size.label());
+    let label = format!("Memory over the capacity, in values of {}", size.label());
     let row = sheet.row(&label, Unit::Factor, Target::AtMost(1.5));
     row.record(C::NAME, cached / capacity as f64);
 }
@@ -47,20 +49,22 @@ async fn measure_bound<C: Contender>(sheet: &mut Sheet, size: Size, capacity: u6
 async fn growth<C: Contender>(size: Size, capacity: u64, keys: u64) -> (f64, f64) {
     let redis = Redis::start();
     let (url, capacity, keys) = (redis.url(), capacity.to_string(), keys.to_string());
-    let mut child = Child::spawn_program(ROLE, &[C::NAME, &url, size.label(), &capacity, &keys]);
+    let mut child = Child::spawn_program(
+        ROLE,
+        &[C::NAME, &url, &size.0.to_string(), &capacity, &keys],
+    );
     let plain = fleet::number(&mut child).await;
     (fleet::number(&mut child).await, plain)
 }
 
 async fn grow<C: Contender>(role: Role) {
     let before = resident_bytes();
-    let pair = |id| (key_of(id), Product::new(id, 0, Size::Small));
+    let pair = |id| (key_of(id), Product::new(id, 0, Size::SMALL));
     let plain: Vec<_> = black_box((0..ENTRIES).map(pair).collect());
     role.say(((resident_bytes() - before) / plain.len() as f64).to_string());
 
-    let sizes = [Size::Small, Size::Large];
-    let size = sizes.into_iter().find(|size| size.label() == role.arg(2));
-    let mut setup = Setup::new(role.arg(1), Database::instant(size.unwrap()));
+    let size = Size(role.arg(2).parse().unwrap());
+    let mut setup = Setup::new(role.arg(1), Database::instant(size));
     setup.capacity = role.arg(3).parse().unwrap();
     let keys: u64 = role.arg(4).parse().unwrap();
     warm_up::<C>().await;
@@ -74,12 +78,7 @@ async fn grow<C: Contender>(role: Role) {
 /// Brings in the program's code and threads, which are not the tier's.
 pub async fn warm_up<C: Contender>() {
     let redis = Redis::start();
-    let mut setup = Setup::new(&redis.url(), Database::instant(Size::Small));
+    let mut setup = Setup::new(&redis.url(), Database::instant(Size::SMALL));
     setup.capacity = 10_000;
     fill(&C::connect(&setup).await, 0..500).await;
-}
-
-pub fn resident_bytes() -> f64 {
-    let stats = memory_stats::memory_stats().expect("cannot read this process's memory");
-    stats.physical_mem as f64
 }

@@ -9,7 +9,8 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::contenders::*;
 use crate::crowd::fill;
-use crate::database::{Database, key_of};
+use crate::database::Database;
+use crate::keys::key_of;
 
 const HELD_KEYS: u64 = 1000;
 const READS_A_SECOND: u64 = 4000;
@@ -69,19 +70,19 @@ async fn measure<C: Contender>(sheet: &mut Sheet) {
         slowest.as_secs_f64(),
     );
     record(
-        "  queries at once",
+        "… queries at once",
         Unit::Count,
         Target::AtMost(BUDGET as f64),
         database.take_peak() as f64,
     );
     record(
-        "  errors, keys that are held",
+        "… errors, keys that are held",
         Unit::Count,
         Target::AtMost(0.0),
         errors(true),
     );
     record(
-        "  errors, other keys",
+        "… errors, other keys",
         Unit::Count,
         Target::None,
         errors(false),

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use harness::usage::share_of_a_core;
 use harness::{SEAWALL, Sheet, Target, Unit, quantile};
 use testkit::Redis;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::contenders::*;
-use crate::database::{Database, key_of};
+use crate::database::Database;
+use crate::keys::key_of;
 use crate::product::Size;
 
 const SPAN: Duration = Duration::from_secs(3);
@@ -16,14 +18,14 @@ const STEADY_RATE: u32 = 1000;
 const FLOOD_TASKS: usize = 512;
 
 pub async fn round(sheet: &mut Sheet) {
-    for members in [4, 50, 500] {
+    for members in [4, 8, 50, 500] {
         measure(sheet, members).await;
     }
 }
 
 async fn measure(sheet: &mut Sheet, members: usize) {
     let redis = Redis::start();
-    let mut setup = Setup::new(&redis.url(), Database::instant(Size::Small));
+    let mut setup = Setup::new(&redis.url(), Database::instant(Size::SMALL));
     setup.capacity = 1_000_000;
     let mut fleet = Vec::new();
     for _ in 0..members {
@@ -35,46 +37,28 @@ async fn measure(sheet: &mut Sheet, members: usize) {
 
     let (idle, ()) = share_of_a_core(&redis, sleep(SPAN)).await;
     let (busy, waits) = share_of_a_core(&redis, write_steadily(&fleet)).await;
-    let mut record = |label: &str, unit, target, value| {
-        let label = format!("{members} members: {label}");
-        sheet.row(&label, unit, target).record(SEAWALL, value);
-    };
-    record("Redis's CPU, idle", Unit::Share, Target::AtMost(0.2), idle);
+    let label = format!("{members} members: Redis's CPU, idle");
+    let mut record =
+        |label, unit, target, value| sheet.row(label, unit, target).record(SEAWALL, value);
+    record(&label, Unit::Share, Target::AtMost(0.2), idle);
     record(
-        "at 1,000 invalidations/s",
+        "… at 1,000 invalidations a second",
         Unit::Share,
         Target::AtMost(0.2),
         busy,
     );
-    record(
-        "invalidate then, median",
-        Unit::Seconds,
-        Target::None,
-        quantile(&waits, 0.5),
-    );
-    record(
-        "invalidate then, p99",
-        Unit::Seconds,
-        Target::None,
-        quantile(&waits, 0.99),
-    );
+    for (label, share) in [("… `invalidate` then, median", 0.5), ("… p99", 0.99)] {
+        record(label, Unit::Seconds, Target::None, quantile(&waits, share));
+    }
     if members == 4 {
         let rate = flood(&fleet).await;
         record(
-            "invalidations, 512 tasks",
+            "… invalidations, 512 at once",
             Unit::PerSecond,
             Target::AtLeast(50_000.0),
             rate,
         );
     }
-}
-
-async fn share_of_a_core<T>(redis: &Redis, work: impl Future<Output = T>) -> (f64, T) {
-    let seconds = |field| redis.info(field).unwrap().parse::<f64>().unwrap();
-    let used = || seconds("used_cpu_user") + seconds("used_cpu_sys");
-    let (before, began) = (used(), Instant::now());
-    let outcome = work.await;
-    ((used() - before) / began.elapsed().as_secs_f64(), outcome)
 }
 
 /// The members take turns, so few calls can share a batch. Gives each call's seconds.

@@ -1,26 +1,36 @@
-//! Four processes with 250 callers each want one cold key at the same moment.
+//! Four processes with many callers each want one cold key at the same moment.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use harness::{Sheet, Target, Unit};
+use harness::{Row, Sheet, Target, Unit};
 use testkit::{Redis, Role};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::contenders::*;
-use crate::database::{Database, key_of};
+use crate::database::Database;
 use crate::fleet;
+use crate::keys::key_of;
 
 pub const ROLE: &str = "stampede";
 const KEYS: usize = 5;
-/// Time for every process to hear of a stampede and line up its callers.
+/// Time for every process to hear of a stampede, and to line up each caller.
 const NOTICE: Duration = Duration::from_millis(30);
+const NOTICE_A_CALLER: Duration = Duration::from_micros(20);
 
 pub async fn round(sheet: &mut Sheet) {
-    for_each!(
-        [Seawall, Moka, Amalgam, AmalgamWithoutLock, MultiTier],
-        measure(sheet)
-    );
+    for callers in [250, 2500, 25_000] {
+        for_each!(
+            [Seawall, Moka, AmalgamWithoutLock, MultiTier],
+            measure(sheet, callers)
+        );
+        if callers == 250 {
+            // It needs a second even for so few.
+            for_each!([Amalgam], measure(sheet, callers));
+        }
+        let seconds = Database::slow().time_a_query().await;
+        last_return(sheet).record_limit("one query", seconds);
+    }
 }
 
 pub async fn play(role: Role) {
@@ -31,20 +41,26 @@ pub async fn play(role: Role) {
     );
 }
 
-async fn measure<C: Contender>(sheet: &mut Sheet) {
+fn last_return(sheet: &mut Sheet) -> &mut Row {
+    let target = Target::TimesOf(Moka::NAME, 1.0 / 1.2);
+    sheet.row("… the last caller returns after", Unit::Seconds, target)
+}
+
+async fn measure<C: Contender>(sheet: &mut Sheet, callers: u32) {
     let redis = Redis::start();
     let mut fleet = fleet::start::<C>(ROLE, &redis.url(), 4).await;
     for _ in 0..KEYS {
-        let start = (wall_clock() + NOTICE).as_secs_f64();
-        let loads = fleet::ask(&mut fleet, &start.to_string()).await;
+        let start = (wall_clock() + NOTICE + NOTICE_A_CALLER * callers).as_secs_f64();
+        let loads = fleet::ask(&mut fleet, &format!("{start} {callers}")).await;
         let waits = fleet::listen(&mut fleet).await;
 
-        let label = "4 processes × 250 callers, one cold key: loads";
+        let label = &format!(
+            "One cold key, {}k callers in 4 processes: loads",
+            4 * callers / 1000
+        );
         let row = sheet.row(label, Unit::Count, Target::AtMost(1.0));
         row.record(C::NAME, loads.iter().sum());
-        let target = Target::TimesOf(Moka::NAME, 1.0 / 1.2);
-        let row = sheet.row("  last caller returns after", Unit::Seconds, target);
-        row.record(C::NAME, waits.into_iter().fold(0.0, f64::max));
+        last_return(sheet).record(C::NAME, waits.into_iter().fold(0.0, f64::max));
     }
 }
 
@@ -53,10 +69,12 @@ async fn call<C: Contender>(mut role: Role) {
     let cache = C::connect(&Setup::new(role.arg(1), database)).await;
     role.say("ready");
     for id in 0.. {
-        let start = Duration::from_secs_f64(role.hear().await.parse().unwrap());
+        let order = role.hear().await;
+        let (start, count) = order.split_once(' ').unwrap();
+        let start = Duration::from_secs_f64(start.parse().unwrap());
         let alarm = Instant::now() + start.saturating_sub(wall_clock());
         let mut callers = JoinSet::new();
-        for _ in 0..250 {
+        for _ in 0..count.parse().unwrap() {
             let (cache, key) = (cache.clone(), key_of(id));
             callers.spawn(async move {
                 sleep_until(alarm).await;

@@ -1,5 +1,7 @@
 //! Times calls that take nanoseconds.
 
+use std::hash::Hash;
+use std::hint::black_box;
 use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -7,9 +9,11 @@ use std::time::{Duration, Instant};
 use harness::quantile;
 use tokio::runtime::Handle;
 
+pub const BARE_MAP: &str = "a bare map";
+
 const SLICE: Duration = Duration::from_millis(40);
 const SLICES: usize = 5;
-const CALLS_BETWEEN_CLOCK_READS: usize = 1024;
+const MOST_CALLS_BETWEEN_CLOCK_READS: usize = 1024;
 
 /// The seconds that one `call` takes while `threads` threads do nothing else. It is given a
 /// number that counts up. The threads are not tokio's workers, which stay free for upkeep.
@@ -28,12 +32,25 @@ pub fn seconds_a_call(threads: usize, call: impl AsyncFn(usize) + Sync) -> f64 {
     })
 }
 
+/// The seconds of a look-up in a hash table of `held`, with no lock, clock or reference count.
+/// The length of `reads` is a power of two.
+pub fn bare_map<K: Hash + Eq + Sync>(
+    held: impl IntoIterator<Item = K>,
+    reads: &[K],
+    threads: usize,
+) -> f64 {
+    let map = foldhash::HashMap::from_iter(held.into_iter().zip(0_u64..));
+    seconds_a_call(threads, async |number| {
+        black_box(map[black_box(&reads[number & (reads.len() - 1)])]);
+    })
+}
+
 async fn median_slice(mut number: usize, call: &impl AsyncFn(usize)) -> f64 {
     let mut slices = Vec::new();
     for _ in 0..SLICES {
         let (began, first) = (Instant::now(), number);
         while began.elapsed() < SLICE {
-            for _ in 0..CALLS_BETWEEN_CLOCK_READS {
+            for _ in 0..(number - first).clamp(1, MOST_CALLS_BETWEEN_CLOCK_READS) {
                 call(number).await;
                 number += 1;
             }

@@ -3,21 +3,35 @@
 //! ```ignore
 //! let runner = Runner::from_args("cache");
 //! runner.run("local-hit", 5, async |sheet| {
-//!     let row = sheet.row("local hit", Unit::Seconds, Target::Times(4.0));
+//!     let row = sheet.row("Local hit", Unit::Seconds, Target::Times(4.0));
 //!     row.record(SEAWALL, seawall().await);
 //!     row.record("moka", moka().await);
+//!     row.record_limit("a bare map", bare_map());
 //! }).await;
+//! runner.finish()
 //! ```
 //!
-//! Other processes of a suite are [`testkit::Child::spawn_program`], or [`java`].
+//! A new benchmark needs a place in the manual, which the module `page` describes.
 
-mod java;
+pub mod bare;
+mod cells;
+mod chart;
+mod link;
+mod page;
+pub mod programs;
 mod row;
 mod runner;
-mod table;
 mod unit;
+pub mod usage;
+mod zipf;
 
-pub use java::java;
-pub use row::{Row, SEAWALL, Sheet, Target, quantile};
-pub use runner::Runner;
+pub use link::Link;
+pub use row::{Row, SEAWALL, Sheet, Size, Target, quantile};
+pub use runner::{Runner, takes_part};
 pub use unit::Unit;
+pub use zipf::Zipf;
+
+/// A file of the repository.
+fn in_repository(path: &str) -> std::path::PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "../..", path].iter().collect()
+}

@@ -1,6 +1,6 @@
 //! What a figure counts, and how it is written.
 
-/// Less is better, but for [`Unit::PerSecond`].
+/// Less is better, but for [`Unit::PerSecond`] and [`Unit::HitRatio`].
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
     Seconds,
@@ -9,22 +9,24 @@ pub enum Unit {
     Bytes,
     /// A part of a whole, written as a percentage.
     Share,
+    HitRatio,
     /// A multiple of something that the row's label names.
     Factor,
 }
 
 impl Unit {
     pub(crate) fn more_is_better(self) -> bool {
-        self == Self::PerSecond
+        matches!(self, Self::PerSecond | Self::HitRatio)
     }
 
-    pub(crate) fn write(self, value: f64) -> String {
+    /// With about three digits.
+    pub fn write(self, value: f64) -> String {
         match self {
             Self::Seconds => scaled(value * 1e9, &[" ns", " µs", " ms", " s"]),
             Self::PerSecond => scaled(value, &["/s", "k/s", "M/s"]),
             Self::Count => scaled(value, &["", "k", "M"]),
             Self::Bytes => scaled(value, &[" B", " kB", " MB", " GB"]),
-            Self::Share => scaled(value * 100.0, &["%"]),
+            Self::Share | Self::HitRatio => scaled(value * 100.0, &["%"]),
             Self::Factor => scaled(value, &["x"]),
         }
     }

@@ -3,7 +3,6 @@ use std::io::{BufWriter, Write};
 use fastrand::Rng;
 use tempfile::NamedTempFile;
 
-pub const LINKS: usize = 1_000_000;
 const WORDS: [&str; 10] = [
     "spring", "harbour", "guide", "report", "launch", "notes", "price", "event", "team", "review",
 ];
@@ -15,9 +14,9 @@ pub struct Links {
 }
 
 impl Links {
-    pub fn generate() -> Self {
+    pub fn generate(count: usize) -> Self {
         let mut random = Rng::new();
-        let slugs: Vec<String> = (0..LINKS).map(|_| slug(&mut random)).collect();
+        let slugs: Vec<String> = (0..count).map(|_| slug(&mut random)).collect();
         let file = NamedTempFile::new().unwrap();
         let mut csv = BufWriter::new(file.as_file());
         writeln!(csv, "slug,target,title,group,created_at,visits").unwrap();

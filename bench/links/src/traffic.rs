@@ -4,10 +4,12 @@ use std::io::{BufWriter, Write};
 use std::net::Ipv4Addr;
 
 use fastrand::Rng;
+use harness::Zipf;
+use harness::programs::output;
 use tempfile::NamedTempFile;
 
-use crate::links::{self, LINKS, Links};
-use crate::service::{Service, output};
+use crate::links::{self, Links};
+use crate::service::Service;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/requests.lua");
 const REQUESTS: usize = 3_000_000;
@@ -20,6 +22,13 @@ pub enum Mix {
     Zipf,
     /// The same, with a new address for each visit.
     Crowd,
+}
+
+impl Mix {
+    /// Whether it goes over all the links.
+    pub fn is_spread(self) -> bool {
+        matches!(self, Self::Zipf | Self::Crowd)
+    }
 }
 
 /// A list of requests, drawn anew each time.
@@ -36,21 +45,11 @@ pub struct Outcome {
 impl Traffic {
     pub fn new(links: &Links, mix: Mix) -> Self {
         let mut random = Rng::new();
-        let mut sum = 0.0;
-        let shares = (1..=LINKS).map(|rank| {
-            sum += 1.0 / rank as f64;
-            sum
-        });
-        let shares: Vec<f64> = shares.collect();
+        let mut popular = Zipf::new(links.slugs.len() as u64, 1.0, random.u64(..));
         let slugs = (0..REQUESTS).map(|_| match mix {
             Mix::Hot => links.slugs[0].clone(),
             Mix::Unknown => links::slug(&mut random),
-            Mix::Zipf | Mix::Crowd => {
-                let point = random.f64() * sum;
-                let rank = shares.partition_point(|share| *share < point);
-                // Popular links don't lie side by side in the database.
-                links.slugs[rank * 7919 % LINKS].clone()
-            }
+            Mix::Zipf | Mix::Crowd => links.slugs[popular.next().unwrap() as usize].clone(),
         });
         Self::of(slugs, mix == Mix::Crowd)
     }
@@ -100,11 +99,11 @@ impl Traffic {
 }
 
 /// Visits every link, so that Redis has them all, and then lets the popular ones fill the memory.
-pub fn warm(links: &Links, service: &Service) {
-    let mut visited = 0;
-    while visited < LINKS {
+pub fn warm(service: &Service) {
+    let (links, port, mut visited) = (&service.links, service.process.port(), 0);
+    while visited < links.slugs.len() {
         let rest = Traffic::of(links.slugs[visited..].iter().cloned(), false);
-        visited += rest.send_on(500, service.port(), 5).requests as usize;
+        visited += rest.send_on(500, port, 5).requests as usize;
     }
-    Traffic::new(links, Mix::Zipf).send(service.port(), 15);
+    Traffic::new(links, Mix::Zipf).send(port, 15);
 }

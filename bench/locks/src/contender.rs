@@ -1,9 +1,8 @@
 //! The contenders' processes, as the measuring process sees them.
 
 use std::collections::HashSet;
-use std::path::Path;
-use std::process::Command;
 
+use harness::{bare, programs};
 use testkit::{Child, Redis};
 
 /// A JVM needs tens of thousands of calls to reach its best code.
@@ -123,13 +122,31 @@ impl Contender {
         let args = [self.client, &self.lock_url, &self.data_url];
         match self.language {
             Language::Rust => Child::spawn_program("worker", &args),
-            Language::Java => harness::java("LockWorker", &args),
-            Language::Go => {
-                let built = Path::new(env!("CARGO_MANIFEST_DIR")).join("../go/target/rueidislock");
-                let mut command = Command::new(built);
-                command.args([self.client, &self.lock_url]);
-                Child::spawn_command(command, "worker", &[])
+            Language::Java => programs::java("LockWorker", &args),
+            Language::Go => programs::go("locks", &args),
+        }
+    }
+}
+
+/// What a backend cannot do without, for each lock and each unlock.
+#[derive(Clone, Copy)]
+pub enum Floor {
+    /// A round trip to the Redis on this port.
+    RoundTrip(u16),
+    SyncedWrite,
+    Unknown,
+}
+
+impl Floor {
+    /// Its name and its seconds, when `tasks` share one.
+    pub fn measure(self, tasks: usize) -> Option<(&'static str, f64)> {
+        match self {
+            Self::RoundTrip(port) => {
+                let commands = vec![vec!["SET", "bare", "1"]; tasks];
+                Some(("round trip", bare::exchange(port, &commands)))
             }
+            Self::SyncedWrite => Some(("synced write", bare::synced_write())),
+            Self::Unknown => None,
         }
     }
 }
@@ -137,25 +154,27 @@ impl Contender {
 /// The contenders on one backend, and the Redis that holds the data of their sections.
 pub struct Field<'a> {
     pub backend: &'static str,
+    pub floor: Floor,
     pub data: &'a Redis,
     pub contenders: Vec<Contender>,
 }
 
 impl<'a> Field<'a> {
-    pub fn new(backend: &'static str, data: &'a Redis) -> Self {
-        Self {
+    /// With Seawall at `url` for its first contender.
+    pub fn new(backend: &'static str, url: &str, floor: Floor, data: &'a Redis) -> Self {
+        let contenders = Vec::new();
+        let mut field = Self {
             backend,
+            floor,
             data,
-            contenders: Vec::new(),
-        }
+            contenders,
+        };
+        field.add(Contender::rust(harness::SEAWALL, "seawall", url));
+        field
     }
 
     pub fn add(&mut self, contender: Contender) {
-        let only = std::env::var("ONLY").unwrap_or_default();
-        if only
-            .split(',')
-            .any(|start| contender.label.starts_with(start))
-        {
+        if harness::takes_part(contender.label) {
             let data_url = self.data.url();
             self.contenders.push(Contender {
                 data_url,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use harness::usage::{of_redis, resident_bytes, share_of_a_core};
 use harness::{SEAWALL, Sheet, Target, Unit};
 use seawall::Locks;
 use testkit::{Child, Redis, Role};
@@ -14,15 +15,12 @@ const HOLD: Duration = Duration::from_secs(15);
 
 pub async fn round(sheet: &mut Sheet) {
     let redis = Redis::start();
-    let figure = |field| redis.info(field).unwrap().parse::<f64>().unwrap();
-    let cpu = || figure("used_cpu_user") + figure("used_cpu_sys");
+    let figure = |field| of_redis(&redis, field);
     let empty = figure("used_memory");
 
     let mut hoarder = Child::spawn_program(ROLE, &[&redis.url()]);
     hoarder.expect("held").await;
-    let cpu_before = cpu();
-    tokio::time::sleep(HOLD).await;
-    let cpu_share = (cpu() - cpu_before) / HOLD.as_secs_f64();
+    let (cpu_share, ()) = share_of_a_core(&redis, tokio::time::sleep(HOLD)).await;
     let in_redis = (figure("used_memory") - empty) / LOCKS as f64;
     // Less the connection that asks.
     let connections = figure("connected_clients") - 1.0;
@@ -67,9 +65,8 @@ pub async fn round(sheet: &mut Sheet) {
 }
 
 pub async fn play(mut role: Role) {
-    let resident = || memory_stats::memory_stats().unwrap().physical_mem;
     let locks = Locks::connect(role.arg(0)).await.unwrap();
-    let before = resident();
+    let before = resident_bytes();
     let take = async |id| locks.mutex(format!("order:{id}")).lock().await.unwrap();
     let guards: Vec<_> = stream::iter(0..LOCKS)
         .map(take)
@@ -79,7 +76,7 @@ pub async fn play(mut role: Role) {
     role.say("held");
 
     role.hear().await;
-    let each = (resident() - before) / LOCKS;
+    let each = (resident_bytes() - before) / LOCKS as f64;
     let valid = guards.iter().filter(|guard| guard.is_valid()).count();
     let stored = locks.list().await.unwrap().len();
     role.say((LOCKS - valid.min(stored)).to_string());

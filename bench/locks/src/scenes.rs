@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use harness::{SEAWALL, Sheet, Target, Unit, quantile};
+use harness::{Runner, SEAWALL, Sheet, Target, Unit, bare, quantile};
 
 use crate::contender::{Contender, Field, Tally};
 
@@ -12,11 +12,19 @@ const TASKS: usize = 16;
 const HAND_OVERS: usize = 21;
 
 /// The targets are for one task, for many names, and for one mutex under contention.
-pub async fn overview(sheet: &mut Sheet, field: &mut Field<'_>, [one, many, mutex]: [Target; 3]) {
-    distinct(sheet, field, 1, one).await;
-    distinct(sheet, field, TASKS, many).await;
-    contended(sheet, field, (mutex, Target::None)).await;
-    hand_over(sheet, field, Target::None).await;
+pub async fn overview(
+    runner: &Runner,
+    name: &'static str,
+    mut field: Field<'_>,
+    [one, many, mutex]: [Target; 3],
+) {
+    let round = async |sheet: &mut Sheet| {
+        distinct(sheet, &mut field, 1, one).await;
+        distinct(sheet, &mut field, TASKS, many).await;
+        contended(sheet, &mut field, (mutex, Target::None)).await;
+        hand_over(sheet, &mut field, Target::None).await;
+    };
+    runner.run(name, 3, round).await;
 }
 
 /// Lock and unlock with nothing between, each task on a name of its own.
@@ -44,6 +52,10 @@ pub async fn distinct(sheet: &mut Sheet, field: &mut Field<'_>, tasks: usize, ta
             );
             row.record(who, rate);
         }
+    }
+    if let Some((name, seconds)) = field.floor.measure(tasks) {
+        let row = sheet.row(&label, Unit::PerSecond, target);
+        row.record_limit(&format!("two {name}s"), tasks as f64 / (2.0 * seconds));
     }
 }
 
@@ -79,6 +91,11 @@ pub async fn contended(sheet: &mut Sheet, field: &mut Field<'_>, targets: (Targe
             .row(fairness, Unit::Factor, Target::AtMost(2.0))
             .record(who, spread);
     }
+    let row = sheet.row(&label, Unit::PerSecond, targets.0);
+    row.record_limit(
+        "the section alone",
+        0.5 / bare::round_trip(field.data.port()),
+    );
 }
 
 /// Every task on one `rwlock` or one `semaphore`.
@@ -108,6 +125,10 @@ pub async fn hand_over(sheet: &mut Sheet, field: &mut Field<'_>, target: Target)
         sheet
             .row(&label, Unit::Seconds, target)
             .record(contender.label, median);
+    }
+    if let Some((name, seconds)) = field.floor.measure(1) {
+        let row = sheet.row(&label, Unit::Seconds, target);
+        row.record_limit(&format!("one {name}"), seconds);
     }
 }
 

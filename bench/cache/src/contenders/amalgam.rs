@@ -7,7 +7,7 @@ use amalgam::provider::{
 };
 use amalgam::{Cache, EntryOptions, Timeout};
 
-use super::{Contender, Invalidating, OUTAGE_TIMEOUT, Read, Setup, TTL};
+use super::{Contender, Invalidating, Named, OUTAGE_TIMEOUT, Read, Setup, TTL};
 use crate::database::Database;
 use crate::product::Product;
 
@@ -22,12 +22,14 @@ pub struct Hybrid<const LOCKS: bool> {
     database: &'static Database,
 }
 
-impl<const LOCKS: bool> Contender for Hybrid<LOCKS> {
+impl<const LOCKS: bool> Named for Hybrid<LOCKS> {
     const NAME: &str = match LOCKS {
-        true => "amalgam-cache",
-        false => "amalgam-cache, no lock",
+        true => "amalgam with its lock",
+        false => "amalgam",
     };
+}
 
+impl<const LOCKS: bool> Contender for Hybrid<LOCKS> {
     async fn connect(setup: &Setup) -> Self {
         let url = &setup.url;
         let mut options = EntryOptions::new(TTL);

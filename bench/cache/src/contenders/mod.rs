@@ -8,13 +8,16 @@ mod seawall;
 use std::time::Duration;
 
 pub use self::amalgam::{Amalgam, AmalgamWithoutLock};
-pub use self::moka::Moka;
+pub use self::moka::{Moka, MokaAlone};
 pub use self::multi_tier::MultiTier;
-pub use self::seawall::{BUDGET, Seawall, SeawallBatched, SeawallGated, numbered};
+pub use self::seawall::{BUDGET, Seawall, SeawallBatched, SeawallGated, builder, numbered};
 use crate::database::Database;
 
 /// Longer than any benchmark.
 pub const TTL: Duration = Duration::from_secs(3600);
+
+/// The URL for a local tier with nothing behind it but the database.
+pub const NO_REDIS: &str = "memory://";
 
 /// How long peers wait for Redis when they expect an outage.
 const OUTAGE_TIMEOUT: Duration = Duration::from_millis(100);
@@ -40,15 +43,22 @@ impl Setup {
             samples_keys: true,
         }
     }
+
+    /// The capacity, for a peer that counts entries.
+    fn entries(&self) -> u64 {
+        self.capacity / self.database.size.sample_json().len() as u64
+    }
 }
 
 /// The version of the product that a read gave, if it exists, or the read's error.
 pub type Read = Result<Option<u64>, String>;
 
-/// A local tier over Redis over the database.
-pub trait Contender: Clone + Send + Sync + 'static {
+pub trait Named {
     const NAME: &str;
+}
 
+/// A local tier over Redis over the database.
+pub trait Contender: Named + Clone + Send + Sync + 'static {
     async fn connect(setup: &Setup) -> Self;
 
     fn get(&self, key: &str) -> impl Future<Output = Read> + Send;
@@ -56,18 +66,18 @@ pub trait Contender: Clone + Send + Sync + 'static {
 
 /// A contender that tells other processes of a change.
 pub trait Invalidating: Contender {
-    async fn invalidate(&self, key: &str);
+    fn invalidate(&self, key: &str) -> impl Future<Output = ()> + Send;
 }
 
-/// `BENCH_ALONE=1` leaves the peers out, for a profile of Seawall.
-pub fn takes_part<C: Contender>() -> bool {
-    C::NAME == harness::SEAWALL || std::env::var_os("BENCH_ALONE").is_none()
+/// A contender whose caches can share a connection.
+pub trait Sibling: Contender {
+    fn sibling(&self, name: &str, setup: &Setup) -> Self;
 }
 
 /// Awaits `function::<C>(arguments)` for each listed contender `C`.
 macro_rules! for_each {
     ([$($contender:ty),+], $function:ident $arguments:tt) => {
-        $(if $crate::contenders::takes_part::<$contender>() {
+        $(if harness::takes_part(<$contender>::NAME) {
             $function::<$contender> $arguments.await;
         })+
     };

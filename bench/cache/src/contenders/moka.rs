@@ -1,3 +1,4 @@
+use std::hash::Hash;
 use std::sync::Arc;
 
 use moka::future::Cache;
@@ -5,38 +6,34 @@ use redis::aio::{ConnectionManager, ConnectionManagerConfig};
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncCommands, IntoConnectionInfo};
 
-use super::{Contender, OUTAGE_TIMEOUT, Read, Setup, TTL};
+use super::{Contender, Named, OUTAGE_TIMEOUT, Read, Setup, Sibling, TTL};
 use crate::database::Database;
 use crate::product::Product;
 
 /// What many write by hand: moka, whose loader tries one `GET` before the database.
+pub type Moka = Tiers<true>;
+pub type MokaAlone = Tiers<false>;
+
 #[derive(Clone)]
-pub struct Moka {
+pub struct Tiers<const REDIS: bool> {
     local: Cache<String, Option<Arc<Product>>>,
-    redis: ConnectionManager,
+    redis: Option<ConnectionManager>,
     database: &'static Database,
 }
 
-impl Contender for Moka {
-    const NAME: &str = "moka + GET";
+impl<const REDIS: bool> Named for Tiers<REDIS> {
+    const NAME: &str = if REDIS { "moka + GET" } else { "moka" };
+}
 
+impl<const REDIS: bool> Contender for Tiers<REDIS> {
     async fn connect(setup: &Setup) -> Self {
-        let server = setup.url.as_str().into_connection_info().unwrap();
-        let server = server.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let config = ConnectionManagerConfig::new()
-            .set_response_timeout(setup.expects_outage.then_some(OUTAGE_TIMEOUT));
-        let client = redis::Client::open(server).unwrap();
-        let weight = setup.database.size.json_bytes() as u32;
         Self {
-            local: Cache::builder()
-                .max_capacity(setup.capacity)
-                .weigher(move |_, _| weight)
-                .time_to_live(TTL)
-                .build(),
-            redis: client
-                .get_connection_manager_with_config(config)
-                .await
-                .unwrap(),
+            local: Self::local_tier(setup),
+            redis: if REDIS {
+                Some(connect(setup).await)
+            } else {
+                None
+            },
             database: setup.database,
         }
     }
@@ -51,9 +48,33 @@ impl Contender for Moka {
     }
 }
 
-impl Moka {
+impl Sibling for Moka {
+    fn sibling(&self, _: &str, setup: &Setup) -> Self {
+        let local = Self::local_tier(setup);
+        Self {
+            local,
+            ..self.clone()
+        }
+    }
+}
+
+impl<const REDIS: bool> Tiers<REDIS> {
+    pub fn local_tier<K, V>(setup: &Setup) -> Cache<K, V>
+    where
+        K: Hash + Eq + Send + Sync + 'static,
+        V: Clone + Send + Sync + 'static,
+    {
+        // Without a weigher, which would leave it a smaller frequency sketch.
+        Cache::builder()
+            .max_capacity(setup.entries())
+            .time_to_live(TTL)
+            .build()
+    }
+
     async fn fetch(&self, key: &str) -> Option<Arc<Product>> {
-        let mut redis = self.redis.clone();
+        let Some(mut redis) = self.redis.clone() else {
+            return self.database.find(key).await.map(Arc::new);
+        };
         let stored = redis.get::<_, Option<Vec<u8>>>(key).await;
         if let Ok(Some(json)) = &stored {
             return serde_json::from_slice(json).unwrap();
@@ -65,4 +86,16 @@ impl Moka {
         }
         product
     }
+}
+
+async fn connect(setup: &Setup) -> ConnectionManager {
+    let server = setup.url.as_str().into_connection_info().unwrap();
+    let server = server.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+    let config = ConnectionManagerConfig::new()
+        .set_response_timeout(setup.expects_outage.then_some(OUTAGE_TIMEOUT));
+    let client = redis::Client::open(server).unwrap();
+    client
+        .get_connection_manager_with_config(config)
+        .await
+        .unwrap()
 }

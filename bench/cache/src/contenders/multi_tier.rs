@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use multi_tier_cache::{CacheManager, CacheStrategy, CacheTier, QuickCacheBackend, RedisCache};
 
-use super::{Contender, Read, Setup, TTL};
+use super::{Contender, Named, Read, Setup, TTL};
 use crate::database::Database;
 
 /// With its fastest local tier, quick_cache, which rules out its invalidation across processes.
@@ -12,12 +12,13 @@ pub struct MultiTier {
     database: &'static Database,
 }
 
-impl Contender for MultiTier {
-    const NAME: &str = "multi-tier-cache";
+impl Named for MultiTier {
+    const NAME: &str = "multi-tier";
+}
 
+impl Contender for MultiTier {
     async fn connect(setup: &Setup) -> Self {
-        let entries = setup.capacity / setup.database.size.json_bytes() as u64;
-        let local = Arc::new(QuickCacheBackend::new(entries).unwrap());
+        let local = Arc::new(QuickCacheBackend::new(setup.entries()).unwrap());
         let redis = Arc::new(RedisCache::with_url(&setup.url).await.unwrap());
         // Every Redis hit is promoted, as with the others, not one in ten.
         let tiers = vec![

@@ -3,8 +3,9 @@ use std::convert::Infallible;
 use harness::SEAWALL;
 use seawall::{Cache, CacheBuilder, Gate, KeySink, Origin};
 
-use super::{Contender, Invalidating, Read, Setup, TTL};
-use crate::database::{ROWS, key_of};
+use super::{Contender, Invalidating, Named, Read, Setup, Sibling, TTL};
+use crate::database::ROWS;
+use crate::keys::key_of;
 use crate::product::Product;
 
 /// The most queries that one process runs at once.
@@ -16,13 +17,51 @@ pub type SeawallBatched = Flavour<true, false>;
 pub type SeawallGated = Flavour<false, true>;
 
 #[derive(Clone)]
-pub struct Flavour<const BATCHED: bool, const GATED: bool>(Cache<String, Product>);
+pub struct Flavour<const BATCHED: bool, const GATED: bool> {
+    wall: seawall::Seawall,
+    cache: Cache<String, Product>,
+}
+
+impl<const BATCHED: bool, const GATED: bool> Named for Flavour<BATCHED, GATED> {
+    const NAME: &str = SEAWALL;
+}
 
 impl<const BATCHED: bool, const GATED: bool> Contender for Flavour<BATCHED, GATED> {
-    const NAME: &str = SEAWALL;
-
     async fn connect(setup: &Setup) -> Self {
-        let (mut builder, database) = (builder(setup).await, setup.database);
+        let flavour = Self::on(connect(setup).await, "products", setup);
+        flavour.cache.gate_ready().await;
+        flavour
+    }
+
+    async fn get(&self, key: &str) -> Read {
+        let product = self
+            .cache
+            .get(key)
+            .await
+            .map_err(|error| error.to_string())?;
+        Ok(product.map(|product| product.version))
+    }
+}
+
+impl Invalidating for Seawall {
+    async fn invalidate(&self, key: &str) {
+        self.cache.invalidate(key).await.unwrap();
+    }
+}
+
+impl Sibling for Seawall {
+    fn sibling(&self, name: &str, setup: &Setup) -> Self {
+        Self::on(self.wall.clone(), name, setup)
+    }
+}
+
+impl<const BATCHED: bool, const GATED: bool> Flavour<BATCHED, GATED> {
+    pub fn entries(&self) -> u64 {
+        self.cache.stats().local_entries
+    }
+
+    fn on(wall: seawall::Seawall, name: &str, setup: &Setup) -> Self {
+        let (mut builder, database) = (settings(&wall, name, setup), setup.database);
         if !setup.samples_keys {
             builder = builder.private_keys();
         }
@@ -41,19 +80,7 @@ impl<const BATCHED: bool, const GATED: bool> Contender for Flavour<BATCHED, GATE
             }),
         };
         let cache = cache.unwrap();
-        cache.gate_ready().await;
-        Self(cache)
-    }
-
-    async fn get(&self, key: &str) -> Read {
-        let product = self.0.get(key).await.map_err(|error| error.to_string())?;
-        Ok(product.map(|product| product.version))
-    }
-}
-
-impl Invalidating for Seawall {
-    async fn invalidate(&self, key: &str) {
-        self.0.invalidate(key).await.unwrap();
+        Self { wall, cache }
     }
 }
 
@@ -66,9 +93,21 @@ pub async fn numbered(setup: &Setup, gate: Gate<u64>) -> Cache<u64, Product> {
     cache
 }
 
-async fn builder<K: seawall::Key>(setup: &Setup) -> CacheBuilder<K, Product> {
-    let wall = seawall::Seawall::connect(&setup.url).await.unwrap();
-    wall.cache("products")
+/// For a cache with any keys, on a connection of its own.
+pub async fn builder<K: seawall::Key>(setup: &Setup) -> CacheBuilder<K, Product> {
+    settings(&connect(setup).await, "products", setup)
+}
+
+async fn connect(setup: &Setup) -> seawall::Seawall {
+    seawall::Seawall::connect(&setup.url).await.unwrap()
+}
+
+fn settings<K: seawall::Key>(
+    wall: &seawall::Seawall,
+    name: &str,
+    setup: &Setup,
+) -> CacheBuilder<K, Product> {
+    wall.cache(name)
         .ttl(TTL)
         .local_capacity(setup.capacity as usize)
         .origin(Origin::new("shop").max_concurrent(BUDGET))

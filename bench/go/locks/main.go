@@ -15,6 +15,8 @@ import (
 
 	"github.com/redis/rueidis"
 	"github.com/redis/rueidis/rueidislock"
+
+	"peers/internal/must"
 )
 
 type worker struct {
@@ -26,7 +28,7 @@ func main() {
 	server := rueidis.MustParseURL(os.Args[2])
 	// As its README advises for a single Redis of 7.0.5 or later.
 	options := rueidislock.LockerOption{ClientOption: server, KeyMajority: 1, TryNextAfter: time.Second, NoLoopTracking: os.Args[1] == "no-loop"}
-	w := worker{must(rueidislock.NewLocker(options)), must(rueidis.NewClient(server))}
+	w := worker{must.Get(rueidislock.NewLocker(options)), must.Get(rueidis.NewClient(server))}
 
 	var unlock func()
 	fmt.Println("@@ ready")
@@ -40,8 +42,8 @@ func main() {
 			unlock()
 			fmt.Println("@@", before)
 		default:
-			length := must(time.ParseDuration(words[3] + "s"))
-			fmt.Println("@@", w.run(words[0], words[1], must(strconv.Atoi(words[2])), length))
+			length := must.Get(time.ParseDuration(words[3] + "s"))
+			fmt.Println("@@", w.run(words[0], words[1], must.Get(strconv.Atoi(words[2])), length))
 		}
 	}
 }
@@ -79,7 +81,7 @@ func (w worker) lock(name string) func() {
 		timer := time.AfterFunc(time.Second, cancel)
 		_, unlock, err := w.locker.WithContext(ctx, name)
 		if timer.Stop() {
-			return must(unlock, err)
+			return must.Get(unlock, err)
 		}
 		if err == nil {
 			unlock()
@@ -91,12 +93,5 @@ func (w worker) addOne() {
 	ctx := context.Background()
 	count, _ := w.data.Do(ctx, w.data.B().Get().Key("counter").Build()).AsInt64()
 	set := w.data.B().Set().Key("counter").Value(strconv.FormatInt(count+1, 10))
-	must(w.data.Do(ctx, set.Build()).ToString())
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
+	must.Get(w.data.Do(ctx, set.Build()).ToString())
 }
