@@ -171,3 +171,17 @@ async fn a_namespace_goes_before_the_key() {
     in_time("the shutdown", shop.shutdown()).await;
     assert_eq!(redis.query::<u32>(&["EXISTS", "m", "shop:m"]), 1);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_note_of_the_server_is_back_soon_after_a_flush() {
+    let redis = Redis::start();
+    let site = Site::new(with_layout(redis.url(), "plain"), "m");
+    let client = site.short_lease_client().await;
+    redis.run(&["FLUSHALL"]);
+    eventually("the note", async || {
+        site.lock(&client).await.unlock().await.unwrap();
+        redis.query(&["EXISTS", "seawall:lock-server:v1"])
+    })
+    .await;
+}

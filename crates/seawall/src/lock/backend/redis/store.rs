@@ -80,12 +80,16 @@ impl Store {
         let was_safe = connection.end_cause().is_some() && self.is_safe.0.lock().is_some();
         match self.allow_eviction || was_safe {
             true => Ok(()),
-            false => self.is_safe.get_or_find(&connection, check).await,
+            false => {
+                self.is_safe
+                    .get_or_find(&connection, CHECK_PERIOD, check)
+                    .await
+            }
         }
     }
 }
 
-/// Something learnt from the server, which counts for one connection and [`CHECK_PERIOD`], or
+/// Something learnt from the server, which counts for one connection and a period, or
 /// for as long as only the connection's remains can be asked.
 pub(super) struct Finding<T>(Mutex<Option<(Weak<Connection>, Moment, T)>>);
 
@@ -93,6 +97,7 @@ impl<T: Copy> Finding<T> {
     pub async fn get_or_find(
         &self,
         connection: &Arc<Connection>,
+        period: Duration,
         find: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         if let Some((source, until, found)) = &*self.0.lock()
@@ -101,7 +106,7 @@ impl<T: Copy> Finding<T> {
         {
             return Ok(*found);
         }
-        let until = Moment::now() + CHECK_PERIOD;
+        let until = Moment::now() + period;
         let found = find.await?;
         *self.0.lock() = Some((Arc::downgrade(connection), until, found));
         Ok(found)

@@ -18,20 +18,19 @@ pub(super) struct Pause(Finding<Moment>);
 impl Pause {
     /// How much longer no lock may be taken over this connection.
     pub async fn left(&self, connection: &Arc<Connection>, client: &Client) -> Result<Duration> {
+        // Asking also puts the note back after a flush. Without it, a restart would go unnoticed.
+        let period = client.lease.length().min(CHECK_PERIOD);
         let ask = async {
             let mut call = PAUSE.call(&[format!("{}:lock-server:v1", client.namespace)]);
             call.arg(connection.run_id());
             call.arg(
-                &[
-                    client.lease.length(),
-                    CHECK_PERIOD,
-                    connection.time_as_primary(),
-                ]
-                .map(|span| span.as_millis() as u64),
+                &[client.lease.length(), period, connection.time_as_primary()]
+                    .map(|span| span.as_millis() as u64),
             );
             let millis = connection.run_confirmed(&call).await?;
             Ok(Moment::now() + Duration::from_millis(millis))
         };
-        Ok(self.0.get_or_find(connection, ask).await?.remaining())
+        let paused_until = self.0.get_or_find(connection, period, ask).await?;
+        Ok(paused_until.remaining())
     }
 }
