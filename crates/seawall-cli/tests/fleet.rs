@@ -417,7 +417,7 @@ async fn the_doctor_names_each_documented_command_that_is_forbidden() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn the_doctor_examines_each_primary_of_a_cluster() {
-    let cluster = Deployment::start(Topology::Cluster, Access::Direct);
+    let cluster = Deployment::start(Topology::Cluster, Access::Direct).steady();
     let (status, printed) = finish(start(&cluster.url(), &["doctor"])).await;
     assert_ne!(status, 1, "{printed}");
     assert_eq!(
@@ -429,7 +429,7 @@ async fn the_doctor_examines_each_primary_of_a_cluster() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_primarys_own_address_and_its_sentinels_reach_the_same_entries() {
-    let deployment = Deployment::start(Topology::Sentinel, Access::Direct);
+    let deployment = Deployment::start(Topology::Sentinel, Access::Direct).steady();
     let wall = Seawall::builder().timeout(PATIENCE);
     let wall = wall.connect(&deployment.url()).await.unwrap();
     let loader = async |id: u64| Ok::<_, Infallible>(Some(id));

@@ -13,7 +13,7 @@ const ROWS: usize = 300;
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs redis-server"]
 async fn on_a_cluster_batches_span_the_shards_and_follow_their_slots() {
-    let deployment = Deployment::start(Topology::Cluster, Access::Direct);
+    let deployment = Deployment::start(Topology::Cluster, Access::Direct).steady();
     let (shop, url) = (Shop::with_rows(ROWS), deployment.url());
     let (writer, reader) = (shop.member(&url).await, shop.member(&url).await);
     shop.assert_shared(&writer, &reader).await;
@@ -131,7 +131,7 @@ async fn entries_are_not_read_from_a_server_that_the_log_has_left() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs redis-server"]
 async fn a_primary_that_was_replaced_behind_its_back_confirms_nothing() {
-    let deployment = Deployment::start(Topology::Sentinel, Access::Direct);
+    let deployment = Deployment::start(Topology::Sentinel, Access::Direct).steady();
     let shop = Shop::with_rows(3);
     let writer = shop.member(&deployment.url()).await;
     shop.until_confirmed(&writer).await;

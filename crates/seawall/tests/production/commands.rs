@@ -24,7 +24,7 @@ fn documented_user() -> Vec<&'static str> {
 #[ignore = "needs redis-server"]
 async fn the_documented_user_is_refused_nothing() {
     for topology in [Topology::Sentinel, Topology::Cluster] {
-        let deployment = Deployment::start(topology, Access::Direct);
+        let deployment = Deployment::start(topology, Access::Direct).steady();
         for node in &deployment.nodes {
             node.redis.run(&documented_user());
         }

@@ -92,7 +92,7 @@ async fn rotated_credentials_are_fetched_for_the_next_connection() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn sentinels_have_passwords_of_their_own_and_one_is_enough() {
-    let mut deployment = Deployment::start(Topology::Sentinel, Access::Direct);
+    let mut deployment = Deployment::start(Topology::Sentinel, Access::Direct).steady();
     let at = |node: &testkit::Node| format!("redis://127.0.0.1:{}", node.public_port);
     assert_has(
         &complaint(&at(&deployment.sentinels[0])).await,

@@ -7,7 +7,8 @@ use seawall::{Guard, Locks};
 use testkit::{Access, Deployment, Redis, Topology, eventually, in_time};
 use tokio::task::block_in_place;
 
-const LEASE: Duration = Duration::from_secs(6);
+/// The default. A shorter one leaves a busy machine little time beside a silent node.
+const LEASE: Duration = Duration::from_secs(10);
 
 async fn client(url: &str, lease: Duration) -> Locks {
     Locks::builder().lease(lease).connect(url).await.unwrap()
@@ -46,7 +47,8 @@ async fn a_lagging_replica_gives_no_lock_twice(topology: Topology) {
     let mut deployment = Deployment::start(topology, Access::Direct);
     let holders = client_of_each_layout(&deployment.url()).await;
     let rivals = client_of_each_layout(&deployment.url()).await;
-    let replica = deployment.replica_of(0).unwrap();
+    // A replica with nothing at all could not know that it lacks locks.
+    let replica = deployment.caught_up_replica_of(0);
     deployment.stall(replica);
     let take_all = |holder| join_all(names().map(move |name| lock(holder, name)));
     let guards = join_all(holders.iter().map(take_all)).await;
@@ -95,16 +97,16 @@ async fn on_a_cluster_a_lagging_replica_gives_no_lock_twice() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs redis-server"]
 async fn a_primary_that_was_replaced_behind_its_back_renews_nothing() {
-    let deployment = Deployment::start(Topology::Sentinel, Access::Proxied);
+    let deployment = Deployment::start(Topology::Sentinel, Access::Proxied).steady();
     let holders = client_of_each_layout(&deployment.url()).await;
     let guards = join_all(holders.iter().map(|holder| lock(holder, "m".into()))).await;
+    let promoted = &deployment.nodes[deployment.caught_up_replica_of(0)].redis;
 
     // The holders keep the old primary, which keeps its role; neither reaches the rest.
     deployment
         .sentinels
         .iter()
         .for_each(|sentinel| sentinel.redis.freeze());
-    let promoted = &deployment.nodes[1].redis;
     promoted.run(&["REPLICAOF", "NO", "ONE"]);
 
     let rivals = client_of_each_layout(&promoted.url()).await;
@@ -116,19 +118,16 @@ async fn a_primary_that_was_replaced_behind_its_back_renews_nothing() {
 }
 
 async fn the_other_shards_go_on(fault: fn(&mut Redis)) {
-    let mut deployment = Deployment::start(Topology::Cluster, Access::Direct);
-    for node in &deployment.nodes {
-        // As by default, no replica takes over before the leases have run out.
-        let redis = &node.redis;
-        redis.run(&["CONFIG", "SET", "cluster-node-timeout", "600000"]);
-    }
+    // As by default, no replica takes over before the leases have run out.
+    let mut deployment = Deployment::start(Topology::Cluster, Access::Direct).steady();
+    let victim = deployment.owner_of(0);
     let holders = client_of_each_layout(&deployment.url()).await;
     let rivals = client_of_each_layout(&deployment.url()).await;
     let names = || (0..40).map(|number| format!("lock {number}"));
     let take_all = |holder| join_all(names().map(move |name| lock(holder, name)));
     let guards = join_all(holders.iter().map(take_all)).await;
 
-    block_in_place(|| fault(&mut deployment.nodes[0].redis));
+    block_in_place(|| fault(&mut deployment.nodes[victim].redis));
     tokio::time::sleep(LEASE).await;
 
     let go_on = async |rival: &Locks, name: String, guard: Guard| {
@@ -142,7 +141,8 @@ async fn the_other_shards_go_on(fault: fn(&mut Redis)) {
     join_all(rivals.iter().zip(guards).map(async |(rival, guards)| {
         let each = names().zip(guards).map(|(name, g)| go_on(rival, name, g));
         let kept = join_all(each).await.into_iter().filter(|&kept| kept);
-        assert!((20..35).contains(&kept.count()));
+        let kept = kept.count();
+        assert!((20..35).contains(&kept), "{kept} of 40 were kept");
     }))
     .await;
 }
@@ -162,7 +162,7 @@ async fn a_silent_primary_costs_no_lock_on_the_other_shards() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs redis-server"]
 async fn locks_spread_over_the_shards_and_move_with_their_slots() {
-    let deployment = Deployment::start(Topology::Cluster, Access::Direct);
+    let deployment = Deployment::start(Topology::Cluster, Access::Direct).steady();
     let (holder, rival) = (
         client(&deployment.url(), LEASE).await,
         client(&deployment.url(), LEASE).await,

@@ -8,7 +8,7 @@ use crate::{assert_has, complaint, works};
 #[ignore = "needs redis-server and openssl"]
 async fn sentinels_and_clusters_speak_tls() {
     for topology in [Topology::Sentinel, Topology::Cluster] {
-        works(&Deployment::start(topology, Access::Tls).url()).await;
+        works(&Deployment::start(topology, Access::Tls).steady().url()).await;
     }
 }
 

@@ -123,6 +123,18 @@ impl Deployment {
         self.nodes_with("master_port", &port).pop()
     }
 
+    /// Waits until the replica of `primary` has every write so far, and gives it.
+    pub fn caught_up_replica_of(&self, primary: usize) -> usize {
+        let replica = self.replica_of(primary).expect("it has no replica");
+        let offset = |node: usize| -> Option<u64> {
+            let offset = self.nodes[node].redis.info("master_repl_offset")?;
+            offset.parse().ok()
+        };
+        let written = offset(primary);
+        until("the replica has caught up", || offset(replica) >= written);
+        replica
+    }
+
     /// Makes `replica` miss all later writes, until [`settle`](Self::settle).
     pub fn stall(&self, replica: usize) {
         let redis = &self.nodes[replica].redis;
