@@ -23,7 +23,8 @@ use crate::store::{Change, Claim, Claimed, Fill, Header, Keep, Lease, Store, Sto
 use crate::{BoxError, Codec, name};
 
 const FORMAT: u32 = 1;
-const CHUNK_BYTES: usize = 1024 * 1024;
+/// With its hash and Redis's header, a chunk of 1 MiB would take the allocator's next size: 1.25 MiB.
+const CHUNK_BYTES: usize = 1024 * 1024 - 64;
 /// After this the gate of a cache that nobody uses is gone; any other is published again.
 const KEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
