@@ -14,6 +14,7 @@ use super::publication::Shelf;
 use super::sentry::Sentry;
 use super::sink::Intake;
 use crate::BoxError;
+use crate::backoff::Backoff;
 use crate::coherence::Coherence;
 use crate::store::{Claimed, Lease, identity};
 
@@ -53,18 +54,17 @@ impl Keeper {
     }
 
     async fn make_rounds(&self) {
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
         loop {
             match self.make_round().await {
                 Ok(()) => {
-                    pause = FIRST_PAUSE;
+                    backoff.reset();
                     sleep(ROUND).await;
                 }
                 Err(_) if self.coherence.is_cut_off() => sleep(FIRST_PAUSE).await,
                 Err(cause) => {
                     tracing::warn!(cache = &*self.cache, %cause, "cannot build or share the gate");
-                    sleep(pause).await;
-                    pause = LONGEST_PAUSE.min(pause * 2);
+                    backoff.wait().await;
                 }
             }
         }

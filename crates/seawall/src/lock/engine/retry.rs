@@ -1,7 +1,8 @@
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
+use crate::backoff::Backoff;
 use crate::lock::error::Result;
 
 /// How long a caller's request is sent again before the caller hears of the failure.
@@ -20,16 +21,14 @@ where
     F: Future<Output = Result<T>>,
 {
     let began = Instant::now();
-    let mut pause = FIRST_PAUSE;
+    let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+    let mut is_first = true;
     loop {
         match send().await {
-            Err(error)
-                if error.is_transient() && (pause == FIRST_PAUSE || began.elapsed() < patience) =>
-            {
-                sleep(pause).await
-            }
+            Err(error) if error.is_transient() && (is_first || began.elapsed() < patience) => {}
             answer => return answer,
         }
-        pause = LONGEST_PAUSE.min(pause * 2);
+        is_first = false;
+        backoff.wait().await;
     }
 }
