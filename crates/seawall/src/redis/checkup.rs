@@ -1,4 +1,4 @@
-//! Facts about a server that bear on the promises.
+//! Collects the facts about a server that `seawall doctor` reports.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,7 +15,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const ROUND_TRIPS: usize = 21;
 
 /// Each command that connecting has not tried already, with `K` for a key or channel of ours.
-/// Rights are checked before all else, so an error about the key's type or slot is a pass.
+/// Redis checks rights first, so an error about the key's type or slot shows that it is allowed.
 const PROBES: &str = "TIME; SET K 0 PX 5000; GET K; MGET K; GETRANGE K 0 0; APPEND K 0; EXISTS K; \
     TOUCH K; PTTL K; HGET K f; HMGET K f; HGETALL K; HSET K f 0; HDEL K f; HINCRBY K f 0; HLEN K; \
     HSCAN K 0; HRANDFIELD K; RPUSH K 0; LPOP K; LLEN K; LRANGE K 0 0; ZADD K 0 m; ZREM K m; \
@@ -74,7 +74,7 @@ async fn examine(server: &Server, node: &Node, key: &str) -> Result<PrimaryCheck
 
     let text = |value: &Value| String::from_redis_value_ref(value).unwrap_or_default();
     Ok(PrimaryCheckup {
-        address: node.place.to_string(),
+        address: node.addr.to_string(),
         info: (node
             .info
             .iter()
@@ -93,11 +93,11 @@ async fn write_error(node: &Node, key: &str) -> Result<Option<String>, Failure> 
     let write = node
         .query::<()>(redis::cmd("SET").arg((key, 0, "PX", 5000)))
         .await;
-    let is_telling =
+    let is_about_writes =
         |failure: &Failure| !matches!(failure.code(), Some("MOVED" | "ASK" | "NOPERM"));
     Ok(answered(write)?
         .err()
-        .filter(is_telling)
+        .filter(is_about_writes)
         .map(|failure| failure.to_string()))
 }
 
@@ -119,7 +119,7 @@ async fn refused_commands(node: &Node, key: &str) -> Result<Vec<String>, Failure
     Ok(refused)
 }
 
-/// Sets the server's own errors apart from those of the connection.
+/// Separates the server's own errors (the inner result) from those of the connection (the outer).
 fn answered<T>(outcome: Result<T, Failure>) -> Result<Result<T, Failure>, Failure> {
     match outcome {
         Ok(_) | Err(Failure::Refused(_)) => Ok(outcome),

@@ -5,17 +5,17 @@ use parking_lot::Mutex;
 use redis::{AsyncConnectionConfig, Cmd, ConnectionAddr, Value, from_redis_value_ref};
 
 use super::Failure;
-use super::dialer::Dial;
+use super::dialer::Connector;
 use super::server::Primary;
 use super::slots::SLOTS;
 
-/// More than one, so that a silent node doesn't use up the attempt.
+/// Several nodes are asked at once, so that a silent one doesn't use up the time limit.
 const ASKED_AT_ONCE: usize = 3;
 
 /// The nodes that can be asked about the cluster.
 pub(super) struct Seeds {
     named: Vec<ConnectionAddr>,
-    /// The nodes of the last answer, which may outlive all the named ones.
+    /// The nodes of the last slot map. They may still exist when all those in the URL are gone.
     learnt: Mutex<Vec<ConnectionAddr>>,
 }
 
@@ -25,23 +25,23 @@ impl Seeds {
         Self { named, learnt }
     }
 
-    pub(super) async fn discover(&self, dial: &Dial) -> Result<Vec<Primary>, Failure> {
-        let mut places = self.learnt.lock().clone();
-        places.retain(|place| !self.named.contains(place));
-        places.extend_from_slice(&self.named);
-        fastrand::shuffle(&mut places);
+    pub(super) async fn discover(&self, connector: &Connector) -> Result<Vec<Primary>, Failure> {
+        let mut addrs = self.learnt.lock().clone();
+        addrs.retain(|addr| !self.named.contains(addr));
+        addrs.extend_from_slice(&self.named);
+        fastrand::shuffle(&mut addrs);
 
-        let ask = async |place: ConnectionAddr| {
-            let socket = dial
-                .open(&place, AsyncConnectionConfig::new(), Default::default())
+        let ask = async |addr: ConnectionAddr| {
+            let socket = connector
+                .open(&addr, AsyncConnectionConfig::new(), Default::default())
                 .await?;
-            Map::read(
-                &Map::question().query_async(&mut socket.handle()).await?,
-                &place,
+            SlotMap::read(
+                &SlotMap::command().query_async(&mut socket.handle()).await?,
+                &addr,
             )
         };
-        let questions: Vec<_> = places.into_iter().map(ask).collect();
-        let mut answers = stream::iter(questions).buffer_unordered(ASKED_AT_ONCE);
+        let requests: Vec<_> = addrs.into_iter().map(ask).collect();
+        let mut answers = stream::iter(requests).buffer_unordered(ASKED_AT_ONCE);
         let mut failure = Failure::broken("the URL names no node");
         while let Some(answer) = answers.next().await {
             match answer {
@@ -49,7 +49,7 @@ impl Seeds {
                     *self.learnt.lock() = map.nodes;
                     return Ok(map.primaries);
                 }
-                // What a node said tells more than that another is away.
+                // An error from a node explains more than another node being unreachable.
                 Err(_) if matches!(failure, Failure::Refused(_)) => {}
                 Err(latest) => failure = latest,
             }
@@ -58,15 +58,15 @@ impl Seeds {
     }
 }
 
-/// One node's picture of the cluster.
-pub(super) struct Map {
+/// One node's reply to `CLUSTER SLOTS`.
+pub(super) struct SlotMap {
     /// Those that have slots; at least one.
     pub primaries: Vec<Primary>,
     nodes: Vec<ConnectionAddr>,
 }
 
-impl Map {
-    pub(super) fn question() -> Cmd {
+impl SlotMap {
+    pub(super) fn command() -> Cmd {
         redis::cmd("CLUSTER").arg("SLOTS").clone()
     }
 
@@ -87,15 +87,15 @@ impl Map {
                     .ok()
                     .filter(|slot| *slot < SLOTS)
             };
-            let (slots, place) = (slot(first)?..=slot(last)?, read_place(primary, asked)?);
-            if let Some(known) = primaries.iter_mut().find(|known| known.place == place) {
+            let (slots, addr) = (slot(first)?..=slot(last)?, read_addr(primary, asked)?);
+            if let Some(known) = primaries.iter_mut().find(|known| known.addr == addr) {
                 known.slots.push(slots);
                 continue;
             }
-            nodes.push(place.clone());
-            nodes.extend(replicas.iter().filter_map(|node| read_place(node, asked)));
+            nodes.push(addr.clone());
+            nodes.extend(replicas.iter().filter_map(|node| read_addr(node, asked)));
             primaries.push(Primary {
-                place,
+                addr,
                 replicas: replicas.len(),
                 slots: vec![slots],
             });
@@ -104,17 +104,17 @@ impl Map {
     }
 }
 
-fn read_place(node: &Value, asked: &ConnectionAddr) -> Option<ConnectionAddr> {
+fn read_addr(node: &Value, asked: &ConnectionAddr) -> Option<ConnectionAddr> {
     let [host, port, ..] = node.as_sequence()? else {
         return None;
     };
     let host: Option<String> = from_redis_value_ref(host).ok()?;
     let port = from_redis_value_ref(port).ok()?;
-    Some(place(&host.unwrap_or_default(), port, asked))
+    Some(addr(&host.unwrap_or_default(), port, asked))
 }
 
-/// A node leaves out the host where it is the one that the client used to reach the node.
-pub(super) fn place(host: &str, port: u16, asked: &ConnectionAddr) -> ConnectionAddr {
+/// The address of a node that `asked` has named. An empty host means the host of `asked` itself.
+pub(super) fn addr(host: &str, port: u16, asked: &ConnectionAddr) -> ConnectionAddr {
     match asked {
         ConnectionAddr::Tcp(same, _) if host.is_empty() => ConnectionAddr::Tcp(same.clone(), port),
         _ => ConnectionAddr::Tcp(host.to_owned(), port),
@@ -130,7 +130,7 @@ mod tests {
         let sample = b"*1\r\n*4\r\n:0\r\n:16383\r\n*2\r\n$1\r\na\r\n:7000\r\n*2\r\n_\r\n:7001\r\n";
         let asked = ConnectionAddr::Tcp("seed".into(), 7000);
         let read = |bytes: &[u8]| {
-            let map = Map::read(&redis::parse_redis_value(bytes).ok()?, &asked).ok()?;
+            let map = SlotMap::read(&redis::parse_redis_value(bytes).ok()?, &asked).ok()?;
             let mut ranges = map.primaries.iter().flat_map(|primary| &primary.slots);
             assert!(ranges.all(|range| *range.end() < SLOTS));
             Some(())

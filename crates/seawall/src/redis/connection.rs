@@ -9,13 +9,13 @@ use redis::{Cmd, FromRedisValue, InfoDict, Pipeline, RedisResult, Value};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::link::Listener;
-use super::node::{Ending, Node};
-use super::oversight::{check_role, history_of};
+use super::node::{EndCause, Node};
+use super::primary_check::{check_role, promotion_id};
 use super::slots::{Slots, key_of, slot_of};
 use super::{Call, Failure, Server, cluster};
 use crate::clock::Moment;
 
-/// The pause before a call is sent again to a slot whose keys are on the move.
+/// The pause before a call is sent again to a slot that is being migrated.
 const MIGRATION_PAUSE: Duration = Duration::from_millis(2);
 const SUBSCRIBE_PAUSE: Duration = Duration::from_secs(1);
 
@@ -25,13 +25,13 @@ pub(crate) struct Connection {
     pub(super) server: Server,
     pub(super) nodes: Vec<Node>,
     pub(super) timeout: Duration,
-    /// On a cluster.
+    /// `None` unless the keys of one call must share a slot.
     slots: Option<Slots>,
     run_id: String,
     opened: Moment,
-    /// Whether it had its channels when it opened.
+    /// Whether the server accepted the subscriptions when the connection opened.
     is_subscribed: bool,
-    ending: Ending,
+    end_cause: EndCause,
 }
 
 impl Connection {
@@ -41,16 +41,16 @@ impl Connection {
         channels: &[String],
         listener: Listener,
     ) -> Result<Self, Failure> {
-        let dial = server.dialer.prepare().await?;
-        let primaries = server.discover(&dial).await?;
-        let ending = Ending::default();
+        let connector = server.dialer.prepare().await?;
+        let primaries = server.discover(&connector).await?;
+        let end_cause = EndCause::default();
         let nodes = try_join_all(primaries.iter().map(|primary| {
             Node::open(
-                &dial,
+                &connector,
                 primary,
                 timeout,
                 Arc::clone(&listener),
-                Arc::clone(&ending),
+                Arc::clone(&end_cause),
             )
         }))
         .await?;
@@ -64,7 +64,7 @@ impl Connection {
             nodes,
             timeout,
             slots: server.is_cluster().then(|| Slots::of(&primaries)),
-            ending,
+            end_cause,
         };
         connection.is_subscribed = connection.subscribe(channels).await?;
         if server.can_fail_over() && !server.is_cluster() {
@@ -73,10 +73,10 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Gives `false` if the server is full, when Redis 8 takes no subscriber. Messages are only
-    /// hints, so the connection is of use without them.
+    /// Returns `false` if the server is out of memory, since Redis 8 then refuses new subscribers.
+    /// Messages only save time, so the connection can be used without them.
     async fn subscribe(&self, channels: &[String]) -> Result<bool, Failure> {
-        // A cluster passes each message to all its nodes.
+        // Any node would do, since a cluster passes each message to all its nodes.
         let node = |channel: &str| &self.nodes[self.node_of(channel.as_bytes())];
         let subscriptions = channels.iter().map(|name| node(name).subscribe(name));
         match try_join_all(subscriptions).await {
@@ -85,7 +85,8 @@ impl Connection {
         }
     }
 
-    /// Subscribes once a full server has room again. It resolves only if that fails otherwise.
+    /// Retries the subscriptions until a full server has room again. It resolves only if they fail
+    /// for another reason.
     pub(super) async fn subscribe_later(&self, channels: &[String]) -> Failure {
         let mut is_subscribed = self.is_subscribed;
         while !is_subscribed {
@@ -98,12 +99,12 @@ impl Connection {
         std::future::pending().await
     }
 
-    /// Names the server processes: it changes with every restart and failover.
+    /// Identifies the server processes. It changes with every restart and failover.
     pub(crate) fn run_id(&self) -> &str {
         &self.run_id
     }
 
-    /// Whether both reach the same server processes. If not, the older one is ended.
+    /// Whether both connections reach the same server processes. If not, this ends the older one.
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
         let agrees = self.run_id == other.run_id;
         if !agrees {
@@ -113,14 +114,14 @@ impl Connection {
                 other
             };
             let _ = older
-                .ending
+                .end_cause
                 .set(Failure::broken("a later connection found another server"));
         }
         agrees
     }
 
-    /// How long, at least, no other process can have been the primary: since the server's start,
-    /// unless it may have been promoted.
+    /// A lower bound on how long this server has been the only primary: its uptime, or zero if it
+    /// may have been promoted.
     pub(crate) fn time_as_primary(&self) -> Duration {
         let info = &self.nodes[0].info;
         if self.server.can_fail_over() || info.get("second_repl_offset") != Some(-1) {
@@ -130,9 +131,14 @@ impl Connection {
         Duration::from_secs(uptime.saturating_sub(1).into()) + self.opened.elapsed()
     }
 
-    /// How many unrelated keys one call may have, if that is `most` on one server.
-    pub(crate) fn keys_a_call(&self, most: usize) -> usize {
-        if self.slots.is_some() { 1 } else { most }
+    /// Whether the keys of one call must share a slot.
+    pub(crate) fn is_sharded(&self) -> bool {
+        self.slots.is_some()
+    }
+
+    /// How many unrelated keys one call may have: `most`, or one if the server is sharded.
+    pub(crate) fn keys_per_call(&self, most: usize) -> usize {
+        if self.is_sharded() { 1 } else { most }
     }
 
     /// One section of each primary's `INFO`.
@@ -141,7 +147,7 @@ impl Connection {
         try_join_all(self.nodes.iter().map(|node| node.query(&command))).await
     }
 
-    /// The command's keys must share a slot, and the first must be its first argument.
+    /// Sends a plain command. Its keys must share a slot, and its first argument must be a key.
     pub(crate) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
         Ok(self.route(command).await?.0)
     }
@@ -160,14 +166,15 @@ impl Connection {
         Ok(reply)
     }
 
-    /// As [`run_confirmed`](Self::run_confirmed), after the commands of `first`, which must be safe
-    /// to send twice. Those in one slot take effect in order. Fails if any command does.
+    /// Sends the commands of `first`, and then `call` as [`run_confirmed`](Self::run_confirmed)
+    /// does. The commands must be safe to send twice, and those in one slot take effect in order.
+    /// Fails if any command does.
     pub(crate) async fn run_after<T: FromRedisValue>(
         &self,
         mut first: Pipeline,
         call: &Call,
     ) -> Result<T, Failure> {
-        if self.slots.is_some() {
+        if self.is_sharded() {
             Box::pin(self.scatter_in_order(&first)).await?;
             return self.run_confirmed(call).await;
         }
@@ -176,10 +183,10 @@ impl Connection {
             .query_all(first.add_command(call.by_sha.clone()))
             .await?
         {
-            match reply.map_err(|error| node.note(error)) {
+            match reply.map_err(|error| node.end_if_fatal(error)) {
                 Ok(reply) => last = reply,
                 Err(failure) => {
-                    last = self.teach_if_unknown(call, failure).await?.0;
+                    last = self.eval_on_noscript(call, failure).await?.0;
                     break;
                 }
             }
@@ -188,16 +195,16 @@ impl Connection {
         convert(last)
     }
 
-    /// The strings at keys of any slots, in one round trip.
+    /// Reads the strings at `keys`, which may lie in any slots, in one round trip.
     pub(crate) async fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, Failure> {
-        // Unlike `GET`, it takes a key of another type for a missing one.
+        // `MGET` reports a key of another type as missing, where `GET` would fail.
         let get = |keys: &[Vec<u8>]| {
             let mut command = Cmd::with_capacity(keys.len() + 1, keys.len() * 64);
             command.arg("MGET");
             keys.iter().for_each(|key| _ = command.arg(key));
             command
         };
-        if self.slots.is_none() {
+        if !self.is_sharded() {
             return self.query(&get(keys)).await;
         }
         let commands: Vec<_> = keys.chunks(1).map(get).collect();
@@ -212,13 +219,13 @@ impl Connection {
         Ok(strings)
     }
 
-    /// Resolves once the connection is of no more use.
+    /// Resolves with the cause once the connection has ended.
     pub(super) async fn ended(&self) -> Failure {
-        self.ending.wait().await.clone()
+        self.end_cause.wait().await.clone()
     }
 
     pub(crate) fn end_cause(&self) -> Option<&Failure> {
-        self.ending.get()
+        self.end_cause.get()
     }
 
     fn node_of(&self, key: &[u8]) -> usize {
@@ -228,11 +235,12 @@ impl Connection {
     async fn route_call<T: FromRedisValue>(&self, call: &Call) -> Result<(T, &Node), Failure> {
         match self.route(&call.by_sha).await {
             Ok(reply) => Ok(reply),
-            Err(failure) => Box::pin(self.teach_if_unknown(call, failure)).await,
+            Err(failure) => Box::pin(self.eval_on_noscript(call, failure)).await,
         }
     }
 
-    async fn teach_if_unknown<T: FromRedisValue>(
+    /// Sends the script's source if `failure` says that the server doesn't know its hash.
+    async fn eval_on_noscript<T: FromRedisValue>(
         &self,
         call: &Call,
         failure: Failure,
@@ -241,10 +249,10 @@ impl Connection {
             Some("NOSCRIPT") => self.route(&call.by_source()).await,
             _ => Err(failure),
         };
-        outcome.map_err(|failure| call.naming_the_command(failure))
+        outcome.map_err(|failure| call.explain_refusal(failure))
     }
 
-    /// Gives the reply, and the node that it came from.
+    /// Returns the reply, and the node that it came from.
     async fn route<T: FromRedisValue>(&self, command: &Cmd) -> Result<(T, &Node), Failure> {
         let Some(slots) = &self.slots else {
             return Ok((self.nodes[0].query(command).await?, &self.nodes[0]));
@@ -263,7 +271,7 @@ impl Connection {
         loop {
             let node = importer.unwrap_or(&self.nodes[slots.node_of(key_of(command))]);
             let outcome = match importer.take() {
-                Some(importer) => ask(importer, command).await,
+                Some(importer) => query_importer(importer, command).await,
                 None => node.query(command).await,
             };
             let error = match outcome {
@@ -272,19 +280,17 @@ impl Connection {
             };
             let target = error.redirect_node().and_then(|(target, slot)| {
                 let (host, port) = target.rsplit_once(':')?;
-                let place = cluster::place(host, port.parse().ok()?, &node.place);
-                Some((
-                    self.nodes.iter().position(|node| node.place == place)?,
-                    slot,
-                ))
+                let addr = cluster::addr(host, port.parse().ok()?, &node.addr);
+                Some((self.nodes.iter().position(|node| node.addr == addr)?, slot))
             });
             match (error.code(), target) {
                 (Some("MOVED"), Some((target, slot))) => slots.set(slot, target),
                 (Some("MOVED"), None) => {
-                    return Err(node.note(Failure::broken("the cluster has a new primary")));
+                    return Err(node.end_if_fatal(Failure::broken("the cluster has a new primary")));
                 }
                 (Some("ASK"), Some((target, _))) => importer = Some(&self.nodes[target]),
-                // A node that is getting its first slot is not covered by the run id yet.
+                // The target may be a node that is getting its first slot. The run id doesn't cover
+                // that node yet, so the call waits for the migration to end.
                 (Some("ASK" | "TRYAGAIN"), _) => tokio::time::sleep(MIGRATION_PAUSE).await,
                 _ => return Err(Failure::Refused(error)),
             }
@@ -315,15 +321,16 @@ impl Connection {
             .collect())
     }
 
-    /// A command may have overtaken one that was redirected, so the rest of that slot's go again.
+    /// Like [`scatter`](Self::scatter), but keeps the order within each slot. A later command may
+    /// have overtaken one that was redirected, so every later command for that slot is sent again.
     async fn scatter_in_order(&self, commands: &Pipeline) -> Result<(), Failure> {
         let replies = self.scatter(commands.cmd_iter()).await?;
         let commands: Vec<_> = commands.cmd_iter().collect();
-        let mut unsettled = HashSet::new();
+        let mut redirected_slots = HashSet::new();
         for (command, reply) in commands.into_iter().zip(replies) {
             let slot = slot_of(key_of(command));
-            if reply.is_err() || unsettled.contains(&slot) {
-                unsettled.insert(slot);
+            if reply.is_err() || redirected_slots.contains(&slot) {
+                redirected_slots.insert(slot);
                 self.query::<Value>(command).await?;
             }
         }
@@ -332,7 +339,7 @@ impl Connection {
 }
 
 /// Sends a command to the node that its slot is moving to.
-async fn ask(importer: &Node, command: &Cmd) -> Result<Value, Failure> {
+async fn query_importer(importer: &Node, command: &Cmd) -> Result<Value, Failure> {
     let mut pair = Pipeline::new();
     pair.cmd("ASKING").add_command(command.clone());
     let mut replies = importer.query_all(&mut pair).await?.into_iter();
@@ -343,12 +350,12 @@ fn convert<T: FromRedisValue>(reply: Value) -> Result<T, Failure> {
     T::from_redis_value(reply).map_err(|error| Failure::Refused(error.into()))
 }
 
-/// The same whichever kind of URL leads to the nodes.
+/// Combines the nodes' ids. The result doesn't depend on the kind of URL that led to them.
 fn run_id(nodes: &[Node]) -> String {
     let process = |node: &Node| node.info.get::<String>("run_id").unwrap_or_default();
     let mut parts: Vec<_> = nodes
         .iter()
-        .map(|node| process(node) + &history_of(&node.info))
+        .map(|node| process(node) + &promotion_id(&node.info))
         .collect();
     parts.sort();
     format!("{:032x}", xxh3_128(parts.concat().as_bytes()))

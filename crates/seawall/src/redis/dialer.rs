@@ -1,4 +1,4 @@
-//! Opens sockets: who we are, and whether to speak TLS.
+//! Opens sockets, with TLS and authentication.
 
 use std::io;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
 use super::Failure;
-use super::pulse::{Pulse, Watched};
+use super::activity::{SocketActivity, TrackedStream};
 #[cfg(feature = "tls")]
 use super::tls;
 use crate::ConnectError;
@@ -57,7 +57,7 @@ impl Dialer {
     }
 
     /// Fetches the credentials and certificates anew, since both may have been rotated.
-    pub(super) async fn prepare(&self) -> Result<Dial, Failure> {
+    pub(super) async fn prepare(&self) -> Result<Connector, Failure> {
         let mut settings = self.settings.clone();
         if let Some(CredentialSource(fetch)) = &self.credentials {
             let fresh = fetch().await.map_err(|cause| {
@@ -67,7 +67,7 @@ impl Dialer {
                 .set_username(fresh.user)
                 .set_password(fresh.password);
         }
-        Ok(Dial {
+        Ok(Connector {
             settings,
             #[cfg(feature = "tls")]
             tls: self.tls.as_ref().map(tls::Files::read).transpose()?,
@@ -75,8 +75,8 @@ impl Dialer {
     }
 }
 
-/// All that one attempt to connect needs.
-pub(super) struct Dial {
+/// The credentials and certificates for one attempt to connect.
+pub(super) struct Connector {
     settings: RedisConnectionInfo,
     #[cfg(feature = "tls")]
     tls: Option<tokio_rustls::TlsConnector>,
@@ -98,15 +98,18 @@ trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
-impl Dial {
+impl Connector {
     /// Neither this nor the socket has a time limit: the caller sets them.
     pub(super) async fn open(
         &self,
-        place: &ConnectionAddr,
+        addr: &ConnectionAddr,
         config: AsyncConnectionConfig,
-        pulse: Arc<Pulse>,
+        activity: Arc<SocketActivity>,
     ) -> Result<Socket, Failure> {
-        let stream = Watched(self.connect(place).await.map_err(RedisError::from)?, pulse);
+        let stream = TrackedStream(
+            self.connect(addr).await.map_err(RedisError::from)?,
+            activity,
+        );
         let config = config
             .set_response_timeout(None)
             .set_pipeline_buffer_size(WRITE_QUEUE);
@@ -118,13 +121,13 @@ impl Dial {
         })
     }
 
-    async fn connect(&self, place: &ConnectionAddr) -> io::Result<Box<dyn Stream>> {
-        let (host, port) = match place {
+    async fn connect(&self, addr: &ConnectionAddr) -> io::Result<Box<dyn Stream>> {
+        let (host, port) = match addr {
             ConnectionAddr::Tcp(host, port) => (host.as_str(), *port),
             ConnectionAddr::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
             _ => return Err(io::ErrorKind::Unsupported.into()),
         };
-        // All addresses at once, so that a silent one doesn't use up the attempt.
+        // All addresses are tried at once, so that a silent one doesn't use up the time limit.
         let addresses = lookup_host((host, port)).await?;
         let attempts: Vec<_> = addresses
             .map(|to| Box::pin(TcpStream::connect(to)))
@@ -143,7 +146,8 @@ impl Dial {
     }
 }
 
-/// A server that doesn't know a command quotes its arguments, and `HELLO`'s hold the password.
+/// Replaces the error for an unknown command, which quotes the command's arguments. Those of
+/// `HELLO` include the password.
 fn without_arguments(error: RedisError) -> RedisError {
     match error.detail() {
         Some(detail) if detail.contains("unknown command") => (

@@ -24,13 +24,13 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
-    /// For a connection that cannot be made or used, for a reason other than its socket.
+    /// A failure for a connection that cannot be made or used, although its socket works.
     pub(super) fn broken(reason: impl Into<String>) -> Self {
         Self::Broken(std::io::Error::other(reason.into()).into())
     }
 
     /// Whether the server is expected to take the same call soon.
-    pub(crate) fn is_passing(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         const CODES: [&str; 8] = [
             "ASK",
             "BUSY",

@@ -1,5 +1,5 @@
-//! A connection that comes back by itself, and is its own circuit breaker: once Redis has
-//! failed to answer, calls fail at once until a new connection has proved that it is back.
+//! Reconnects to Redis, and acts as a circuit breaker: once Redis has failed to answer, calls fail
+//! at once until a new connection has been opened.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,13 +18,15 @@ use crate::clock::Moment;
 const LEAST_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-/// Longer than a cluster takes to replace a primary. The remains keep their old `run_id`, and locks
-/// are not granted while clients disagree on that, so they end then or when a primary is replaced.
-const REMAINS_LAST: Duration = Duration::from_secs(60);
+/// How long a [`DegradedConnection`] is used, which is longer than a cluster takes to replace a
+/// primary. It keeps its old `run_id`, and no lock is granted while clients disagree on that, so it
+/// is dropped after this time or as soon as a primary has been replaced.
+const DEGRADED_TIME: Duration = Duration::from_secs(60);
 
 /// What a [`Link`] tells its owner. The listener runs on the link's tasks and must not block.
 pub(crate) enum Event<'a> {
-    /// The channels are subscribed, unless the server is full. Messages from before this were lost.
+    /// A connection has opened, and has subscribed unless the server is full. Messages that were
+    /// published before this were lost.
     Connected,
     Disconnected,
     Message {
@@ -45,16 +47,17 @@ enum State {
     Down(Arc<Failure>),
 }
 
-/// The latest connection to a cluster, which may have ended with most of its nodes alive.
-type Remains = Arc<Mutex<Option<Arc<Connection>>>>;
+/// The latest connection to a cluster. After it has ended because one primary failed, its sockets
+/// to the other primaries still work.
+type DegradedConnection = Arc<Mutex<Option<Arc<Connection>>>>;
 
-/// Closes its connection when dropped.
+/// Keeps a [`Connection`] open, and closes it when dropped.
 pub(crate) struct Link {
     state: watch::Receiver<State>,
-    remains: Remains,
+    degraded: DegradedConnection,
     address: Address,
     timeout: Duration,
-    _keeper: AbortOnDropHandle<()>,
+    _reconnect_task: AbortOnDropHandle<()>,
 }
 
 impl Link {
@@ -66,21 +69,21 @@ impl Link {
         listener: impl Fn(Event<'_>) + Send + Sync + 'static,
     ) -> Self {
         let (sender, state) = watch::channel(State::Connecting);
-        let remains = Remains::default();
-        let keeper = keep_connected(
+        let degraded = DegradedConnection::default();
+        let reconnect = keep_connected(
             server.clone(),
             timeout,
             channels,
             Arc::new(listener),
             sender,
-            Arc::clone(&remains),
+            Arc::clone(&degraded),
         );
         Self {
             state,
-            remains,
+            degraded,
             address: server.address().clone(),
             timeout,
-            _keeper: AbortOnDropHandle::new(tokio::spawn(keeper)),
+            _reconnect_task: AbortOnDropHandle::new(tokio::spawn(reconnect)),
         }
     }
 
@@ -90,7 +93,7 @@ impl Link {
         let _ = state
             .wait_for(|state| matches!(state, State::Up(_) | State::Down(_)))
             .await;
-        self.settled().await.map_err(|failure| {
+        self.wait_for_attempt().await.map_err(|failure| {
             let server = self.address.to_string();
             if failure.is_about_credentials() {
                 ConnectError::Credentials { server }
@@ -106,16 +109,16 @@ impl Link {
         let known = usable(&self.state.borrow());
         match known {
             Some(outcome) => outcome,
-            None => self.settled().await,
+            None => self.wait_for_attempt().await,
         }
         .map_err(Failure::Down)
     }
 
-    /// As [`connection`](Self::connection), for data that lies whole in one slot. While a cluster
-    /// lacks a primary, it gives the connection from before, on which the other primaries answer.
-    pub(crate) async fn connection_or_remains(&self) -> Result<Arc<Connection>, Failure> {
+    /// Like [`connection`](Self::connection), for data that lies in a single slot. While a cluster
+    /// lacks a primary, it returns the previous connection, on which the other primaries answer.
+    pub(crate) async fn connection_or_degraded(&self) -> Result<Arc<Connection>, Failure> {
         let present = self.connection().await;
-        present.or_else(|failure| self.remains.lock().clone().ok_or(failure))
+        present.or_else(|failure| self.degraded.lock().clone().ok_or(failure))
     }
 
     /// The connection, if there is one just now.
@@ -136,7 +139,7 @@ impl Link {
         self.connection().await?.run(call).await
     }
 
-    async fn settled(&self) -> Result<Arc<Connection>, Arc<Failure>> {
+    async fn wait_for_attempt(&self) -> Result<Arc<Connection>, Arc<Failure>> {
         let mut state = self.state.clone();
         loop {
             if let Some(outcome) = usable(&state.borrow_and_update()) {
@@ -162,7 +165,8 @@ fn usable(state: &State) -> Option<Result<Arc<Connection>, Arc<Failure>>> {
     }
 }
 
-/// A closed socket is often just that, and is replaced at once. Silence means an outage.
+/// A closed socket can often be replaced at once, so calls wait for that. A timeout means an
+/// outage, so calls fail.
 fn after_loss(cause: Failure) -> State {
     match cause {
         Failure::Broken(_) => State::Connecting,
@@ -176,7 +180,7 @@ async fn keep_connected(
     channels: Vec<String>,
     listener: Listener,
     state: watch::Sender<State>,
-    remains: Remains,
+    degraded: DegradedConnection,
 ) {
     let (mut pause, mut lost) = (Duration::ZERO, Moment::PAST);
     loop {
@@ -184,19 +188,19 @@ async fn keep_connected(
         let attempt = tokio::select! {
             biased;
             attempt = attempt => attempt,
-            failure = give_up(&state, timeout) => Err(failure),
+            failure = connect_timeout(&state, timeout) => Err(failure),
         };
         match attempt {
             Ok(connection) => {
                 let opened = tokio::time::Instant::now();
                 let connection = Arc::new(connection);
-                *remains.lock() = server.is_cluster().then(|| Arc::clone(&connection));
+                *degraded.lock() = server.is_cluster().then(|| Arc::clone(&connection));
                 state.send_replace(State::Up(Arc::clone(&connection)));
                 listener(Event::Connected);
 
                 let cause = tokio::select! {
                     cause = connection.ended() => cause,
-                    cause = connection.superseded() => cause,
+                    cause = connection.watch_primaries() => cause,
                     cause = connection.subscribe_later(&channels) => cause,
                 };
                 tracing::warn!(server = %server.address(), %cause, "lost the connection to Redis");
@@ -209,25 +213,26 @@ async fn keep_connected(
             }
             Err(failure) => {
                 state.send_replace(State::Down(Arc::new(failure)));
-                let old = remains.lock().clone();
+                let old = degraded.lock().clone();
                 if let Some(old) = old
-                    && (lost.elapsed() > REMAINS_LAST || old.is_outlived().await)
+                    && (lost.elapsed() > DEGRADED_TIME || old.has_outdated_primaries().await)
                 {
-                    remains.lock().take();
+                    degraded.lock().take();
                 }
             }
         }
-        // Jittered, so that a fleet doesn't return in step.
+        // Jittered, so that the processes of a fleet don't all reconnect at once.
         tokio::select! {
             () = tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)) => {}
-            _ = give_up(&state, timeout) => {}
+            _ = connect_timeout(&state, timeout) => {}
         }
         pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
     }
 }
 
-/// Lets waiting calls go after their own `timeout`, and ends the attempt to connect later.
-async fn give_up(state: &watch::Sender<State>, timeout: Duration) -> Failure {
+/// Resolves when an attempt to connect has taken too long. Before that, once `timeout` has passed,
+/// it makes the calls that wait for the attempt fail.
+async fn connect_timeout(state: &watch::Sender<State>, timeout: Duration) -> Failure {
     tokio::time::sleep(timeout).await;
     if matches!(*state.borrow(), State::Connecting) {
         state.send_replace(State::Slow(Arc::new(Failure::TimedOut(timeout))));

@@ -1,12 +1,13 @@
-//! Connections, topology, scripts and subscriptions. Knows no cache and no lock.
+//! Connections, topology, scripts and subscriptions. Nothing here knows about caches or locks.
 //!
 //! A [`Server`] is what a URL names: one Redis, a Sentinel's primary, or a cluster. A [`Link`] keeps
-//! a [`Connection`] to it, which is a `Node` for each primary.
+//! a [`Connection`] to it open, and a connection has one `Node` (a socket) for each primary.
 //!
-//! Whoever keeps data in Redis must know when it may have been lost. So a connection never moves on
-//! to another server process: it ends, and the next has another `run_id`. The `redis` crate's own
-//! cluster and Sentinel clients move on unseen, which is why they are not used.
+//! Code that keeps data in Redis must learn when that data may have been lost. So a connection never
+//! switches to another server process: it ends, and the next connection has another `run_id`. The
+//! `redis` crate's own cluster and Sentinel clients switch without telling, so they are not used.
 
+mod activity;
 mod checkup;
 mod cluster;
 mod connection;
@@ -14,8 +15,7 @@ mod dialer;
 mod failure;
 mod link;
 mod node;
-mod oversight;
-mod pulse;
+mod primary_check;
 mod script;
 mod sentinel;
 mod server;

@@ -1,3 +1,5 @@
+//! Lua scripts, which are called by their hash.
+
 use std::sync::OnceLock;
 
 use redis::{Arg, Cmd, ErrorKind, RedisError, ToRedisArgs};
@@ -47,7 +49,7 @@ impl Call {
         self
     }
 
-    /// The same call for a server that doesn't know the script yet; it does afterwards.
+    /// The same call as `EVAL`, for a server that doesn't have the script yet. The server keeps it.
     pub(super) fn by_source(&self) -> Cmd {
         let mut command = redis::cmd("EVAL");
         command.arg(self.source);
@@ -59,8 +61,9 @@ impl Call {
         command
     }
 
-    /// Where a script may not run a command, many servers name only the script's line.
-    pub(super) fn naming_the_command(&self, failure: Failure) -> Failure {
+    /// When a script calls a command that is missing or forbidden, many servers report only the
+    /// script's line. This replaces such an error with one that names the command on that line.
+    pub(super) fn explain_refusal(&self, failure: Failure) -> Failure {
         const REFUSALS: [&str; 3] = [
             "can't run this command",
             "nknown Redis command",

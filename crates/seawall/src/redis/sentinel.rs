@@ -20,17 +20,18 @@ pub(super) struct Sentinels {
     links: OnceLock<Vec<Link>>,
 }
 
-pub(super) struct Verdict {
+/// The Sentinels' replies, taken together.
+pub(super) struct Consensus {
     pub primary: Primary,
     /// Whether most Sentinels named it, and none is replacing it.
-    pub is_settled: bool,
+    pub is_agreed: bool,
 }
 
 /// What one Sentinel says.
-struct Opinion {
+struct Report {
     /// Rises with each failover.
     epoch: u64,
-    place: ConnectionAddr,
+    addr: ConnectionAddr,
     is_failing_over: bool,
     replicas: usize,
     live_replicas: usize,
@@ -45,16 +46,16 @@ impl Sentinels {
         }
     }
 
-    /// Asks them all, since one that is cut off goes on naming the old primary.
-    pub(super) async fn ask(&self) -> Result<Verdict, Failure> {
+    /// Asks every Sentinel, since one that is cut off goes on naming the old primary.
+    pub(super) async fn ask(&self) -> Result<Consensus, Failure> {
         let open = |server| Link::open(server, TIMEOUT, Vec::new(), |_| {});
         let links = self
             .links
             .get_or_init(|| self.servers.iter().map(open).collect());
         let answers = join_all(links.iter().map(|link| self.ask_one(link))).await;
 
-        let opinions: Vec<_> = answers.iter().flatten().collect();
-        let Some(latest) = opinions.iter().max_by_key(|opinion| opinion.epoch) else {
+        let reports: Vec<_> = answers.iter().flatten().collect();
+        let Some(latest) = reports.iter().max_by_key(|report| report.epoch) else {
             let failures = self
                 .servers
                 .iter()
@@ -67,41 +68,40 @@ impl Sentinels {
                 "no Sentinel names a primary called {name} ({failures})"
             )));
         };
-        let is_settled = opinions.len() > links.len() / 2
-            && opinions
+        let is_agreed = reports.len() > links.len() / 2
+            && reports
                 .iter()
-                .all(|opinion| opinion.place == latest.place && !opinion.is_failing_over);
-        // A replica that a minority cannot reach may be about to be promoted.
-        let promotable = |opinion: &&Opinion| match is_settled {
-            true => opinion.live_replicas,
-            false => opinion.replicas,
+                .all(|report| report.addr == latest.addr && !report.is_failing_over);
+        // Without a majority, a replica that these Sentinels cannot reach may be the very one
+        // that the others are promoting, so it counts too.
+        let promotable = |report: &&Report| match is_agreed {
+            true => report.live_replicas,
+            false => report.replicas,
         };
         let primary = Primary {
-            place: latest.place.clone(),
-            replicas: opinions.iter().map(promotable).max().unwrap_or(0),
+            addr: latest.addr.clone(),
+            replicas: reports.iter().map(promotable).max().unwrap_or(0),
             slots: Vec::new(),
         };
-        Ok(Verdict {
-            primary,
-            is_settled,
-        })
+        Ok(Consensus { primary, is_agreed })
     }
 
-    async fn ask_one(&self, link: &Link) -> Result<Opinion, Failure> {
-        let [primary, place, replicas] = ["MASTER", "GET-MASTER-ADDR-BY-NAME", "REPLICAS"]
-            .map(|question| cmd("SENTINEL").arg(question).arg(&self.name).clone());
-        // `MASTER` gives the old address until the failover is over, but the new epoch.
+    async fn ask_one(&self, link: &Link) -> Result<Report, Failure> {
+        let [primary, addr, replicas] = ["MASTER", "GET-MASTER-ADDR-BY-NAME", "REPLICAS"]
+            .map(|subcommand| cmd("SENTINEL").arg(subcommand).arg(&self.name).clone());
+        // During a failover `MASTER` has the new epoch but still the old address, so the address
+        // is asked for separately.
         let primary: Fields = link.query(&primary).await?;
-        let (host, port) = link.query(&place).await?;
+        let (host, port) = link.query(&addr).await?;
         let replicas: Vec<Fields> = link.query(&replicas).await?;
 
         let has = |fields: &Fields, flag| fields.get("flags").is_some_and(|all| all.contains(flag));
         let epoch = primary
             .get("config-epoch")
             .and_then(|epoch| epoch.parse().ok());
-        Ok(Opinion {
+        Ok(Report {
             epoch: epoch.unwrap_or(0),
-            place: ConnectionAddr::Tcp(host, port),
+            addr: ConnectionAddr::Tcp(host, port),
             is_failing_over: has(&primary, "failover_in_progress"),
             replicas: replicas.len(),
             live_replicas: replicas

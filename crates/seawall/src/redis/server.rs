@@ -1,4 +1,4 @@
-//! What a URL names.
+//! Parses a Redis URL into the servers that it names.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use url::{Position, Url};
 
 use super::Failure;
 use super::cluster::Seeds;
-use super::dialer::{Dial, Dialer};
+use super::dialer::{Connector, Dialer};
 use super::sentinel::Sentinels;
 use crate::ConnectError;
 use crate::address::Address;
@@ -42,8 +42,8 @@ pub(super) enum Topology {
 
 /// What discovery says of a primary.
 pub(super) struct Primary {
-    pub place: ConnectionAddr,
-    /// How many replicas could take its place.
+    pub addr: ConnectionAddr,
+    /// How many replicas could replace it.
     pub replicas: usize,
     /// Empty outside a cluster.
     pub slots: Vec<RangeInclusive<u16>>,
@@ -82,7 +82,7 @@ impl Server {
         self.dialer.database()
     }
 
-    /// Whether the keys of one call must share a slot.
+    /// Whether the URL names a cluster.
     pub(crate) fn is_cluster(&self) -> bool {
         matches!(*self.topology, Topology::Cluster(_))
     }
@@ -92,15 +92,15 @@ impl Server {
         !matches!(*self.topology, Topology::Single(_))
     }
 
-    pub(super) async fn discover(&self, dial: &Dial) -> Result<Vec<Primary>, Failure> {
+    pub(super) async fn discover(&self, connector: &Connector) -> Result<Vec<Primary>, Failure> {
         match &*self.topology {
-            Topology::Single(place) => Ok(vec![Primary {
-                place: place.clone(),
+            Topology::Single(addr) => Ok(vec![Primary {
+                addr: addr.clone(),
                 replicas: 0,
                 slots: Vec::new(),
             }]),
             Topology::Sentinel(sentinels) => Ok(vec![sentinels.ask().await?.primary]),
-            Topology::Cluster(seeds) => seeds.discover(dial).await,
+            Topology::Cluster(seeds) => seeds.discover(connector).await,
         }
     }
 }
@@ -116,13 +116,13 @@ fn cluster(address: &Address) -> Result<(ConnectionInfo, Topology), ConnectError
     if info.redis_settings().db() != 0 {
         return Err(ConnectError::bad_url("a cluster has only database 0"));
     }
-    let place = |host| Ok(parse(&format!("redis://{host}"))?.addr().clone());
-    let places = address
+    let addr = |host| Ok(parse(&format!("redis://{host}"))?.addr().clone());
+    let addrs = address
         .hosts()
         .iter()
-        .map(place)
+        .map(addr)
         .collect::<Result<_, ConnectError>>()?;
-    Ok((info, Topology::Cluster(Seeds::new(places))))
+    Ok((info, Topology::Cluster(Seeds::new(addrs))))
 }
 
 /// The path is `/NAME` or `/NAME/DATABASE`. The user and password are the primary's.
@@ -165,7 +165,7 @@ fn behind_sentinels(address: &Address) -> Result<(ConnectionInfo, Topology), Con
     Ok((info, Topology::Sentinel(Sentinels::new(name, sentinels))))
 }
 
-/// One host with the URL's user and password. TLS is the dialer's business.
+/// The settings for one host, with the URL's user and password. The dialer adds TLS.
 fn at_host(url: &Url, host: &str, database: &str) -> Result<ConnectionInfo, ConnectError> {
     let user = &url[Position::BeforeUsername..Position::BeforeHost];
     parse(&format!("redis://{user}{host}{database}"))
@@ -181,7 +181,7 @@ pub(super) fn parameter(url: &Url, name: &str) -> Option<String> {
     found.map(|(_, value)| value.into_owned())
 }
 
-/// A misspelt or misplaced `ca` must not pass for a setting.
+/// Rejects unknown parameters, so that a misspelt or misplaced `ca` is not silently ignored.
 fn check_parameters(url: &Url) -> Result<(), ConnectError> {
     let scheme = url.scheme();
     let groups: [(bool, &[&str]); 4] = [

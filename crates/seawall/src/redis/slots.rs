@@ -1,4 +1,4 @@
-//! Which of a connection's nodes has a key.
+//! Maps keys to slots, and slots to a connection's nodes.
 
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
@@ -8,7 +8,7 @@ use super::server::Primary;
 
 pub(super) const SLOTS: u16 = 16_384;
 
-/// For each slot, the index of its primary. A wrong one costs only a redirect.
+/// For each slot, the index of its primary. An outdated entry costs only a redirect.
 pub(super) struct Slots(Box<[AtomicU16]>);
 
 impl Slots {

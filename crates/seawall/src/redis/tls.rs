@@ -58,7 +58,7 @@ impl Files {
     }
 }
 
-/// The program's choice, if it has made one.
+/// The provider that the program has installed, or else ring.
 #[allow(
     deprecated,
     reason = "a program that needs post-quantum keys chooses aws-lc-rs"
@@ -75,7 +75,7 @@ fn certificates(path: &str) -> Result<Vec<CertificateDer<'static>>, Failure> {
     }
 }
 
-/// The parser's own messages may quote a line of a key.
+/// Leaves out the parser's own message, which may quote a line of a private key.
 fn unreadable(path: &str, cause: pem::Error) -> Failure {
     Failure::broken(match cause {
         pem::Error::Io(cause) => format!("cannot read {path}: {cause}"),

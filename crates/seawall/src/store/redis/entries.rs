@@ -64,7 +64,7 @@ impl Entries for RedisStore {
     ) -> Stored<Vec<Claimed>> {
         let connection = self.data_connection(run).await?;
         let calls = claims
-            .chunks(connection.keys_a_call(MOST_KEYS))
+            .chunks(connection.keys_per_call(MOST_KEYS))
             .map(|claims| self.claim_some(&connection, cache, claims));
         let claimed = self.noted(try_join_all(calls).await)?;
         let mut claimed: Vec<_> = claimed.into_iter().flatten().collect();

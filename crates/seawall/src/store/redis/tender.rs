@@ -68,7 +68,7 @@ async fn renew(link: &Link, book: &Book) {
     }
     // A lease that cannot be renewed runs out, which costs a second load at worst.
     if let Ok(connection) = link.connection().await {
-        let calls = grants.chunks(connection.keys_a_call(MOST_KEYS));
+        let calls = grants.chunks(connection.keys_per_call(MOST_KEYS));
         join_all(calls.map(|grants| renew_some(&connection, grants))).await;
     }
 }
@@ -122,7 +122,7 @@ async fn end(link: &Link, endings: Vec<Ending>) -> Result<(), Failure> {
     }
     let connection = link.connection().await?;
     let is_large = |(_, entry): &Ending| size(entry) > LARGEST_IN_A_SCRIPT;
-    let most_keys = connection.keys_a_call(MOST_KEYS);
+    let most_keys = connection.keys_per_call(MOST_KEYS);
     let (mut count, mut bytes) = (1, 0);
     let share_a_call = |before: &Ending, next: &Ending| {
         count += 1;

@@ -63,7 +63,7 @@ impl Store {
 
     /// Fails if the server may evict a held lock.
     pub async fn check_eviction(&self) -> Result<()> {
-        let connection = self.link.connection_or_remains().await?;
+        let connection = self.link.connection_or_degraded().await?;
         let check = async {
             for memory in connection.info("memory").await? {
                 let policy: String = memory.get("maxmemory_policy").unwrap_or_default();
@@ -76,7 +76,7 @@ impl Store {
             }
             Ok(())
         };
-        // The remains of a connection cannot ask every node, so go by what an earlier one found.
+        // A degraded connection cannot ask every node, so go by what an earlier one found.
         let was_safe = connection.end_cause().is_some() && self.is_safe.0.lock().is_some();
         match self.allow_eviction || was_safe {
             true => Ok(()),
@@ -90,7 +90,7 @@ impl Store {
 }
 
 /// Something learnt from the server, which counts for one connection and a period, or
-/// for as long as only the connection's remains can be asked.
+/// for as long as the connection is degraded.
 pub(super) struct Finding<T>(Mutex<Option<(Weak<Connection>, Moment, T)>>);
 
 impl<T: Copy> Finding<T> {
@@ -140,7 +140,7 @@ pub(super) fn paused() -> LockError {
 impl From<Failure> for LockError {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Refused(_) if !failure.is_passing() => Self::Refused(Arc::new(failure)),
+            Failure::Refused(_) if !failure.is_transient() => Self::Refused(Arc::new(failure)),
             _ => Self::Unavailable(Arc::new(failure)),
         }
     }

@@ -141,9 +141,9 @@ impl Apply for Keyspace {
 
     /// On a cluster each operation is a call of its own, and fails alone.
     async fn apply(&self, operations: &[Operation]) -> Result<Vec<Result<Value>>> {
-        let connection = self.store.link.connection_or_remains().await?;
+        let connection = self.store.link.connection_or_degraded().await?;
         let pause = self.pause.left(&connection, &self.client).await?;
-        let parts = operations.chunks(connection.keys_a_call(Self::LARGEST_BATCH));
+        let parts = operations.chunks(connection.keys_per_call(Self::LARGEST_BATCH));
         let calls = parts.map(
             async |part| match self.call(&connection, part, pause).await {
                 Err(error) if error.is_transient() && !self.is_cluster => Err(error),

@@ -98,7 +98,7 @@ impl Table {
             operation.write(&self.client, position, &mut packed);
         }
 
-        let connection = self.store.link.connection_or_remains().await?;
+        let connection = self.store.link.connection_or_degraded().await?;
         let header = format::header(&self.client, &connection);
         let mut call = APPLY.call(&[key]);
         call.arg(header).arg(packed).arg(fields);

@@ -1,4 +1,4 @@
-//! Signs of life on a socket, which tell a large value on a slow link from an outage.
+//! Records when a socket last made progress, to tell a large value on a slow link from an outage.
 
 use std::io;
 use std::pin::Pin;
@@ -11,28 +11,29 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::clock::Moment;
 
-/// The kernel takes a request long before the server has it. One this large is given time to go...
+/// A write returns when the kernel has the bytes, long before the server does. A request of at
+/// least this size therefore counts as progress for as long as it should take to send.
 const LARGE_REQUEST: usize = 64 * 1024;
-/// ...at 5 MB a second...
-const SENDING_A_BYTE: Duration = Duration::from_nanos(200);
-/// ...for as much as a socket's buffer holds.
-const LONGEST_SENDING: Duration = Duration::from_secs(1);
+/// That time assumes 5 MB a second.
+const SEND_TIME_PER_BYTE: Duration = Duration::from_nanos(200);
+/// The kernel buffers only a few megabytes, which limits that time.
+const LONGEST_SEND_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Pulse {
+pub(super) struct SocketActivity {
     replied: AtomicU64,
     received: AtomicU64,
     sending_until: AtomicU64,
 }
 
-impl Pulse {
+impl SocketActivity {
     /// The moment from which the server counts as silent.
     pub fn latest(&self) -> Moment {
-        let signs = [&self.replied, &self.received, &self.sending_until];
+        let times = [&self.replied, &self.received, &self.sending_until];
         Moment::from_nanos(
-            signs
+            times
                 .iter()
-                .fold(0, |latest, sign| sign.load(Relaxed).max(latest)),
+                .fold(0, |latest, time| time.load(Relaxed).max(latest)),
         )
     }
 
@@ -40,7 +41,8 @@ impl Pulse {
         self.replied.store(Moment::now().to_nanos(), Relaxed);
     }
 
-    /// The last bytes were a push, which may arrive while no request gets through.
+    /// Discounts the last bytes received, because they were a push. Pushes can arrive while no
+    /// request gets through.
     pub fn note_push(&self) {
         self.received.store(0, Relaxed);
     }
@@ -48,15 +50,15 @@ impl Pulse {
     fn note_sent(&self, bytes: usize) {
         let now = Moment::now();
         let from = now.max(Moment::from_nanos(self.sending_until.load(Relaxed)));
-        let until = (from + SENDING_A_BYTE * bytes as u32).min(now + LONGEST_SENDING);
+        let until = (from + SEND_TIME_PER_BYTE * bytes as u32).min(now + LONGEST_SEND_TIME);
         self.sending_until.store(until.to_nanos(), Relaxed);
     }
 }
 
-/// A stream that keeps its [`Pulse`].
-pub(super) struct Watched<S>(pub S, pub Arc<Pulse>);
+/// A stream that records its reads and writes in a [`SocketActivity`].
+pub(super) struct TrackedStream<S>(pub S, pub Arc<SocketActivity>);
 
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for TrackedStream<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -68,7 +70,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for TrackedStream<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

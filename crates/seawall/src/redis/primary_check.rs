@@ -1,4 +1,5 @@
-//! Whether a connection's nodes are still the primaries. One that has been replaced may not know.
+//! Checks that a connection's nodes are still the primaries. A primary that is cut off can be
+//! replaced without learning of it, and then goes on accepting writes that will be lost.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -8,28 +9,31 @@ use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use redis::InfoDict;
 
-use super::cluster::Map;
+use super::cluster::SlotMap;
 use super::node::Node;
 use super::server::{Primary, Topology};
 use super::{Connection, Failure, Server};
 use crate::clock::Moment;
 
-/// Well under the second for which a new primary's first invalidations wait.
+/// How often the Sentinels are asked. The first invalidations on a new primary wait a second for
+/// processes that still use the old one, so this must be well under that.
 const SENTINEL_PERIOD: Duration = Duration::from_millis(250);
-/// A replaced node of a cluster redirects or refuses by itself; this is for idle connections.
+/// How often a cluster is asked. A replaced node redirects or refuses calls by itself, so only idle
+/// connections depend on this.
 const CLUSTER_PERIOD: Duration = Duration::from_millis(500);
-/// `WAIT` holds up the calls behind it.
+/// Short, because `WAIT` holds up the later calls on its socket.
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
-/// How long replicas that were too slow are not waited for.
+/// For how long `WAIT` is skipped after the replicas were too slow for it.
 const LAG_PAUSE: Duration = Duration::from_secs(1);
-/// A replica reports once a second.
+/// A replica reports to its primary once a second, so one with a greater lag is out of touch.
 const MOST_LAG_SECONDS: u32 = 2;
 
 impl Connection {
-    /// Ends the connection once discovery names other primaries.
-    pub(super) async fn superseded(&self) -> Failure {
+    /// Checks the primaries periodically, and resolves once they have changed.
+    pub(super) async fn watch_primaries(&self) -> Failure {
         let period = match *self.server.topology {
-            // A server forgets its promotion in time, and new connections then differ from this one.
+            // A promoted server clears `master_replid2` after a while. New connections then compute
+            // another run id, so this one has to be replaced too.
             Topology::Single(_) if was_promoted(&self.nodes[0].info) => CLUSTER_PERIOD,
             Topology::Single(_) => return std::future::pending().await,
             Topology::Sentinel(_) => SENTINEL_PERIOD,
@@ -43,20 +47,21 @@ impl Connection {
         }
     }
 
-    /// Calls don't depend on discovery, so it is no failure that discovery fails.
+    /// Ends the connection if the primaries have changed. If the check itself fails, the connection
+    /// stays, since calls can go on without discovery.
     pub(super) async fn check_primaries(&self) -> Result<(), Failure> {
         match self.is_current().await {
-            Ok(false) => Err(self.nodes[0].note(Failure::broken(
+            Ok(false) => Err(self.nodes[0].end_if_fatal(Failure::broken(
                 "the primary has changed, or is cut off from a replica and from most Sentinels",
             ))),
             _ => Ok(()),
         }
     }
 
-    /// Succeeds if `node` was the primary at some moment after its last reply was asked for.
+    /// Succeeds if `node` was the primary at some moment after the caller's last write to it.
     ///
-    /// A promoted replica no longer acknowledges, so it is proof enough that all of them do. When
-    /// one doesn't, it may only be slow or dead, and discovery decides.
+    /// A promoted replica no longer acknowledges writes, so if all replicas do, none has been
+    /// promoted. One that doesn't may only be slow or dead, and then discovery decides.
     pub(super) async fn confirm(&self, node: &Node) -> Result<(), Failure> {
         let replicas = node.replicas.load(Relaxed);
         if replicas == 0 {
@@ -75,54 +80,61 @@ impl Connection {
             node.lags_until
                 .store((Moment::now() + LAG_PAUSE).to_nanos(), Relaxed);
         }
-        match self.is_vouched_for(node).await {
+        match self.discovery_confirms(node).await {
             true => Ok(()),
             false => Err(Failure::broken(format!(
                 "neither its replicas nor a majority confirm that {} is still the primary",
-                node.place
+                node.addr
             ))),
         }
     }
 
     /// Whether some node that still answers names other primaries than this connection's.
-    pub(super) async fn is_outlived(&self) -> bool {
-        let answers = join_all(self.nodes.iter().map(primaries_by)).await;
-        answers.iter().flatten().any(|named| !self.has_just(named))
+    pub(super) async fn has_outdated_primaries(&self) -> bool {
+        let answers = join_all(self.nodes.iter().map(primaries_known_to)).await;
+        answers
+            .iter()
+            .flatten()
+            .any(|named| !self.has_exactly(named))
     }
 
-    fn has_just(&self, primaries: &[Primary]) -> bool {
-        let is_named = |node: &Node| primaries.iter().any(|known| known.place == node.place);
+    fn has_exactly(&self, primaries: &[Primary]) -> bool {
+        let is_named = |node: &Node| primaries.iter().any(|known| known.addr == node.addr);
         primaries.len() == self.nodes.len() && self.nodes.iter().all(is_named)
     }
 
     async fn is_current(&self) -> Result<bool, Failure> {
         let primaries = match &*self.server.topology {
             Topology::Sentinel(sentinels) => {
-                let verdict = sentinels.ask().await;
-                let is_settled = verdict.as_ref().is_ok_and(|verdict| verdict.is_settled);
-                // With neither, this process may be on the small side of a split network.
-                if !is_settled && !has_its_replicas(&self.nodes[0]).await? {
+                let consensus = sentinels.ask().await;
+                let is_agreed = consensus
+                    .as_ref()
+                    .is_ok_and(|consensus| consensus.is_agreed);
+                // If neither the Sentinels nor the replicas can be heard, this process and the
+                // primary may be on the small side of a split network.
+                if !is_agreed && !hears_all_replicas(&self.nodes[0]).await? {
                     return Ok(false);
                 }
-                vec![verdict?.primary]
+                vec![consensus?.primary]
             }
             Topology::Single(_) => {
                 let info = &self.info("replication").await?[0];
-                return Ok(history_of(info) == history_of(&self.nodes[0].info));
+                return Ok(promotion_id(info) == promotion_id(&self.nodes[0].info));
             }
             Topology::Cluster(_) => {
-                primaries_by(&self.nodes[fastrand::usize(..self.nodes.len())]).await?
+                primaries_known_to(&self.nodes[fastrand::usize(..self.nodes.len())]).await?
             }
         };
-        let discovered = |node: &Node| primaries.iter().find(|known| known.place == node.place);
-        if !self.has_just(&primaries) {
+        let discovered = |node: &Node| primaries.iter().find(|known| known.addr == node.addr);
+        if !self.has_exactly(&primaries) {
             return Ok(false);
         }
         for (node, info) in self.nodes.iter().zip(self.info("replication").await?) {
-            if !is_primary(&info) || history_of(&info) != history_of(&node.info) {
+            if !is_primary(&info) || promotion_id(&info) != promotion_id(&node.info) {
                 return Ok(false);
             }
-            // Or a replica that discovery doesn't count could acknowledge for one that it does.
+            // `WAIT` only counts acknowledgements. It must ask for those of all attached replicas,
+            // or one that cannot be promoted could stand in for one that has been.
             let attached = info.get("connected_slaves").unwrap_or(0);
             let promotable = discovered(node).map_or(0, |primary| primary.replicas);
             node.replicas.store(promotable.max(attached), Relaxed);
@@ -130,16 +142,16 @@ impl Connection {
         Ok(true)
     }
 
-    async fn is_vouched_for(&self, node: &Node) -> bool {
+    async fn discovery_confirms(&self, node: &Node) -> bool {
         if let Topology::Sentinel(sentinels) = &*self.server.topology {
-            let verdict = sentinels.ask().await;
-            return verdict.is_ok_and(|v| v.is_settled && v.primary.place == node.place);
+            let consensus = sentinels.ask().await;
+            return consensus.is_ok_and(|v| v.is_agreed && v.primary.addr == node.addr);
         }
-        let mut answers: FuturesUnordered<_> = self.nodes.iter().map(primaries_by).collect();
+        let mut answers: FuturesUnordered<_> = self.nodes.iter().map(primaries_known_to).collect();
         let mut votes = 0;
         while let Some(answer) = answers.next().await {
             match answer {
-                Ok(primaries) if primaries.iter().any(|known| known.place == node.place) => {
+                Ok(primaries) if primaries.iter().any(|known| known.addr == node.addr) => {
                     votes += 1
                 }
                 Ok(_) => return false,
@@ -150,23 +162,23 @@ impl Connection {
     }
 }
 
-/// Whether every replica that could take its place has been heard from just now.
-async fn has_its_replicas(node: &Node) -> Result<bool, Failure> {
+/// Whether the node has just heard from every replica that could replace it.
+async fn hears_all_replicas(node: &Node) -> Result<bool, Failure> {
     let info: String = node.query(redis::cmd("INFO").arg("replication")).await?;
-    let is_in_step = |line: &&str| {
+    let is_recent = |line: &&str| {
         let lag = line
             .rsplit_once(",lag=")
             .and_then(|(_, lag)| lag.split(',').next()?.parse().ok());
         lag.is_some_and(|lag: u32| lag <= MOST_LAG_SECONDS)
     };
-    Ok(info.lines().filter(is_in_step).count() >= node.replicas.load(Relaxed))
+    Ok(info.lines().filter(is_recent).count() >= node.replicas.load(Relaxed))
 }
 
-async fn primaries_by(node: &Node) -> Result<Vec<Primary>, Failure> {
-    Ok(Map::read(&node.query(&Map::question()).await?, &node.place)?.primaries)
+async fn primaries_known_to(node: &Node) -> Result<Vec<Primary>, Failure> {
+    Ok(SlotMap::read(&node.query(&SlotMap::command()).await?, &node.addr)?.primaries)
 }
 
-/// Fails if the node is not what the URL takes it for.
+/// Fails if the node's role doesn't match the URL's scheme.
 pub(super) fn check_role(server: &Server, node: &Node) -> Result<(), Failure> {
     let fault = if node.info.get("cluster_enabled") == Some(1) && !server.is_cluster() {
         "is a node of a cluster; use redis+cluster://"
@@ -177,7 +189,7 @@ pub(super) fn check_role(server: &Server, node: &Node) -> Result<(), Failure> {
     } else {
         return Ok(());
     };
-    Err(Failure::broken(format!("{} {fault}", node.place)))
+    Err(Failure::broken(format!("{} {fault}", node.addr)))
 }
 
 fn is_primary(info: &InfoDict) -> bool {
@@ -185,9 +197,10 @@ fn is_primary(info: &InfoDict) -> bool {
         .is_some_and(|role| role == "master")
 }
 
-/// Changes when a process is demoted and promoted again, which can lose data with no restart.
-/// Unlike `master_replid`, it stays when a first replica attaches.
-pub(super) fn history_of(info: &InfoDict) -> String {
+/// Identifies the server's last promotion. A process that is demoted and promoted again can lose
+/// data without a restart. `master_replid` won't do, since it also changes when a first replica
+/// attaches.
+pub(super) fn promotion_id(info: &InfoDict) -> String {
     let fields = ["master_replid2", "second_repl_offset"];
     fields
         .map(|name| info.get::<String>(name).unwrap_or_default())
