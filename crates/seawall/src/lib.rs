@@ -42,8 +42,8 @@ mod name;
 mod origin;
 #[cfg(feature = "sql")]
 mod outbox;
-mod pace;
 mod process;
+mod rate_limiter;
 #[cfg(feature = "redis")]
 mod redis;
 mod stats;

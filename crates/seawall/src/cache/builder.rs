@@ -10,10 +10,10 @@ use super::loader::{Loader, PickOrigin, Queries};
 use super::local::Local;
 use super::shared::{Hooks, Shared};
 use super::{Cache, Jitter, Key, Value};
-use crate::coherence::{Manner, Subscriber};
+use crate::coherence::{InvalidateOptions, Subscriber};
 use crate::gate::Gates;
 use crate::origin::Doorway;
-use crate::pace::Pace;
+use crate::rate_limiter::RateLimiter;
 use crate::stats::Counters;
 use crate::store::Tag;
 use crate::{BoxError, BuildError, Gate, Origin, Seawall};
@@ -25,7 +25,7 @@ pub struct CacheBuilder<K, V> {
     name: Arc<str>,
     expiry: Expiry,
     hooks: Hooks<K, V>,
-    manner: Manner,
+    options: InvalidateOptions,
     version: u32,
     load_timeout: Duration,
     local_capacity: usize,
@@ -47,7 +47,7 @@ impl Seawall {
                 tags: None,
                 fallback: None,
             },
-            manner: Manner::default(),
+            options: InvalidateOptions::default(),
             version: 0,
             load_timeout: Duration::from_secs(10),
             local_capacity: 64 * 1024 * 1024,
@@ -119,14 +119,14 @@ impl<K, V> CacheBuilder<K, V> {
     /// For a loader that reads a replica: repeats each invalidation after `lag`, which drops what
     /// was loaded from the replica before it had the change.
     pub fn replica_lag(mut self, lag: Duration) -> Self {
-        self.manner.repeat_after = lag;
+        self.options.repeat_after = lag;
         self
     }
 
     /// Invalidations return once Redis has them, without waiting for the other processes. Those
     /// may serve the old value for a moment longer: at worst a second.
     pub fn eventual(mut self) -> Self {
-        self.manner.eventual = true;
+        self.options.eventual = true;
         self
     }
 
@@ -252,7 +252,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     ) -> Result<Cache<K, V>, BuildError> {
         let (wall, name) = (&self.wall, &self.name);
         let mut invalidator = wall.invalidator(name)?;
-        invalidator.manner = self.manner;
+        invalidator.options = self.options;
         self.check()?;
         let counters = Arc::new(Counters::new(!self.has_private_keys));
         let doorway = |origin| {
@@ -273,7 +273,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             invalidator,
             codec: wall.settings().codec,
             version: self.version,
-            absence_pace: Pace::new(self.expiry.absent_ttl),
+            absence_pace: RateLimiter::new(self.expiry.absent_ttl),
             expiry: self.expiry,
             hooks: self.hooks,
             local: Local::new(self.local_capacity),

@@ -14,8 +14,8 @@ use super::trip::{Source, Trip};
 use super::{Key, Value};
 use crate::Error;
 use crate::clock::Moment;
-use crate::coherence::Basis;
-use crate::store::{Claim, Claimed, Header, Store, Stored, Wait, Wake, identity};
+use crate::coherence::LogSnapshot;
+use crate::store::{Claim, Claimed, Header, Store, StoreResult, Wait, Wake, identity};
 
 /// After this many loads by others that were of no use (another `version`, a tag invalidated
 /// each time), a flight loads without the lease rather than starve.
@@ -77,12 +77,14 @@ impl<K: Key, V: Value> Convoy<K, V> {
 
     /// A large convoy reads in parts, so that Redis and several threads can work on it at once.
     /// What they don't find is claimed together again, and so can share a query.
-    async fn read_and_claim(&mut self, store: &Arc<dyn Store>) -> Stored<()> {
+    async fn read_and_claim(&mut self, store: &Arc<dyn Store>) -> StoreResult<()> {
         // The claim finds entries too, so a few likely misses can save the read's round trip.
         let is_few = self.trips.len() <= USUAL_PARTS * USUAL_PART;
         if is_few && self.cache.reads_in_vain.load(Relaxed) >= READS_IN_VAIN {
             let (coherence, name) = (&self.cache.coherence, &self.cache.name);
-            let basis = coherence.basis(store, store.run().await?, name).await?;
+            let basis = coherence
+                .log_snapshot(store, store.run().await?, name)
+                .await?;
             return self.claim(store, basis).await;
         }
         let by_count = self.trips.len().div_ceil(USUAL_PARTS).max(USUAL_PART);
@@ -109,12 +111,12 @@ impl<K: Key, V: Value> Convoy<K, V> {
         self.claim(store, basis?).await
     }
 
-    async fn read(&mut self, store: &Arc<dyn Store>) -> Stored<Basis> {
+    async fn read(&mut self, store: &Arc<dyn Store>) -> StoreResult<LogSnapshot> {
         let (coherence, name) = (&self.cache.coherence, &self.cache.name);
         let run = store.run().await?;
         let keys: Vec<&[u8]> = self.trips.iter().map(|t| &*t.flight.text).collect();
         let (basis, entries) = tokio::try_join!(
-            coherence.basis(store, run, name),
+            coherence.log_snapshot(store, run, name),
             store.read(run, name, &keys)
         )?;
         self.cache.reads_in_vain.fetch_add(1, Relaxed);
@@ -126,10 +128,10 @@ impl<K: Key, V: Value> Convoy<K, V> {
     async fn offer(
         &mut self,
         store: &Arc<dyn Store>,
-        basis: &Basis,
+        basis: &LogSnapshot,
         entries: &[Option<Vec<u8>>],
         source: Source,
-    ) -> Stored<()> {
+    ) -> StoreResult<()> {
         let cache = &self.cache;
         if let Some(entry) = entries.iter().flatten().next() {
             cache.entry_bytes.store(entry.len(), Relaxed);
@@ -162,7 +164,7 @@ impl<K: Key, V: Value> Convoy<K, V> {
     }
 
     /// The claim reads each entry again, in case it has arrived since.
-    async fn claim(&mut self, store: &Arc<dyn Store>, basis: Basis) -> Stored<()> {
+    async fn claim(&mut self, store: &Arc<dyn Store>, basis: LogSnapshot) -> StoreResult<()> {
         while !self.trips.is_empty() {
             let claims = self.trips.iter().map(|trip| Claim {
                 key: &trip.flight.text,
@@ -223,18 +225,20 @@ impl<K: Key, V: Value> Convoy<K, V> {
         waiting.boxed()
     }
 
-    async fn take_or_claim(&mut self, pushed: Option<Vec<u8>>) -> Stored<()> {
+    async fn take_or_claim(&mut self, pushed: Option<Vec<u8>>) -> StoreResult<()> {
         let Some(store) = self.store() else {
             return Ok(());
         };
         let (coherence, name) = (&self.cache.coherence, &self.cache.name);
-        let basis = coherence.basis(&store, store.run().await?, name).await?;
+        let basis = coherence
+            .log_snapshot(&store, store.run().await?, name)
+            .await?;
         self.offer(&store, &basis, &[pushed], Source::Pushed)
             .await?;
         self.claim(&store, basis).await
     }
 
-    fn load_the_rest(self, outcome: Stored<()>) {
+    fn load_the_rest(self, outcome: StoreResult<()>) {
         if let Err(cause) = outcome {
             tracing::debug!(cache = &*self.cache.name, %cause, "loading without Redis");
             // A Redis that refuses claims may still serve reads.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::shared::Shared;
 use super::{Key, Value};
 use crate::clock::Moment;
-use crate::gate::Verdict;
+use crate::gate::GateDecision;
 use crate::key::Text;
 use crate::origin::{Depth, Errand, Urgency};
-use crate::stats::{Count, Fate, Samples};
+use crate::stats::{Count, ReadKind, Samples};
 use crate::{Alarm, AlarmKind, Attack};
 
 impl<K: Key, V: Value> Shared<K, V> {
@@ -20,18 +20,18 @@ impl<K: Key, V: Value> Shared<K, V> {
         key: impl Fn() -> K,
         trusted_at: Option<Moment>,
     ) -> bool {
-        let verdict = match trusted_at {
-            _ if self.gates.rule_out(&key) => Verdict::Deny,
-            Some(now) => self.gates.judge(text, now),
-            None => Verdict::Pass,
+        let decision = match trusted_at {
+            _ if self.gates.rule_out(&key) => GateDecision::Deny,
+            Some(now) => self.gates.decide(text, now),
+            None => GateDecision::Pass,
         };
-        match verdict {
-            Verdict::Pass => return false,
-            Verdict::Deny => {}
-            Verdict::DenyAndCheck => self.check_denial(key(), Text::from_slice(text)),
+        match decision {
+            GateDecision::Pass => return false,
+            GateDecision::Deny => {}
+            GateDecision::DenyAndCheck => self.check_denial(key(), Text::from_slice(text)),
         }
         self.counters
-            .add_read(&[Count::GateDenials], Fate::Unknown, text);
+            .add_read(&[Count::GateDenials], ReadKind::Unknown, text);
         true
     }
 

@@ -32,7 +32,7 @@ use shared::Shared;
 pub use warm::{Warm, Warmed};
 
 use crate::clock::Moment;
-use crate::monitor::Watched;
+use crate::monitor::MonitoredCache;
 use crate::origin::MOST_BATCHED;
 use crate::stats::Samples;
 use crate::{BoxError, CacheStats, Error, Invalidator, key};

@@ -15,7 +15,7 @@ use super::shared::Shared;
 use super::{Key, Value};
 use crate::clock::Moment;
 use crate::key::Text;
-use crate::stats::{Count, Fate};
+use crate::stats::{Count, ReadKind};
 use crate::{Error, Footing};
 
 /// How long a caller that has a value waits for it to be checked again.
@@ -39,8 +39,10 @@ impl<K: Key, V: Value> Shared<K, V> {
         if is_trusted && let Some(answer) = self.local.hit(text, soon, take) {
             const ABSENCE: &[Count] = &[Count::LocalHits, Count::Absences];
             match answer {
-                Some(_) => self.counters.add_read(&[Count::LocalHits], Fate::Hit, text),
-                None => self.counters.add_read(ABSENCE, Fate::Unknown, text),
+                Some(_) => self
+                    .counters
+                    .add_read(&[Count::LocalHits], ReadKind::Hit, text),
+                None => self.counters.add_read(ABSENCE, ReadKind::Unknown, text),
             }
             return Some(answer);
         }
@@ -52,7 +54,7 @@ impl<K: Key, V: Value> Shared<K, V> {
     pub async fn prepare(&self) -> Result<(), Error> {
         if self.coherence.is_joining() {
             let limit = self.invalidator.wall.settings().timeout;
-            let _ = timeout(limit, self.coherence.settled()).await;
+            let _ = timeout(limit, self.coherence.first_sync()).await;
         }
         match self.coherence.is_closed() {
             true => Err(Error::Closed),
@@ -114,9 +116,9 @@ impl<'a, K: Key, V: Value> Read<'a, K, V> {
 
     async fn finish(mut self, mut step: Step<V>) -> Answer<V> {
         let counters = &self.cache.counters;
-        let (count, fate) = match step {
-            Step::Answer(_) => (Count::LocalHits, Fate::Hit),
-            Step::Wait(..) => (Count::Misses, Fate::Miss),
+        let (count, kind) = match step {
+            Step::Answer(_) => (Count::LocalHits, ReadKind::Hit),
+            Step::Wait(..) => (Count::Misses, ReadKind::Miss),
         };
         counters.add(count, 1);
         let answer = loop {
@@ -131,12 +133,12 @@ impl<'a, K: Key, V: Value> Read<'a, K, V> {
             }
             step = self.step(&mut Desk::open(self.cache));
         };
-        let (counts, fate): (&[Count], _) = match &answer {
-            Ok(None) => (&[Count::Absences], Fate::Unknown),
-            Ok(Some(entry)) if entry.is_stale => (&[Count::StaleAnswers], fate),
-            _ => (&[], fate),
+        let (counts, kind): (&[Count], _) = match &answer {
+            Ok(None) => (&[Count::Absences], ReadKind::Unknown),
+            Ok(Some(entry)) if entry.is_stale => (&[Count::StaleAnswers], kind),
+            _ => (&[], kind),
         };
-        counters.add_read(counts, fate, &self.text);
+        counters.add_read(counts, kind, &self.text);
         answer
     }
 

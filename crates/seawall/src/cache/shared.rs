@@ -16,9 +16,9 @@ use super::{Key, Value};
 use crate::clock::Moment;
 use crate::coherence::{Coherence, Subscriber};
 use crate::gate::Gates;
-use crate::monitor::Watched;
+use crate::monitor::MonitoredCache;
 use crate::origin::Errand;
-use crate::pace::Pace;
+use crate::rate_limiter::RateLimiter;
 use crate::stats::Counters;
 use crate::store::{LEASE_TIME, MAX_TAGS, Subject, Tag};
 use crate::{CacheStats, Codec, Error, Invalidator};
@@ -55,7 +55,7 @@ pub(super) struct Shared<K, V> {
     /// How many reads there have been since Redis last had an entry.
     pub reads_in_vain: AtomicUsize,
     pub undecodable: Once,
-    pub absence_pace: Pace,
+    pub absence_pace: RateLimiter,
     pub counters: Arc<Counters>,
 }
 
@@ -146,12 +146,12 @@ impl<K: Key, V: Value> Subscriber for Shared<K, V> {
         }
     }
 
-    fn doubt(&self) {
-        self.local.marks.doubt();
+    fn mark_unconfirmed(&self) {
+        self.local.marks.mark_unconfirmed();
     }
 }
 
-impl<K: Key, V: Value> Watched for Shared<K, V> {
+impl<K: Key, V: Value> MonitoredCache for Shared<K, V> {
     fn stats(&self) -> CacheStats {
         let (entries, bytes) = self.local.records_and_bytes();
         CacheStats {

@@ -12,9 +12,9 @@ use super::shared::Shared;
 use super::{Key, Value};
 use crate::Error;
 use crate::clock::Moment;
-use crate::coherence::Basis;
+use crate::coherence::LogSnapshot;
 use crate::origin::Loaded;
-use crate::store::{Fill, Header, Keep, Lease, ServerClock, Stamp};
+use crate::store::{Fill, Header, Keep, Lease, LogPosition, ServerClock};
 
 /// Lands with an error if it is dropped, so that no waiter hangs.
 pub(super) struct Trip<K, V> {
@@ -28,7 +28,7 @@ pub(super) struct Trip<K, V> {
     pub letdowns: u8,
     pub waiting_since: Option<Moment>,
     /// With the basis from before the load.
-    pub lease: Option<(Lease, Basis)>,
+    pub lease: Option<(Lease, LogSnapshot)>,
     backup: Option<Arrival<V>>,
 }
 
@@ -144,7 +144,7 @@ impl<K: Key, V: Value> Trip<K, V> {
     fn encode(
         &self,
         loaded: Loaded<V>,
-        basis: Option<Basis>,
+        basis: Option<LogSnapshot>,
     ) -> Result<(Arrival<V>, Vec<u8>), Error> {
         let cache = &self.cache;
         let warmed = match self.flight.purpose {
@@ -156,7 +156,7 @@ impl<K: Key, V: Value> Trip<K, V> {
         let header = Header {
             codec: held.value.as_ref().map(|_| cache.codec),
             version: cache.version,
-            stamp: basis.map_or(Stamp::default(), |basis| basis.stamp),
+            stamp: basis.map_or(LogPosition::default(), |basis| basis.stamp),
             loaded_at: on_server(held.loaded_at),
             expires_at: on_server(held.expires_at),
             load_micros: loaded.took.as_micros().try_into().unwrap_or(u32::MAX),

@@ -4,7 +4,7 @@
 //! believing in a lease, or in its local copies, that the rest of the fleet saw run out.
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-mod shortcut;
+mod cycle_counter;
 
 use std::ops::{Add, Sub};
 use std::time::Duration;
@@ -37,7 +37,7 @@ impl Moment {
     #[inline]
     pub(crate) fn soon() -> Self {
         cfg_select! {
-            all(target_os = "linux", target_arch = "x86_64") => shortcut::soon(),
+            all(target_os = "linux", target_arch = "x86_64") => cycle_counter::soon(),
             _ => Self::now(),
         }
     }

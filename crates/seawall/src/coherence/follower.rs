@@ -9,20 +9,20 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::Coherence;
 use crate::clock::Moment;
 use crate::store::{
-    Change, Continuity, Hint, MEMBERSHIP_TIME, PACE, Stamp, Store, Subject, Synced, TRUST_TIME,
-    UNPACED_MEMBERS,
+    Change, Continuity, Hint, LogPosition, MEMBERSHIP_TIME, SYNC_PAUSE_PER_MEMBER, Store, Subject,
+    Synced, TRUST_TIME, UNPACED_MEMBERS,
 };
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
 
 /// How long each member of such a fleet rests between syncs.
-pub(super) fn rest(members: u32) -> Option<Duration> {
-    (members > UNPACED_MEMBERS).then(|| (PACE * members).min(HEARTBEAT))
+pub(super) fn sync_pause(members: u32) -> Option<Duration> {
+    (members > UNPACED_MEMBERS).then(|| (SYNC_PAUSE_PER_MEMBER * members).min(HEARTBEAT))
 }
 
 pub(super) async fn follow(coherence: Arc<Coherence>, store: Arc<dyn Store>) {
     coherence.inbox.is_followed.store(true, Relaxed);
-    let following = keep_up(&coherence, &*store);
+    let following = follow_log(&coherence, &*store);
     coherence.closing.run_until_cancelled(following).await;
 
     // Trust ends first: once the member is gone, writers no longer wait for it.
@@ -31,8 +31,8 @@ pub(super) async fn follow(coherence: Arc<Coherence>, store: Arc<dyn Store>) {
     let _ = store.leave().await;
 }
 
-async fn keep_up(coherence: &Coherence, store: &dyn Store) {
-    let mut acknowledged = Stamp::default();
+async fn follow_log(coherence: &Coherence, store: &dyn Store) {
+    let mut acknowledged = LogPosition::default();
     // A process that has only just started holds nothing that a replay could save.
     let mut replay = false;
     let mut is_failing = false;
@@ -47,7 +47,7 @@ async fn keep_up(coherence: &Coherence, store: &dyn Store) {
                 was_busy = applied != acknowledged;
                 acknowledged = applied;
                 members = synced.members;
-                replay = coherence.absorb(synced);
+                replay = coherence.apply_sync(synced);
             }
             Err(cause) => {
                 if !std::mem::replace(&mut is_failing, true) {
@@ -59,30 +59,34 @@ async fn keep_up(coherence: &Coherence, store: &dyn Store) {
         let _ = coherence.tried_to_join.set(());
 
         let is_behind = members > 0 && coherence.view.read().stamp != acknowledged;
-        if let Some(rest) = rest(members).filter(|_| was_busy || is_behind) {
-            sleep(rest).await;
+        if let Some(pause) = sync_pause(members).filter(|_| was_busy || is_behind) {
+            sleep(pause).await;
         } else if !is_behind {
             let heartbeat = Instant::now() + HEARTBEAT;
-            let stirred = || timeout_at(heartbeat, coherence.inbox.stirred.notified());
-            while stirred().await.is_ok()
+            let wake = || timeout_at(heartbeat, coherence.inbox.wake.notified());
+            while wake().await.is_ok()
                 && Instant::now() < heartbeat
                 && (1..=UNPACED_MEMBERS).contains(&members)
-                && let Some(applied) = answer_hints(coherence, store, acknowledged).await
+                && let Some(applied) = acknowledge_hints(coherence, store, acknowledged).await
             {
                 acknowledged = applied;
             }
         }
-        coherence.absorb_hints();
+        coherence.apply_hints();
     }
 }
 
 /// Applies and acknowledges the hints, which costs the store less than a sync. Gives what is
 /// acknowledged then, or `None` if a sync is needed after all.
-async fn answer_hints(coherence: &Coherence, store: &dyn Store, before: Stamp) -> Option<Stamp> {
+async fn acknowledge_hints(
+    coherence: &Coherence,
+    store: &dyn Store,
+    before: LogPosition,
+) -> Option<LogPosition> {
     if coherence.inbox.needs_sync.load(Relaxed) {
         return None;
     }
-    let Some(last) = coherence.absorb_hints() else {
+    let Some(last) = coherence.apply_hints() else {
         return Some(before);
     };
     let applied = coherence.view.read().stamp;
@@ -97,12 +101,12 @@ async fn answer_hints(coherence: &Coherence, store: &dyn Store, before: Stamp) -
 
 impl Coherence {
     /// Applies a sync's reply. Gives `false` if it could not, and the next must start afresh.
-    fn absorb(&self, synced: Synced) -> bool {
+    fn apply_sync(&self, synced: Synced) -> bool {
         let (end, clock) = (synced.view.stamp, synced.view.clock);
         let Some(changes) = Change::decode_all(&synced.changes) else {
             tracing::error!("the invalidation log has an entry of an unknown format");
             self.trust.set_until(Moment::PAST);
-            self.view.write().stamp = Stamp::default();
+            self.view.write().stamp = LogPosition::default();
             return false;
         };
 
@@ -116,7 +120,7 @@ impl Coherence {
 
             for subscriber in self.all_subscribers() {
                 match synced.continuity {
-                    Continuity::NewEpoch => subscriber.doubt(),
+                    Continuity::NewEpoch => subscriber.mark_unconfirmed(),
                     _ => subscriber.apply(&Subject::Everything),
                 }
             }
@@ -131,7 +135,7 @@ impl Coherence {
     }
 
     /// Applies the pushed changes that come next, and gives the last hint.
-    fn absorb_hints(&self) -> Option<Hint> {
+    fn apply_hints(&self) -> Option<Hint> {
         let mut hints = self.inbox.take_hints();
         for hint in &hints {
             if let Some(changes) = Change::decode_all(&hint.changes) {
@@ -142,7 +146,7 @@ impl Coherence {
     }
 
     /// Applies those of `changes`, which lead up to `end`, that come next in this process's view.
-    fn advance(&self, changes: &[Change], end: Stamp) {
+    fn advance(&self, changes: &[Change], end: LogPosition) {
         let mut at = self.view.read().stamp;
         let lacks = end.position.saturating_sub(at.position) as usize;
         let Some(first) = changes.len().checked_sub(lacks) else {
@@ -160,7 +164,7 @@ impl Coherence {
 
     /// Resolves once every change that the log had at `moment` is applied here.
     pub(crate) async fn caught_up(&self, moment: Moment) {
-        self.inbox.call_for_a_sync();
+        self.inbox.request_sync();
         while self.trust.last_confirmed() < moment {
             sleep(Duration::from_millis(5)).await;
         }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use crate::store::{Hint, News, Stamp};
+use crate::store::{Hint, LogPosition, PushMessage};
 
 /// A hint past this takes the place of the one before it. The gap then calls for a sync.
 const MOST_HINTS: usize = 64;
@@ -16,31 +16,31 @@ pub(crate) struct Inbox {
     /// Whether there is a follower to take hints.
     pub(super) is_followed: AtomicBool,
     pub(super) needs_sync: AtomicBool,
-    pub(super) stirred: Notify,
-    pub(super) acknowledged: watch::Sender<Stamp>,
+    pub(super) wake: Notify,
+    pub(super) acknowledged: watch::Sender<LogPosition>,
 }
 
 impl Inbox {
-    pub(crate) fn receive(&self, news: News) {
+    pub(crate) fn receive(&self, news: PushMessage) {
         match news {
-            News::Changes(hint) => {
+            PushMessage::Changes(hint) => {
                 if self.is_followed.load(Relaxed) {
                     let mut hints = self.hints.lock();
                     hints.truncate(MOST_HINTS - 1);
                     hints.push(hint);
                 }
-                self.stirred.notify_one();
+                self.wake.notify_one();
             }
-            News::Acknowledged(stamp) => {
+            PushMessage::Acknowledged(stamp) => {
                 self.acknowledged.send_replace(stamp);
             }
-            News::SyncDue => self.call_for_a_sync(),
+            PushMessage::SyncDue => self.request_sync(),
         }
     }
 
-    pub(super) fn call_for_a_sync(&self) {
+    pub(super) fn request_sync(&self) {
         self.needs_sync.store(true, Relaxed);
-        self.stirred.notify_one();
+        self.wake.notify_one();
     }
 
     pub(super) fn take_hints(&self) -> Vec<Hint> {

@@ -7,9 +7,9 @@
 //! quick; losing one costs time, never correctness.
 
 mod backlog;
-mod basis;
 mod follower;
 mod inbox;
+mod snapshot;
 mod trust;
 mod waits;
 mod writer;
@@ -18,20 +18,20 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
-pub(crate) use basis::Basis;
 pub(crate) use inbox::Inbox;
 use parking_lot::RwLock;
+pub(crate) use snapshot::LogSnapshot;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 pub use trust::Footing;
 pub(crate) use trust::Trust;
 use waits::Waits;
 pub use waits::WriterStats;
-pub(crate) use writer::Manner;
+pub(crate) use writer::InvalidateOptions;
 use writer::Writer;
 
 use crate::clock::Moment;
-use crate::store::{Change, Stamp, Store, Subject, View};
+use crate::store::{Change, LogPosition, Store, Subject, View};
 
 /// Something that keeps copies: a cache's local tier, or a gate.
 pub(crate) trait Subscriber: Send + Sync {
@@ -39,7 +39,7 @@ pub(crate) trait Subscriber: Send + Sync {
     fn apply(&self, subject: &Subject);
 
     /// The store lost data, and with it perhaps changes that this process never saw.
-    fn doubt(&self);
+    fn mark_unconfirmed(&self);
 }
 
 type Subscribers = Vec<Weak<dyn Subscriber>>;
@@ -94,7 +94,7 @@ impl Coherence {
     }
 
     /// Resolves once a joining process has had its first answer, or its first failure.
-    pub(crate) async fn settled(&self) {
+    pub(crate) async fn first_sync(&self) {
         if self.is_joining() {
             self.tried_to_join.wait().await;
         }
@@ -153,7 +153,7 @@ impl Coherence {
     }
 
     /// Marks come first: a flight that sees a subscriber's new state must find them.
-    fn apply(&self, change: &Change, at: Option<Stamp>) {
+    fn apply(&self, change: &Change, at: Option<LogPosition>) {
         if let Some(at) = at
             && !matches!(change.subject, Subject::Keys(_))
         {

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use super::Coherence;
-use super::follower::rest;
+use super::follower::sync_pause;
 use crate::clock::Moment;
-use crate::pace::Pace;
-use crate::store::{Appended, MEMBERSHIP_TIME, Stamp};
+use crate::rate_limiter::RateLimiter;
+use crate::store::{Appended, LogPosition, MEMBERSHIP_TIME};
 
 const SLOW: Duration = Duration::from_millis(250);
-const INQUIRE_EVERY: Duration = Duration::from_secs(5);
-const BLAME_LASTS: Duration = Duration::from_secs(60);
+const SLOW_MEMBER_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const SLOWEST_MEMBER_KEPT: Duration = Duration::from_secs(60);
 
 /// One process's invalidations.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,8 +36,8 @@ pub struct WriterStats {
 pub(super) struct Waits {
     count: AtomicU64,
     micros: AtomicU64,
-    inquiries: Pace,
-    blamed: Mutex<Option<(String, Moment)>>,
+    slow_member_checks: RateLimiter,
+    slowest_member: Mutex<Option<(String, Moment)>>,
 }
 
 impl Waits {
@@ -45,8 +45,8 @@ impl Waits {
         Self {
             count: AtomicU64::new(0),
             micros: AtomicU64::new(0),
-            inquiries: Pace::new(Duration::ZERO),
-            blamed: Mutex::new(None),
+            slow_member_checks: RateLimiter::new(Duration::ZERO),
+            slowest_member: Mutex::new(None),
         }
     }
 
@@ -59,49 +59,52 @@ impl Waits {
 impl Coherence {
     pub(super) async fn await_members(&self, appended: Appended) {
         // Members of the epoch before are unknown to the store, and may still have trust.
-        let strangers_gone = Moment::now() + MEMBERSHIP_TIME.saturating_sub(appended.epoch_age);
+        let old_members_expire = Moment::now() + MEMBERSHIP_TIME.saturating_sub(appended.epoch_age);
 
         if !appended.members_last.is_zero() {
-            let Stamp { epoch, position } = appended.stamp;
+            let LogPosition { epoch, position } = appended.stamp;
             let mut acknowledged = self.inbox.acknowledged.subscribe();
             let all = acknowledged.wait_for(|all| all.epoch == epoch && all.position >= position);
             tokio::select! {
                 biased;
                 // A member that syncs later than the append finds the change in the reply.
                 _ = timeout(appended.members_last.min(MEMBERSHIP_TIME), all) => {}
-                () = self.blame_the_slowest(appended.members) => {}
+                () = self.find_slowest_member(appended.members) => {}
             }
         }
         if appended.epoch_age < MEMBERSHIP_TIME {
-            sleep(strangers_gone.remaining()).await;
+            sleep(old_members_expire.remaining()).await;
         }
     }
 
     /// Never resolves.
-    async fn blame_the_slowest(&self, members: u32) {
+    async fn find_slowest_member(&self, members: u32) {
         // A member that rests takes one sync to fetch a change, and the next to acknowledge it.
-        sleep(SLOW + 2 * rest(members).unwrap_or_default()).await;
+        sleep(SLOW + 2 * sync_pause(members).unwrap_or_default()).await;
         if let Some(store) = &self.store
-            && self.waits.inquiries.allows(Moment::now(), INQUIRE_EVERY)
+            && self
+                .waits
+                .slow_member_checks
+                .allows(Moment::now(), SLOW_MEMBER_CHECK_INTERVAL)
             && let Ok(members) = store.members().await
         {
             let behind = members.into_iter().filter(|member| member.behind > 0);
             if let Some(slowest) = behind.max_by_key(|m| (m.behind, m.silent_millis)) {
                 tracing::warn!(member = ?slowest.process, "invalidations wait for a slow member");
-                *self.waits.blamed.lock() = Some((slowest.process, Moment::now()));
+                *self.waits.slowest_member.lock() = Some((slowest.process, Moment::now()));
             }
         }
         std::future::pending().await
     }
 
     pub(crate) fn writer_stats(&self) -> WriterStats {
-        let blamed = self.waits.blamed.lock().clone();
-        let blamed = blamed.filter(|(_, at)| at.elapsed() < BLAME_LASTS);
+        let slowest_member = self.waits.slowest_member.lock().clone();
+        let slowest_member = slowest_member.filter(|(_, at)| at.elapsed() < SLOWEST_MEMBER_KEPT);
         WriterStats {
             invalidations: self.waits.count.load(Relaxed),
             wait_micros: self.waits.micros.load(Relaxed),
             deferred: self.writer.deferred() as u64,
-            waited_for: blamed.map(|(member, _)| member),
+            waited_for: slowest_member.map(|(member, _)| member),
         }
     }
 }

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::Coherence;
 use super::backlog::Backlog;
 use crate::clock::Moment;
-use crate::store::{Appended, Change, Store, Stored};
+use crate::store::{Appended, Change, Store, StoreResult};
 use crate::{Error, SharedError};
 
 /// One append takes changes until it has this much.
@@ -22,7 +22,7 @@ const REMEMBERED: Duration = Duration::from_secs(60);
 
 /// How an invalidation is sent.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Manner {
+pub(crate) struct InvalidateOptions {
     pub eventual: bool,
     pub repeat_after: Duration,
 }
@@ -30,15 +30,15 @@ pub(crate) struct Manner {
 struct Request {
     change: Arc<Change>,
     /// On the last part of an invalidation: its caller, and whether that waits for the members.
-    caller: Option<(oneshot::Sender<Stored<Appended>>, bool)>,
+    caller: Option<(oneshot::Sender<StoreResult<Appended>>, bool)>,
 }
 
 #[derive(Default)]
 struct Queues {
-    /// Bounded by the callers, who wait; whatever cannot be sent moves to `owed`.
+    /// Bounded by the callers, who wait; whatever cannot be sent moves to `pending`.
     fresh: VecDeque<Request>,
     /// Changes that nobody waits for and that are due: deferred ones, and repeats.
-    owed: Backlog,
+    pending: Backlog,
     repeats: Backlog,
     sent: Backlog,
     epoch: u64,
@@ -48,7 +48,7 @@ struct Queues {
 #[derive(Default)]
 pub(super) struct Writer {
     queues: Mutex<Queues>,
-    stirred: Notify,
+    wake: Notify,
     /// Why changes are waiting to be sent, while any are.
     deferral: RwLock<Option<SharedError>>,
 }
@@ -59,7 +59,8 @@ impl Writer {
     }
 
     pub(super) fn deferred(&self) -> usize {
-        self.deferral().map_or(0, |_| self.queues.lock().owed.len())
+        self.deferral()
+            .map_or(0, |_| self.queues.lock().pending.len())
     }
 
     /// A new epoch may have lost recent changes before every member saw them.
@@ -69,9 +70,9 @@ impl Writer {
             return;
         }
         while let Some(change) = queues.sent.pop_due(Moment::NEVER) {
-            queues.owed.push(Moment::PAST, change);
+            queues.pending.push(Moment::PAST, change);
         }
-        self.stirred.notify_one();
+        self.wake.notify_one();
     }
 }
 
@@ -80,10 +81,10 @@ impl Coherence {
     pub(crate) async fn invalidate(
         &self,
         changes: Vec<Arc<Change>>,
-        manner: Manner,
+        options: InvalidateOptions,
     ) -> Result<(), Error> {
         let began = Moment::now();
-        let outcome = self.submit_and_wait(changes, manner).await;
+        let outcome = self.submit_and_wait(changes, options).await;
         self.waits.note(began.elapsed());
         outcome
     }
@@ -91,14 +92,14 @@ impl Coherence {
     async fn submit_and_wait(
         &self,
         changes: Vec<Arc<Change>>,
-        manner: Manner,
+        options: InvalidateOptions,
     ) -> Result<(), Error> {
-        let Some(reply) = self.submit(changes, manner)? else {
+        let Some(reply) = self.submit(changes, options)? else {
             return Ok(());
         };
         let appended = reply.await.map_err(|_| Error::Closed)?;
         let appended = appended.map_err(|source| Error::Deferred { source })?;
-        if !manner.eventual {
+        if !options.eventual {
             self.await_members(appended).await;
         }
         Ok(())
@@ -107,18 +108,18 @@ impl Coherence {
     fn submit(
         &self,
         changes: Vec<Arc<Change>>,
-        manner: Manner,
-    ) -> Result<Option<oneshot::Receiver<Stored<Appended>>>, Error> {
+        options: InvalidateOptions,
+    ) -> Result<Option<oneshot::Receiver<StoreResult<Appended>>>, Error> {
         let mut queues = self.writer.queues.lock();
         if queues.has_ended {
             return Err(Error::Closed);
         }
-        if !manner.repeat_after.is_zero() {
-            let due = Moment::now() + manner.repeat_after;
+        if !options.repeat_after.is_zero() {
+            let due = Moment::now() + options.repeat_after;
             for change in &changes {
                 queues.repeats.push(due, Arc::clone(change));
             }
-            self.writer.stirred.notify_one();
+            self.writer.wake.notify_one();
         }
         if !self.has_store() || changes.is_empty() {
             drop(queues);
@@ -127,13 +128,13 @@ impl Coherence {
         }
 
         let (sender, reply) = oneshot::channel();
-        let mut caller = Some((sender, !manner.eventual));
+        let mut caller = Some((sender, !options.eventual));
         let last = changes.len() - 1;
         for (index, change) in changes.into_iter().enumerate() {
             let caller = caller.take_if(|_| index == last);
             queues.fresh.push_back(Request { change, caller });
         }
-        self.writer.stirred.notify_one();
+        self.writer.wake.notify_one();
         Ok(Some(reply))
     }
 
@@ -162,7 +163,7 @@ impl Coherence {
                 retry.or(next_repeat.map(Moment::remaining))
             };
             tokio::select! {
-                () = self.writer.stirred.notified() => {}
+                () = self.writer.wake.notified() => {}
                 () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
                 () = self.closing.cancelled(), if !was_closed => {}
             }
@@ -181,12 +182,12 @@ impl Coherence {
         while let Some(change) = next() {
             self.apply(&change, None);
             if self.has_store() {
-                self.writer.queues.lock().owed.push(Moment::PAST, change);
+                self.writer.queues.lock().pending.push(Moment::PAST, change);
             }
         }
     }
 
-    async fn send_all(&self, store: &dyn Store) -> Stored<()> {
+    async fn send_all(&self, store: &dyn Store) -> StoreResult<()> {
         while self.has_work() {
             store.can_append().await?;
             let batch = self.take_batch();
@@ -207,18 +208,18 @@ impl Coherence {
 
     fn has_work(&self) -> bool {
         let queues = self.writer.queues.lock();
-        !queues.fresh.is_empty() || queues.owed.next_due().is_some()
+        !queues.fresh.is_empty() || queues.pending.next_due().is_some()
     }
 
     fn take_batch(&self) -> Vec<Request> {
         let mut queues = self.writer.queues.lock();
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while bytes < BATCH_BYTES {
-            let owed = queues.owed.pop_due(Moment::NEVER).map(|change| Request {
+            let pending = queues.pending.pop_due(Moment::NEVER).map(|change| Request {
                 change,
                 caller: None,
             });
-            let Some(request) = owed.or_else(|| queues.fresh.pop_front()) else {
+            let Some(request) = pending.or_else(|| queues.fresh.pop_front()) else {
                 break;
             };
             bytes += request.change.weight();
@@ -238,7 +239,7 @@ impl Coherence {
         let now = Moment::now();
         let mut queues = self.writer.queues.lock();
         while queues.sent.pop_due(now - REMEMBERED).is_some() {}
-        if queues.owed.next_due().is_none() && self.writer.deferral.write().take().is_some() {
+        if queues.pending.next_due().is_none() && self.writer.deferral.write().take().is_some() {
             tracing::info!("the deferred invalidations have been sent");
         }
         for request in batch {
@@ -259,7 +260,7 @@ impl Coherence {
         let fresh = std::mem::take(&mut self.writer.queues.lock().fresh);
         for Request { change, caller } in fresh {
             self.apply(&change, None);
-            self.writer.queues.lock().owed.push(Moment::PAST, change);
+            self.writer.queues.lock().pending.push(Moment::PAST, change);
             if let Some((caller, _)) = caller {
                 let _ = caller.send(Err(Arc::clone(cause)));
             }

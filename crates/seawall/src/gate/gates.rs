@@ -4,16 +4,16 @@ use std::sync::{Arc, Weak};
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::keeper::Keeper;
-use super::sentry::Sentry;
+use super::builder::FilterBuilder;
+use super::local_filter::LocalFilter;
 use super::{Gate, Kind, Predicate};
 use crate::clock::Moment;
-use crate::coherence::{Coherence, Manner, Subscriber};
+use crate::coherence::{Coherence, InvalidateOptions, Subscriber};
 use crate::key::Text;
 use crate::store::{Change, Subject};
 use crate::{Seawall, name};
 
-pub(crate) enum Verdict {
+pub(crate) enum GateDecision {
     Pass,
     Deny,
     /// Deny, and call [`Gates::was_bypassed`].
@@ -28,8 +28,8 @@ pub(crate) struct Gates<K> {
 struct Filtering {
     cache: Arc<str>,
     coherence: Arc<Coherence>,
-    sentry: Arc<Sentry>,
-    _keeper: AbortOnDropHandle<()>,
+    local_filter: Arc<LocalFilter>,
+    _builder: AbortOnDropHandle<()>,
 }
 
 impl<K> Gates<K> {
@@ -44,15 +44,15 @@ impl<K> Gates<K> {
             match gate.0 {
                 Kind::Predicate(predicate) => predicates.push(predicate),
                 Kind::Filter(design, scan) => {
-                    let keeper = Keeper {
+                    let builder = FilterBuilder {
                         cache: Arc::clone(cache),
                         version,
                         design,
                         scan,
-                        sentry: Arc::new(Sentry::new()),
+                        local_filter: Arc::new(LocalFilter::new()),
                         coherence: Arc::clone(wall.coherence()),
                     };
-                    filtering = Some(Filtering::start(wall, keeper));
+                    filtering = Some(Filtering::start(wall, builder));
                 }
             }
         }
@@ -74,9 +74,11 @@ impl<K> Gates<K> {
 
     /// What the filter says, which counts only if the process had trust at `now`.
     #[inline]
-    pub(crate) fn judge(&self, text: &[u8], now: Moment) -> Verdict {
+    pub(crate) fn decide(&self, text: &[u8], now: Moment) -> GateDecision {
         let filtering = self.filtering.as_ref();
-        filtering.map_or(Verdict::Pass, |filtering| filtering.sentry.judge(text, now))
+        filtering.map_or(GateDecision::Pass, |filtering| {
+            filtering.local_filter.decide(text, now)
+        })
     }
 
     /// Whether a denied key `exists` that no writer announces. If so, the gate is rebuilt, unless
@@ -89,14 +91,14 @@ impl<K> Gates<K> {
         let Some(filtering) = &self.filtering else {
             return false;
         };
-        let was_bypassed = filtering.sentry.was_bypassed(text, exists).await;
-        if was_bypassed && filtering.sentry.may_rebuild() {
+        let was_bypassed = filtering.local_filter.was_bypassed(text, exists).await;
+        if was_bypassed && filtering.local_filter.may_rebuild() {
             let gate = name::gate_of(&filtering.cache).into();
             let changes = Change::parts(&gate, Subject::Everything);
             // If it is deferred, it is sent later.
             let _ = filtering
                 .coherence
-                .invalidate(changes, Manner::default())
+                .invalidate(changes, InvalidateOptions::default())
                 .await;
         }
         was_bypassed
@@ -104,16 +106,18 @@ impl<K> Gates<K> {
 
     pub(crate) fn is_open(&self, now: Moment) -> bool {
         self.filtering.as_ref().is_some_and(|filtering| {
-            filtering.sentry.current().is_none() || !filtering.coherence.trust.holds(now)
+            filtering.local_filter.current().is_none() || !filtering.coherence.trust.holds(now)
         })
     }
 
     pub(crate) async fn ready(&self) {
         if let Some(Filtering {
-            sentry, coherence, ..
+            local_filter,
+            coherence,
+            ..
         }) = &self.filtering
         {
-            let mut is_ready = sentry.is_ready.subscribe();
+            let mut is_ready = local_filter.is_ready.subscribe();
             tokio::select! {
                 _ = is_ready.wait_for(|&is_ready| is_ready) => {}
                 () = coherence.closed() => {}
@@ -123,17 +127,17 @@ impl<K> Gates<K> {
 }
 
 impl Filtering {
-    fn start(wall: &Seawall, keeper: Keeper) -> Self {
-        let subscriber: Weak<dyn Subscriber> = Arc::downgrade(&keeper.sentry) as _;
+    fn start(wall: &Seawall, builder: FilterBuilder) -> Self {
+        let subscriber: Weak<dyn Subscriber> = Arc::downgrade(&builder.local_filter) as _;
         let coherence = wall.coherence();
-        coherence.subscribe(&keeper.cache, Weak::clone(&subscriber));
-        coherence.subscribe(&name::gate_of(&keeper.cache), subscriber);
+        coherence.subscribe(&builder.cache, Weak::clone(&subscriber));
+        coherence.subscribe(&name::gate_of(&builder.cache), subscriber);
         wall.join();
         Self {
-            cache: Arc::clone(&keeper.cache),
+            cache: Arc::clone(&builder.cache),
             coherence: Arc::clone(coherence),
-            sentry: Arc::clone(&keeper.sentry),
-            _keeper: AbortOnDropHandle::new(wall.runtime().spawn(keeper.keep())),
+            local_filter: Arc::clone(&builder.local_filter),
+            _builder: AbortOnDropHandle::new(wall.runtime().spawn(builder.run())),
         }
     }
 }

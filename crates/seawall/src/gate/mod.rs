@@ -4,19 +4,19 @@
 //! that may not hold (no trust, a gap in the log, a `clear`), the gate is open.
 
 mod bloom;
+mod builder;
 mod filter;
 mod gates;
-mod keeper;
+mod local_filter;
 mod publication;
-mod sentry;
 mod sink;
 
 use std::fmt;
 
+use builder::Scan;
 use filter::Design;
 use futures_util::FutureExt;
-pub(crate) use gates::{Gates, Verdict};
-use keeper::Scan;
+pub(crate) use gates::{GateDecision, Gates};
 pub use sink::KeySink;
 
 use crate::{BoxError, BuildError};
@@ -108,8 +108,8 @@ impl<K> Gate<K> {
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        let scan: Scan = Box::new(move |intake| {
-            let scanning = scan(KeySink::new(intake));
+        let scan: Scan = Box::new(move |scan_state| {
+            let scanning = scan(KeySink::new(scan_state));
             scanning.map(|outcome| outcome.map_err(Into::into)).boxed()
         });
         Self(Kind::Filter(design, scan))
@@ -126,7 +126,7 @@ impl<K> fmt::Debug for Gate<K> {
 }
 
 /// Work on a whole filter can take seconds, which would cost the process its trust.
-async fn off_the_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await {
         Ok(result) => result,
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),

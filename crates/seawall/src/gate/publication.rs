@@ -13,13 +13,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::builder::FilterBuilder;
 use super::filter::{Filter, MOST_BYTES, Shape};
-use super::keeper::Keeper;
-use super::off_the_runtime;
-use super::sentry::Sentry;
+use super::local_filter::LocalFilter;
+use super::run_blocking;
 use crate::clock::Moment;
-use crate::coherence::{Basis, Coherence};
-use crate::store::{Change, Claim, Claimed, Fill, Header, Keep, Lease, Store, Stored};
+use crate::coherence::{Coherence, LogSnapshot};
+use crate::store::{Change, Claim, Claimed, Fill, Header, Keep, Lease, Store, StoreResult};
 use crate::{BoxError, Codec, name};
 
 const FORMAT: u32 = 1;
@@ -52,7 +52,7 @@ impl Manifest {
 }
 
 /// The place in the store for one cache's gate.
-pub(super) struct Shelf<'a> {
+pub(super) struct PublishedFilter<'a> {
     store: &'a Arc<dyn Store>,
     coherence: &'a Coherence,
     cache: &'a str,
@@ -61,7 +61,7 @@ pub(super) struct Shelf<'a> {
     version: u32,
 }
 
-impl<'a> Shelf<'a> {
+impl<'a> PublishedFilter<'a> {
     pub fn new(
         store: &'a Arc<dyn Store>,
         coherence: &'a Coherence,
@@ -78,7 +78,7 @@ impl<'a> Shelf<'a> {
         }
     }
 
-    pub async fn is_stocked(&self) -> Stored<bool> {
+    pub async fn exists(&self) -> StoreResult<bool> {
         Ok(self.store.added_since(self.cache).await?.is_some())
     }
 
@@ -89,30 +89,32 @@ impl<'a> Shelf<'a> {
         Ok(claimed.pop().ok_or("Redis gave no answer to a claim")?)
     }
 
-    pub async fn basis(&self) -> Stored<Basis> {
+    pub async fn log_snapshot(&self) -> StoreResult<LogSnapshot> {
         let run = self.store.run().await?;
-        self.coherence.basis(self.store, run, &self.gate).await
+        self.coherence
+            .log_snapshot(self.store, run, &self.gate)
+            .await
     }
 
     /// `basis` is from before the filter was last known to be complete.
     pub async fn publish(
         &self,
         filter: &Arc<Filter>,
-        sentry: &Sentry,
+        local_filter: &LocalFilter,
         lease: Lease,
-        basis: Basis,
+        basis: LogSnapshot,
     ) -> Result<(), BoxError> {
         let publication = getrandom::u64().map_err(|cause| cause.to_string())?;
         self.store
             .begin_added(self.cache, publication, KEEP)
             .await?;
         self.coherence.caught_up(Moment::now()).await;
-        if !sentry.is_current(filter) {
+        if !local_filter.is_current(filter) {
             return Ok(());
         }
 
         let copied = Arc::clone(filter);
-        let bytes = off_the_runtime(move || copied.to_bytes()).await;
+        let bytes = run_blocking(move || copied.to_bytes()).await;
         if bytes.len() > MOST_BYTES {
             return Err("the whitelist has over 2 GiB".into());
         }
@@ -147,12 +149,12 @@ impl<'a> Shelf<'a> {
 
     /// Installs the filter of the manifest `entry`. Gives `None` if that is outdated, too small,
     /// incomplete or damaged.
-    pub async fn download(&self, entry: &[u8], keeper: &Keeper) -> Stored<Option<()>> {
-        let Some((header, manifest)) = self.read_manifest(entry, keeper) else {
+    pub async fn download(&self, entry: &[u8], builder: &FilterBuilder) -> StoreResult<Option<()>> {
+        let Some((header, manifest)) = self.read_manifest(entry, builder) else {
             return Ok(None);
         };
         // Before the check of the stamp: a `clear` is either seen there, or discards this filter.
-        let filter = keeper.sentry.begin(manifest.shape).await;
+        let filter = builder.local_filter.begin(manifest.shape).await;
         if !self.still_counts(&header).await? {
             return Ok(None);
         }
@@ -165,7 +167,7 @@ impl<'a> Shelf<'a> {
             .await?;
 
         let filled = Arc::clone(&filter);
-        let merged = off_the_runtime(move || {
+        let merged = run_blocking(move || {
             filled.merge(&bytes, manifest.keys)?;
             let added = Change::decode_all(&added?)?;
             added
@@ -174,23 +176,25 @@ impl<'a> Shelf<'a> {
                 .for_each(|key| filled.add(key));
             Some(())
         });
-        Ok(merged.await.inspect(|()| keeper.sentry.install(&filter)))
+        Ok(merged
+            .await
+            .inspect(|()| builder.local_filter.install(&filter)))
     }
 
-    fn read_manifest(&self, entry: &[u8], keeper: &Keeper) -> Option<(Header, Manifest)> {
+    fn read_manifest(&self, entry: &[u8], builder: &FilterBuilder) -> Option<(Header, Manifest)> {
         let (header, encoded) = Header::decode(entry)?;
         let manifest = Manifest::decode(header.codec?, encoded)?;
         let is_ours = header.version == self.version;
-        let is_large_enough = manifest.shape.covers(keeper.design.shape(0))
-            && !manifest.shape.is_overfull(keeper.known_keys());
+        let is_large_enough = manifest.shape.covers(builder.design.shape(0))
+            && !manifest.shape.is_overfull(builder.known_keys());
         (is_ours && is_large_enough).then_some((header, manifest))
     }
 
     /// A `clear` of the cache outdates its gate, and so does one of the gate alone.
-    async fn still_counts(&self, header: &Header) -> Stored<bool> {
+    async fn still_counts(&self, header: &Header) -> StoreResult<bool> {
         let run = self.store.run().await?;
         for name in [self.cache, &self.gate] {
-            let basis = self.coherence.basis(self.store, run, name).await?;
+            let basis = self.coherence.log_snapshot(self.store, run, name).await?;
             let stamps = [(header.stamp, &[][..])];
             if self
                 .coherence
@@ -204,7 +208,7 @@ impl<'a> Shelf<'a> {
         Ok(true)
     }
 
-    async fn read_chunks(&self, manifest: &Manifest) -> Stored<Option<Vec<u8>>> {
+    async fn read_chunks(&self, manifest: &Manifest) -> StoreResult<Option<Vec<u8>>> {
         let mut bytes = Vec::new();
         for index in 0..manifest.bytes.div_ceil(CHUNK_BYTES) as u32 {
             let chunk = self.store.read_chunk(self.cache, index).await?;

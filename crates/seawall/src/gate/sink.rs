@@ -11,17 +11,17 @@ use crate::{BoxError, key};
 
 /// Takes the keys that a gate's scan finds.
 pub struct KeySink<K> {
-    intake: Arc<Intake>,
+    scan_state: Arc<ScanState>,
     key: PhantomData<fn(K)>,
 }
 
 /// The part of a sink that doesn't know the type of the keys.
-pub(super) struct Intake {
+pub(super) struct ScanState {
     filter: Arc<Filter>,
     fault: OnceLock<&'static str>,
 }
 
-impl Intake {
+impl ScanState {
     pub fn new(filter: Arc<Filter>) -> Arc<Self> {
         let fault = OnceLock::new();
         Arc::new(Self { filter, fault })
@@ -30,8 +30,8 @@ impl Intake {
     /// Whether the filter has all that the scan gave, once the scan has returned.
     pub fn finish(self: Arc<Self>) -> Result<(), BoxError> {
         let still_adding = "the scan returned while its sink was still in use";
-        let intake = Arc::into_inner(self).ok_or(still_adding)?;
-        intake
+        let scan_state = Arc::into_inner(self).ok_or(still_adding)?;
+        scan_state
             .fault
             .get()
             .map_or(Ok(()), |&fault| Err(fault.into()))
@@ -39,9 +39,9 @@ impl Intake {
 }
 
 impl<K> KeySink<K> {
-    pub(super) fn new(intake: Arc<Intake>) -> Self {
+    pub(super) fn new(scan_state: Arc<ScanState>) -> Self {
         let key = PhantomData;
-        Self { intake, key }
+        Self { scan_state, key }
     }
 
     /// Adds a key that exists.
@@ -71,8 +71,11 @@ impl<K> KeySink<K> {
 
     fn add_any(&self, key: &(impl Serialize + ?Sized)) {
         // A key with no text form cannot be asked for either.
-        if let Ok(None) = key::with_text(key, |text| self.intake.filter.add_scanned(text)) {
-            let _ = self.intake.fault.set("a whitelist takes only integer keys");
+        if let Ok(None) = key::with_text(key, |text| self.scan_state.filter.add_scanned(text)) {
+            let _ = self
+                .scan_state
+                .fault
+                .set("a whitelist takes only integer keys");
         }
     }
 }

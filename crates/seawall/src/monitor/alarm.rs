@@ -144,30 +144,33 @@ impl fmt::Debug for Alarms {
     }
 }
 
-pub(super) struct Bell {
+pub(super) struct AlarmLog {
     sender: broadcast::Sender<Alarm>,
-    rung: Mutex<HashMap<(AlarmKind, String), Instant>>,
+    last_raised: Mutex<HashMap<(AlarmKind, String), Instant>>,
     latest: Mutex<VecDeque<Alarm>>,
 }
 
-impl Bell {
+impl AlarmLog {
     pub fn new() -> Self {
         Self {
             sender: broadcast::Sender::new(MOST_UNREAD),
-            rung: Mutex::default(),
+            last_raised: Mutex::default(),
             latest: Mutex::default(),
         }
     }
 
-    /// Gives `false` if the same alarm has rung within the last minute, and does not now.
-    pub fn ring(&self, alarm: &Alarm) -> bool {
-        let mut rung = self.rung.lock();
+    /// Gives `false` if the same alarm has last_raised within the last minute, and does not now.
+    pub fn record(&self, alarm: &Alarm) -> bool {
+        let mut last_raised = self.last_raised.lock();
         let topic = (alarm.kind, alarm.subject.clone());
-        if rung.get(&topic).is_some_and(|at| at.elapsed() < QUIET) {
+        if last_raised
+            .get(&topic)
+            .is_some_and(|at| at.elapsed() < QUIET)
+        {
             return false;
         }
-        rung.insert(topic, Instant::now());
-        drop(rung);
+        last_raised.insert(topic, Instant::now());
+        drop(last_raised);
 
         tracing::warn!(target: "seawall::alarm", kind = %alarm.kind, "{alarm}");
         let mut latest = self.latest.lock();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{CacheSnapshot, HotKey, Snapshot};
-use crate::store::{Member, Store, Stored};
+use crate::store::{Member, Store, StoreResult};
 
 const FORMAT: u32 = 1;
 /// A process with a large report sends it less often.
@@ -30,7 +30,7 @@ pub(super) async fn report(store: &dyn Store, snapshot: &Snapshot) -> Duration {
         snapshot,
     };
     let report = serde_json::to_vec(&report).unwrap_or_default();
-    if let Err(cause) = store.post(&report, KEEP).await {
+    if let Err(cause) = store.write_report(&report, KEEP).await {
         tracing::debug!(%cause, "cannot report this process's statistics");
     }
     pause_after(&report)
@@ -55,7 +55,7 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub(super) async fn read(store: &dyn Store) -> Stored<Self> {
+    pub(super) async fn read(store: &dyn Store) -> StoreResult<Self> {
         let (reports, members) = tokio::try_join!(store.reports(), store.members())?;
         let mut fleet = Self {
             members,

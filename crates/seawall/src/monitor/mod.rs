@@ -2,26 +2,26 @@
 //! Redis and to `metrics`. Reads only count; all else happens here, off their path.
 
 mod alarm;
+mod cache_monitor;
 mod detector;
 #[cfg(feature = "metrics")]
 mod export;
 mod fleet;
+mod hot_keys;
 mod snapshot;
-mod tally;
-mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use alarm::Bell;
+use alarm::AlarmLog;
 pub use alarm::{Alarm, AlarmKind, Alarms, Attack};
+use cache_monitor::CacheMonitor;
+pub(crate) use cache_monitor::MonitoredCache;
 pub use fleet::Fleet;
 use parking_lot::Mutex;
 pub use snapshot::{CacheSnapshot, HotKey, Snapshot};
 use tokio::time::{Instant, sleep};
-use watch::Watch;
-pub(crate) use watch::Watched;
 
 use crate::clock::Moment;
 use crate::coherence::Coherence;
@@ -37,9 +37,9 @@ pub(crate) struct Monitor {
     process: String,
     coherence: Arc<Coherence>,
     budgets: Arc<Budgets>,
-    watches: Mutex<BTreeMap<Arc<str>, Arc<Mutex<Watch>>>>,
+    watches: Mutex<BTreeMap<Arc<str>, Arc<Mutex<CacheMonitor>>>>,
     locks: Mutex<BTreeMap<String, Locks>>,
-    bell: Bell,
+    alarm_log: AlarmLog,
 }
 
 impl Monitor {
@@ -56,12 +56,12 @@ impl Monitor {
             budgets: Arc::clone(budgets),
             watches: Mutex::default(),
             locks: Mutex::default(),
-            bell: Bell::new(),
+            alarm_log: AlarmLog::new(),
         }
     }
 
-    pub(crate) fn watch(&self, name: &Arc<str>, cache: Weak<dyn Watched>) {
-        let watch = Arc::new(Mutex::new(Watch::new(name, cache)));
+    pub(crate) fn watch(&self, name: &Arc<str>, cache: Weak<dyn MonitoredCache>) {
+        let watch = Arc::new(Mutex::new(CacheMonitor::new(name, cache)));
         self.watches.lock().insert(Arc::clone(name), watch);
     }
 
@@ -70,7 +70,7 @@ impl Monitor {
     }
 
     pub(crate) fn raise(&self, alarm: Alarm) {
-        if self.bell.ring(&alarm) {
+        if self.alarm_log.record(&alarm) {
             #[cfg(feature = "metrics")]
             export::count_alarm(&self.namespace, &alarm);
         }
@@ -78,7 +78,8 @@ impl Monitor {
 
     pub(crate) fn alarms(&self) -> Alarms {
         let coherence = Arc::clone(&self.coherence);
-        self.bell.subscribe(async move { coherence.closed().await })
+        self.alarm_log
+            .subscribe(async move { coherence.closed().await })
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
@@ -93,7 +94,7 @@ impl Monitor {
             caches: caches.collect(),
             origins: self.budgets.stats(),
             locks: locks.map(|(name, locks)| (name, locks.stats())).collect(),
-            alarms: self.bell.latest(),
+            alarms: self.alarm_log.latest(),
         }
     }
 
@@ -114,7 +115,7 @@ impl Monitor {
             () = self.make_rounds(&mut before) => {}
             () = self.coherence.closed() => {}
         }
-        self.take_stock(&mut before);
+        self.update_snapshot(&mut before);
     }
 
     async fn make_rounds(&self, latest: &mut Snapshot) {
@@ -128,7 +129,7 @@ impl Monitor {
                 alarms.into_iter().for_each(|alarm| self.raise(alarm));
                 tokio::task::yield_now().await;
             }
-            self.take_stock(latest);
+            self.update_snapshot(latest);
 
             let has_news = !(latest.caches.is_empty() && latest.locks.is_empty());
             if let Some(store) = self.coherence.store()
@@ -141,10 +142,10 @@ impl Monitor {
     }
 
     /// Replaces the snapshot, and passes on what has changed since.
-    fn take_stock(&self, latest: &mut Snapshot) {
+    fn update_snapshot(&self, latest: &mut Snapshot) {
         let before = std::mem::replace(latest, self.snapshot());
         self.raise_for_changes(latest, &before);
-        latest.alarms = self.bell.latest();
+        latest.alarms = self.alarm_log.latest();
         #[cfg(feature = "metrics")]
         export::export(&self.namespace, latest, &before);
     }
@@ -177,7 +178,7 @@ impl Monitor {
     }
 
     /// Keys that the caches for which `concerns` holds have missed in this round.
-    fn missed_keys(&self, concerns: impl Fn(&dyn Watched) -> bool) -> Vec<String> {
+    fn missed_keys(&self, concerns: impl Fn(&dyn MonitoredCache) -> bool) -> Vec<String> {
         let mut keys = Vec::new();
         for watch in self.watches() {
             let watch = watch.lock();
@@ -188,7 +189,7 @@ impl Monitor {
         keys
     }
 
-    fn watches(&self) -> Vec<Arc<Mutex<Watch>>> {
+    fn watches(&self) -> Vec<Arc<Mutex<CacheMonitor>>> {
         self.watches.lock().values().cloned().collect()
     }
 }

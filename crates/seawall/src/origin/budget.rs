@@ -14,7 +14,7 @@ use super::depth::{DEEPEST, Depth};
 use super::{Origin, OriginStats};
 use crate::Error;
 use crate::clock::Moment;
-use crate::pace::Pace;
+use crate::rate_limiter::RateLimiter;
 
 const BURST: Duration = Duration::from_millis(100);
 
@@ -30,7 +30,7 @@ pub(crate) struct Budget {
     turnstile: Semaphore,
     background: Arc<Semaphore>,
     queue: Semaphore,
-    pace: Pace,
+    pace: RateLimiter,
 }
 
 /// The right to run one load.
@@ -49,7 +49,7 @@ impl Budget {
             seats: Arc::new(Semaphore::new(origin.max_concurrent)),
             background: Arc::new(Semaphore::new(origin.background_share())),
             queue: Semaphore::new(origin.max_queued.min(Semaphore::MAX_PERMITS)),
-            pace: Pace::new(BURST),
+            pace: RateLimiter::new(BURST),
             origin,
         }
     }
@@ -168,7 +168,7 @@ impl Budget {
             return Ok(Moment::PAST);
         };
         let (now, span) = (Moment::now(), Duration::from_secs(1) / per_second);
-        let start = self.pace.book(now, span, deadline.max(now));
+        let start = self.pace.reserve(now, span, deadline.max(now));
         start.ok_or_else(|| self.overloaded())
     }
 }

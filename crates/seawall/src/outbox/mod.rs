@@ -12,7 +12,7 @@ pub use table::OutboxDatabase;
 use table::{BODY_BYTES, Row, Table};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::coherence::Manner;
+use crate::coherence::InvalidateOptions;
 use crate::key::{self, Text};
 use crate::store::Change;
 use crate::{Cache, Error, Invalidator, Key, Seawall, Value};
@@ -32,7 +32,7 @@ pub struct Outbox {
 #[derive(Debug)]
 pub struct Receipt {
     changes: Vec<Arc<Change>>,
-    manner: Manner,
+    options: InvalidateOptions,
     rows: Vec<Row>,
 }
 
@@ -77,7 +77,7 @@ impl Outbox {
     pub async fn deliver(&self, receipt: Receipt) -> Result<(), Error> {
         let coherence = self.wall.coherence();
         coherence
-            .invalidate(receipt.changes, receipt.manner)
+            .invalidate(receipt.changes, receipt.options)
             .await?;
         if let Err(cause) = self.table.settle(&receipt.rows).await {
             tracing::debug!(%cause, "leaving delivered rows to the relay");
@@ -119,13 +119,13 @@ impl Invalidator {
         transaction: &mut Transaction<'_, DB>,
         keys: Vec<Text>,
     ) -> Result<Receipt, Error> {
-        let (changes, manner) = (Change::of_keys(&self.cache, keys, BODY_BYTES), self.manner);
-        let row = |change: &Arc<Change>| Row::new(change, manner.repeat_after);
+        let (changes, options) = (Change::of_keys(&self.cache, keys, BODY_BYTES), self.options);
+        let row = |change: &Arc<Change>| Row::new(change, options.repeat_after);
         let rows: Vec<Row> = changes.iter().map(row).collect();
         table::insert::<DB>(transaction, &self.wall.settings().namespace, &rows).await?;
         Ok(Receipt {
             changes,
-            manner,
+            options,
             rows,
         })
     }

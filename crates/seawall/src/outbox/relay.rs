@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::table::{PAGE, Row, Table};
 use crate::Error;
-use crate::coherence::{Coherence, Manner};
+use crate::coherence::{Coherence, InvalidateOptions};
 
 /// The mean time between two looks at the table.
 const POLL: Duration = Duration::from_millis(250);
@@ -66,7 +66,11 @@ impl Relay {
                 }
                 decoded.is_some()
             });
-            match self.coherence.invalidate(changes, Manner::default()).await {
+            match self
+                .coherence
+                .invalidate(changes, InvalidateOptions::default())
+                .await
+            {
                 Ok(()) => self.table.settle(&rows).await?,
                 Err(Error::Deferred { .. }) => {}
                 Err(error) => return Err(error),

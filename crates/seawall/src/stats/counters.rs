@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use thread_local::ThreadLocal;
 
-use super::sampler::{Fate, Sampler, Samples};
+use super::sampler::{ReadKind, Sampler, Samples};
 use super::{COUNTS, CacheStats, Count};
 
 /// Only its own thread counts here, so it needs no atomic addition. Aligned so that two threads'
@@ -12,11 +12,11 @@ use super::{COUNTS, CacheStats, Count};
 #[derive(Default)]
 #[repr(align(128))]
 struct ThreadCounts {
-    reads: [Reads; Fate::ALL.len()],
+    reads: [Reads; ReadKind::ALL.len()],
     counts: [AtomicU64; COUNTS],
 }
 
-/// One thread's reads of one fate.
+/// One thread's reads of one kind.
 #[derive(Default)]
 struct Reads {
     count: AtomicU64,
@@ -35,7 +35,7 @@ impl ThreadCounts {
 pub(crate) struct Counters {
     threads: ThreadLocal<ThreadCounts>,
     /// `None` for a cache whose keys are private.
-    samplers: Option<[Sampler; Fate::ALL.len()]>,
+    samplers: Option<[Sampler; ReadKind::ALL.len()]>,
 }
 
 impl Counters {
@@ -53,14 +53,14 @@ impl Counters {
 
     /// Adds one to each of `counts` for a read that has ended, and now and then samples its key.
     #[inline]
-    pub(crate) fn add_read(&self, counts: &[Count], fate: Fate, text: &[u8]) {
+    pub(crate) fn add_read(&self, counts: &[Count], kind: ReadKind, text: &[u8]) {
         let thread = self.threads.get_or_default();
         counts.iter().for_each(|&count| thread.add(count, 1));
-        let reads = &thread.reads[fate as usize];
+        let reads = &thread.reads[kind as usize];
         let count = reads.count.load(Relaxed) + 1;
         reads.count.store(count, Relaxed);
         if count >= reads.next_sample.load(Relaxed) {
-            let stride = self.sample(fate, text);
+            let stride = self.sample(kind, text);
             reads.next_sample.store(count + u64::from(stride), Relaxed);
         }
     }
@@ -77,22 +77,22 @@ impl Counters {
     }
 
     /// The keys sampled since the last call.
-    pub(crate) fn take_samples(&self, fate: Fate) -> Samples {
+    pub(crate) fn take_samples(&self, kind: ReadKind) -> Samples {
         let Some(samplers) = &self.samplers else {
             return Samples::default();
         };
-        let of_threads = || self.threads.iter().map(|t| &t.reads[fate as usize]);
+        let of_threads = || self.threads.iter().map(|t| &t.reads[kind as usize]);
         let total = of_threads().map(|reads| reads.count.load(Relaxed)).sum();
-        let samples = samplers[fate as usize].take(total);
+        let samples = samplers[kind as usize].take(total);
         // Or a stride that suited a burst would hide the few reads after it.
         of_threads().for_each(|reads| reads.next_sample.store(0, Relaxed));
         samples
     }
 
     #[cold]
-    fn sample(&self, fate: Fate, text: &[u8]) -> u32 {
+    fn sample(&self, kind: ReadKind, text: &[u8]) -> u32 {
         let samplers = self.samplers.as_ref();
-        samplers.map_or(u32::MAX, |all| all[fate as usize].offer(text))
+        samplers.map_or(u32::MAX, |all| all[kind as usize].offer(text))
     }
 }
 
@@ -104,8 +104,8 @@ mod tests {
     fn samples_stand_for_exactly_the_reads_of_their_round() {
         let counters = Counters::new(true);
         for reads in [150, 100_000, 3, 0, 1] {
-            (0..reads).for_each(|_| counters.add_read(&[], Fate::Hit, b"a hot key"));
-            let samples = counters.take_samples(Fate::Hit);
+            (0..reads).for_each(|_| counters.add_read(&[], ReadKind::Hit, b"a hot key"));
+            let samples = counters.take_samples(ReadKind::Hit);
             let estimate = samples.weight * samples.keys().count() as f64;
             assert_eq!(estimate.round(), f64::from(reads));
         }

@@ -4,7 +4,7 @@ mod counters;
 mod sampler;
 
 pub(crate) use counters::Counters;
-pub(crate) use sampler::{Fate, Samples};
+pub(crate) use sampler::{ReadKind, Samples};
 use serde::{Deserialize, Serialize};
 
 macro_rules! counts {

@@ -15,7 +15,7 @@ const KEY_BYTES: usize = u8::MAX as usize;
 
 /// How a read ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fate {
+pub(crate) enum ReadKind {
     /// With a value from memory.
     Hit,
     /// With a value or an error, after a wait.
@@ -24,7 +24,7 @@ pub(crate) enum Fate {
     Unknown,
 }
 
-impl Fate {
+impl ReadKind {
     pub(crate) const ALL: [Self; 3] = [Self::Hit, Self::Miss, Self::Unknown];
 }
 

@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Stamp, Tag};
+use super::{LogPosition, Tag};
 use crate::Error;
 
 const MAX_VALUE_BYTES: usize = 32 * 1024 * 1024;
@@ -65,7 +65,7 @@ pub(crate) struct Header {
     pub codec: Option<Codec>,
     pub version: u32,
     /// Where the log stood before the load began.
-    pub stamp: Stamp,
+    pub stamp: LogPosition,
     pub loaded_at: u64,
     /// `u64::MAX` for never.
     pub expires_at: u64,
@@ -106,7 +106,7 @@ impl Header {
         let header = Self {
             codec,
             version: fixed.get_u32(),
-            stamp: Stamp {
+            stamp: LogPosition {
                 epoch: fixed.get_u64(),
                 position: fixed.get_u64(),
             },
@@ -137,7 +137,7 @@ mod tests {
         let header = Header {
             codec: Some(Codec::Json),
             version: 2,
-            stamp: Stamp {
+            stamp: LogPosition {
                 epoch: 3,
                 position: 4,
             },

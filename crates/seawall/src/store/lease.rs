@@ -19,7 +19,7 @@ pub(super) struct Grant {
 
 /// A process's leases and waits, each under a number of its own.
 #[derive(Default)]
-pub(super) struct Book {
+pub(super) struct LeaseTable {
     pub held: Mutex<HashMap<u64, Arc<Grant>>>,
     /// Leases that were dropped without a fill, until the store has released them.
     pub abandoned: Mutex<Vec<Arc<Grant>>>,
@@ -29,12 +29,12 @@ pub(super) struct Book {
     waiting: Mutex<HashMap<u64, oneshot::Sender<Wake>>>,
 }
 
-impl Book {
+impl LeaseTable {
     pub(super) fn hold(self: &Arc<Self>, number: u64, grant: Grant) -> Lease {
         self.held.lock().insert(number, Arc::new(grant));
         Lease {
             number,
-            book: Arc::clone(self),
+            leases: Arc::clone(self),
         }
     }
 
@@ -46,7 +46,7 @@ impl Book {
             number,
             wake,
             at_most: LEASE_TIME,
-            book: Arc::clone(self),
+            leases: Arc::clone(self),
         }
     }
 
@@ -69,21 +69,21 @@ impl Book {
 /// The right to load one key for the fleet. Renewed while it lives, released when dropped.
 pub(crate) struct Lease {
     number: u64,
-    book: Arc<Book>,
+    leases: Arc<LeaseTable>,
 }
 
 impl Lease {
     /// Stops the renewals, and leaves the release to the caller.
     pub(super) fn end(&self) -> Option<Arc<Grant>> {
-        self.book.held.lock().remove(&self.number)
+        self.leases.held.lock().remove(&self.number)
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
         if let Some(grant) = self.end() {
-            self.book.abandoned.lock().push(grant);
-            self.book.has_abandoned.notify_one();
+            self.leases.abandoned.lock().push(grant);
+            self.leases.has_abandoned.notify_one();
         }
     }
 }
@@ -100,7 +100,7 @@ pub(crate) struct Wait {
     number: u64,
     wake: oneshot::Receiver<Wake>,
     pub(super) at_most: Duration,
-    book: Arc<Book>,
+    leases: Arc<LeaseTable>,
 }
 
 impl Wait {
@@ -114,6 +114,6 @@ impl Wait {
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        self.book.waiting.lock().remove(&self.number);
+        self.leases.waiting.lock().remove(&self.number);
     }
 }

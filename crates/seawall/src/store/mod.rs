@@ -8,7 +8,7 @@ mod lease;
 #[cfg(feature = "redis")]
 mod redis;
 mod tags;
-mod terms;
+mod timing;
 mod view;
 
 use std::sync::Arc;
@@ -20,19 +20,19 @@ pub use entry::Codec;
 pub(crate) use entry::{Header, MAX_TAGS, identity};
 pub(crate) use lease::{LEASE_TIME, Lease, Wait, Wake};
 pub(crate) use tags::{Tag, TagMarks};
-pub(crate) use terms::{MEMBERSHIP_TIME, PACE, TRUST_TIME, UNPACED_MEMBERS};
-pub(crate) use view::{ServerClock, Stamp, View};
+pub(crate) use timing::{MEMBERSHIP_TIME, SYNC_PAUSE_PER_MEMBER, TRUST_TIME, UNPACED_MEMBERS};
+pub(crate) use view::{LogPosition, ServerClock, View};
 
 #[cfg(feature = "redis")]
 pub(crate) use self::redis::RedisStore;
 use crate::SharedError;
 
 /// Every call has a time limit; after an error its outcome is unknown.
-pub(crate) type Stored<T> = Result<T, SharedError>;
+pub(crate) type StoreResult<T> = Result<T, SharedError>;
 
-pub(crate) trait Store: Entries + Log + Gates + Board + Send + Sync {}
+pub(crate) trait Store: Entries + Log + Gates + ReportStore + Send + Sync {}
 
-impl<T: Entries + Log + Gates + Board + Send + Sync> Store for T {}
+impl<T: Entries + Log + Gates + ReportStore + Send + Sync> Store for T {}
 
 /// Names one run of one server. Another run may have lost deletions, so what it holds counts
 /// only under an epoch of its own.
@@ -45,14 +45,14 @@ pub(crate) trait Entries {
     fn is_away(&self) -> bool;
 
     /// The run that calls reach now. Calls that name a run fail if another would answer.
-    async fn run(&self) -> Stored<ServerRun>;
+    async fn run(&self) -> StoreResult<ServerRun>;
 
     async fn read(
         &self,
         run: ServerRun,
         cache: &str,
         keys: &[&[u8]],
-    ) -> Stored<Vec<Option<Vec<u8>>>>;
+    ) -> StoreResult<Vec<Option<Vec<u8>>>>;
 
     /// For each key: a new entry if one has arrived, else the lease, else a place among its waiters.
     async fn claim(
@@ -60,10 +60,10 @@ pub(crate) trait Entries {
         run: ServerRun,
         cache: &str,
         claims: &[Claim<'_>],
-    ) -> Stored<Vec<Claimed>>;
+    ) -> StoreResult<Vec<Claimed>>;
 
     /// Ends each lease, stores its entry if the lease still stood, and wakes its waiters.
-    async fn fill(&self, fills: Vec<Fill>) -> Stored<()>;
+    async fn fill(&self, fills: Vec<Fill>) -> StoreResult<()>;
 
     /// Gives up every lease that this process holds.
     async fn release_all(&self);
@@ -99,22 +99,27 @@ pub(crate) enum Keep {
 pub(crate) trait Log {
     /// Renews this process's membership for `lasts`, acknowledges `applied`, and reads on from
     /// there. `replay` asks for a new epoch's entries from the first, rather than a fresh start.
-    async fn sync(&self, applied: Stamp, replay: bool, lasts: Duration) -> Stored<Synced>;
+    async fn sync(
+        &self,
+        applied: LogPosition,
+        replay: bool,
+        lasts: Duration,
+    ) -> StoreResult<Synced>;
 
     /// Acknowledges `applied`, and does nothing else.
-    async fn acknowledge(&self, applied: Stamp) -> Stored<()>;
+    async fn acknowledge(&self, applied: LogPosition) -> StoreResult<()>;
 
-    async fn leave(&self) -> Stored<()>;
+    async fn leave(&self) -> StoreResult<()>;
 
     /// The log's end now, with the marks of one cache and some tags.
-    async fn ask(&self, run: ServerRun, cache: &str, tags: &[Tag]) -> Stored<View>;
+    async fn ask(&self, run: ServerRun, cache: &str, tags: &[Tag]) -> StoreResult<View>;
 
     /// Fails at once if an append could not even be sent.
-    async fn can_append(&self) -> Stored<()>;
+    async fn can_append(&self) -> StoreResult<()>;
 
     /// Deletes the changes' entries and leases, then appends them. With `notify`, a
-    /// [`News::Acknowledged`] follows once every member has applied them.
-    async fn append(&self, changes: &[Arc<Change>], notify: bool) -> Stored<Appended>;
+    /// [`PushMessage::Acknowledged`] follows once every member has applied them.
+    async fn append(&self, changes: &[Arc<Change>], notify: bool) -> StoreResult<Appended>;
 }
 
 pub(crate) struct Synced {
@@ -138,7 +143,7 @@ pub(crate) enum Continuity {
 #[derive(Clone, Copy)]
 pub(crate) struct Appended {
     /// Where the last change stands.
-    pub stamp: Stamp,
+    pub stamp: LogPosition,
     pub epoch_age: Duration,
     pub members: u32,
     /// When the last of the members that the append found runs out of trust; zero if none has to
@@ -147,17 +152,17 @@ pub(crate) struct Appended {
 }
 
 /// What a store pushes to its process. Any of it can be lost.
-pub(crate) enum News {
+pub(crate) enum PushMessage {
     Changes(Hint),
     /// Every member has applied the log up to this stamp.
-    Acknowledged(Stamp),
+    Acknowledged(LogPosition),
     /// Hints have been lost, or are about to be left out.
     SyncDue,
 }
 
 pub(crate) struct Hint {
     /// Where the last change stands.
-    pub end: Stamp,
+    pub end: LogPosition,
     /// The encoded changes, or nothing if they are large.
     pub changes: Vec<u8>,
     /// Whether they are this process's own, and count as acknowledged by it.
@@ -168,13 +173,13 @@ pub(crate) struct Hint {
 #[async_trait]
 pub(crate) trait Gates {
     /// Starts the list of added keys anew, headed by `publication`.
-    async fn begin_added(&self, cache: &str, publication: u64, keep: Duration) -> Stored<()>;
+    async fn begin_added(&self, cache: &str, publication: u64, keep: Duration) -> StoreResult<()>;
 
     /// The publication that heads the list, unless the list is gone or has overflowed.
-    async fn added_since(&self, cache: &str) -> Stored<Option<u64>>;
+    async fn added_since(&self, cache: &str) -> StoreResult<Option<u64>>;
 
     /// The encoded changes in the list, if `publication` heads it.
-    async fn read_added(&self, cache: &str, publication: u64) -> Stored<Option<Vec<u8>>>;
+    async fn read_added(&self, cache: &str, publication: u64) -> StoreResult<Option<Vec<u8>>>;
 
     async fn write_chunk(
         &self,
@@ -182,21 +187,21 @@ pub(crate) trait Gates {
         index: u32,
         chunk: &[u8],
         keep: Duration,
-    ) -> Stored<()>;
+    ) -> StoreResult<()>;
 
-    async fn read_chunk(&self, cache: &str, index: u32) -> Stored<Option<Vec<u8>>>;
+    async fn read_chunk(&self, cache: &str, index: u32) -> StoreResult<Option<Vec<u8>>>;
 }
 
 /// Where processes leave their reports for operators. Nothing here bears on a promise.
 #[async_trait]
-pub(crate) trait Board {
+pub(crate) trait ReportStore {
     /// Replaces this process's report.
-    async fn post(&self, report: &[u8], keep: Duration) -> Stored<()>;
+    async fn write_report(&self, report: &[u8], keep: Duration) -> StoreResult<()>;
 
     /// Each process's last report, after its age.
-    async fn reports(&self) -> Stored<Vec<(Duration, Vec<u8>)>>;
+    async fn reports(&self) -> StoreResult<Vec<(Duration, Vec<u8>)>>;
 
-    async fn members(&self) -> Stored<Vec<Member>>;
+    async fn members(&self) -> StoreResult<Vec<Member>>;
 }
 
 /// A process that answers from memory, and so has to acknowledge each invalidation.

@@ -8,7 +8,7 @@ use crate::clock::Moment;
 
 /// A place in the log. Positions compare only within one epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Stamp {
+pub(crate) struct LogPosition {
     pub epoch: u64,
     pub position: u64,
 }
@@ -45,14 +45,14 @@ impl ServerClock {
 
 pub(crate) struct View {
     pub run: ServerRun,
-    pub stamp: Stamp,
+    pub stamp: LogPosition,
     pub clock: ServerClock,
     pub clears: HashMap<String, u64>,
     pub tags: TagMarks,
 }
 
 impl View {
-    pub(crate) fn new(run: ServerRun, stamp: Stamp, clock: ServerClock) -> Self {
+    pub(crate) fn new(run: ServerRun, stamp: LogPosition, clock: ServerClock) -> Self {
         Self {
             run,
             stamp,
@@ -69,12 +69,12 @@ impl View {
             received: Moment::PAST,
             micros: 0,
         };
-        Self::new(ServerRun::default(), Stamp::default(), clock)
+        Self::new(ServerRun::default(), LogPosition::default(), clock)
     }
 
     /// Whether nothing has outdated an entry whose load began at `stamp`. An invalidation of its
     /// key leaves no mark here: it deletes the entry and revokes the lease.
-    pub(crate) fn admits(&self, cache: &str, stamp: Stamp, tags: &[Tag]) -> bool {
+    pub(crate) fn admits(&self, cache: &str, stamp: LogPosition, tags: &[Tag]) -> bool {
         stamp.epoch == self.stamp.epoch
             && self
                 .clears
@@ -83,7 +83,7 @@ impl View {
             && !self.tags.outdate(tags, stamp.position)
     }
 
-    pub(crate) fn mark(&mut self, change: &Change, at: Stamp) {
+    pub(crate) fn mark(&mut self, change: &Change, at: LogPosition) {
         if at.epoch != self.stamp.epoch {
             return;
         }

@@ -136,13 +136,13 @@ impl SeawallBuilder {
             return Err(address.unsupported("redis:// or memory://"));
         }
         let server = crate::redis::Server::new(address)?;
-        let on_news = move |news| inbox.receive(news);
+        let on_push = move |news| inbox.receive(news);
         let store = crate::store::RedisStore::open(
             &server,
             &self.namespace,
             process,
             self.timeout,
-            on_news,
+            on_push,
         );
         if !self.is_lazy {
             store.established().await?;

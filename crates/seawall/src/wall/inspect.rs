@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Seawall;
-use crate::store::{Header, Stored};
+use crate::store::{Header, StoreResult};
 use crate::{Codec, Error, key};
 
 /// An entry in Redis. Made by [`Seawall::inspect`].
@@ -69,7 +69,7 @@ impl Seawall {
         self.stored_entry(cache, &text).await.map_err(Error::Redis)
     }
 
-    async fn stored_entry(&self, cache: &str, text: &[u8]) -> Stored<Option<StoredEntry>> {
+    async fn stored_entry(&self, cache: &str, text: &[u8]) -> StoreResult<Option<StoredEntry>> {
         let Some(store) = self.coherence().store() else {
             return Ok(None);
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Seawall;
-use crate::coherence::Manner;
+use crate::coherence::InvalidateOptions;
 use crate::store::{Change, Subject, Tag};
 use crate::{BuildError, Error, key};
 
@@ -17,7 +17,7 @@ use crate::{BuildError, Error, key};
 pub struct Invalidator {
     pub(crate) wall: Seawall,
     pub(crate) cache: Arc<str>,
-    pub(crate) manner: Manner,
+    pub(crate) options: InvalidateOptions,
 }
 
 impl Invalidator {
@@ -26,14 +26,14 @@ impl Invalidator {
         Ok(Self {
             wall: wall.clone(),
             cache: cache.into(),
-            manner: Manner::default(),
+            options: InvalidateOptions::default(),
         })
     }
 
     /// As [`CacheBuilder::eventual`](crate::CacheBuilder::eventual).
     #[must_use]
     pub fn eventual(mut self) -> Self {
-        self.manner.eventual = true;
+        self.options.eventual = true;
         self
     }
 
@@ -41,7 +41,7 @@ impl Invalidator {
     /// repeat, so every writer needs the setting.
     #[must_use]
     pub fn replica_lag(mut self, lag: Duration) -> Self {
-        self.manner.repeat_after = lag;
+        self.options.repeat_after = lag;
         self
     }
 
@@ -93,7 +93,10 @@ impl Invalidator {
 
     async fn send(&self, subject: Subject) -> Result<(), Error> {
         let changes = Change::parts(&self.cache, subject);
-        self.wall.coherence().invalidate(changes, self.manner).await
+        self.wall
+            .coherence()
+            .invalidate(changes, self.options)
+            .await
     }
 }
 

@@ -3,7 +3,7 @@
 mod builder;
 mod inspect;
 mod invalidator;
-mod watching;
+mod monitoring;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -95,11 +95,11 @@ impl Seawall {
     /// [`Error::Closed`] if the runtime that it was connected on has stopped.
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.coherence().close();
-        let winding_down = self.runtime().spawn(self.clone().wind_down());
-        winding_down.await.unwrap_or(Err(Error::Closed))
+        let finishing = self.runtime().spawn(self.clone().finish_shutdown());
+        finishing.await.unwrap_or(Err(Error::Closed))
     }
 
-    async fn wind_down(self) -> Result<(), Error> {
+    async fn finish_shutdown(self) -> Result<(), Error> {
         let Shared {
             coherence, tasks, ..
         } = &*self.0;

@@ -56,7 +56,7 @@ impl Marks {
         self.mark(|latest, tick| latest.clear = tick);
     }
 
-    pub fn doubt(&self) {
+    pub fn mark_unconfirmed(&self) {
         self.mark(|latest, tick| latest.doubt = tick);
     }
 

@@ -1,4 +1,4 @@
--- Records what a member has applied from hints. Follows tell.lua. It renews no trust, and so can
+-- Records what a member has applied from hints. Follows notify.lua. It renews no trust, and so can
 -- do without the checks of head.lua, which cost more than all of this.
 --
 -- KEYS  the log's head, acks and writers, as in head.lua
@@ -11,5 +11,5 @@ local member, epoch, applied = unpack(ARGV)
 -- The deletion tells whether it is still a member, and lets a full server take the write.
 if redis.call('HGET', head, 'epoch') == epoch and redis.call('ZREM', acks, member) == 1 then
   redis.call('ZADD', acks, applied, member)
-  tell_writers(acks, writers, epoch)
+  notify_writers(acks, writers, epoch)
 end

@@ -4,11 +4,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
-use super::{RedisStore, replaced, run_of, shared, tender};
+use super::{RedisStore, leases, replaced, run_of, shared};
 use crate::clock::Moment;
 use crate::redis::{Connection, Failure, Script};
 use crate::store::lease::Grant;
-use crate::store::{Claim, Claimed, Entries, Fill, LEASE_TIME, ServerRun, Stored};
+use crate::store::{Claim, Claimed, Entries, Fill, LEASE_TIME, ServerRun, StoreResult};
 
 static CLAIM: Script = Script::new(include_str!("claim.lua"));
 
@@ -26,7 +26,7 @@ impl Entries for RedisStore {
         self.data.is_down() || Moment::now().to_nanos() < self.away_until.load(Relaxed)
     }
 
-    async fn run(&self) -> Stored<ServerRun> {
+    async fn run(&self) -> StoreResult<ServerRun> {
         let data = self.data.connection().await.map_err(shared)?;
         // Each link finds a new primary by itself. The log of one doesn't cover the other's entries.
         match self.log.present() {
@@ -40,7 +40,7 @@ impl Entries for RedisStore {
         run: ServerRun,
         cache: &str,
         keys: &[&[u8]],
-    ) -> Stored<Vec<Option<Vec<u8>>>> {
+    ) -> StoreResult<Vec<Option<Vec<u8>>>> {
         let connection = self.data_connection(run).await?;
         let entry_bytes = self.entry_bytes.load(Relaxed);
         let reads = keys
@@ -61,7 +61,7 @@ impl Entries for RedisStore {
         run: ServerRun,
         cache: &str,
         claims: &[Claim<'_>],
-    ) -> Stored<Vec<Claimed>> {
+    ) -> StoreResult<Vec<Claimed>> {
         let connection = self.data_connection(run).await?;
         let calls = claims
             .chunks(connection.keys_per_call(MOST_KEYS))
@@ -82,7 +82,7 @@ impl Entries for RedisStore {
         Ok(claimed)
     }
 
-    async fn fill(&self, fills: Vec<Fill>) -> Stored<()> {
+    async fn fill(&self, fills: Vec<Fill>) -> StoreResult<()> {
         let endings = fills
             .into_iter()
             .filter_map(|fill| Some((fill.lease.end()?, fill.entry)));
@@ -93,10 +93,10 @@ impl Entries for RedisStore {
     }
 
     async fn release_all(&self) {
-        let held = std::mem::take(&mut *self.book.held.lock());
-        let mut grants = std::mem::take(&mut *self.book.abandoned.lock());
+        let held = std::mem::take(&mut *self.leases.held.lock());
+        let mut grants = std::mem::take(&mut *self.leases.abandoned.lock());
         grants.extend(held.into_values());
-        tender::release(&self.data, grants).await;
+        leases::release(&self.data, grants).await;
     }
 }
 
@@ -132,7 +132,7 @@ impl RedisStore {
         let mut waits = Vec::with_capacity(claims.len());
         for (claim, number) in claims.iter().zip(numbers) {
             call.arg(number).arg(claim.rejected);
-            waits.push((number, self.book.wait(number)));
+            waits.push((number, self.leases.wait(number)));
         }
 
         let replies: Vec<(String, Vec<u8>)> = connection.run(&call).await?;
@@ -146,13 +146,13 @@ impl RedisStore {
                         lease_key,
                         token: bytes,
                     };
-                    Claimed::Lease(self.book.hold(number, grant))
+                    Claimed::Lease(self.leases.hold(number, grant))
                 }
                 _ => {
                     let left = String::from_utf8_lossy(&bytes).parse::<u64>();
                     let left = left.map_or(LEASE_TIME, Duration::from_millis);
                     wait.at_most = left.min(longest_wait) + Duration::from_millis(1);
-                    self.book.awaited.send_replace(lease_key);
+                    self.leases.awaited.send_replace(lease_key);
                     Claimed::Busy(wait)
                 }
             },

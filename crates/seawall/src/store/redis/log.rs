@@ -7,8 +7,8 @@ use super::{RedisStore, run_of, shared};
 use crate::clock::Moment;
 use crate::redis::{Call, Connection, Failure, Script};
 use crate::store::{
-    Appended, Change, Continuity, Log, PACE, ServerClock, ServerRun, Stamp, Stored, Subject,
-    Synced, Tag, UNPACED_MEMBERS, View,
+    Appended, Change, Continuity, Log, LogPosition, SYNC_PAUSE_PER_MEMBER, ServerClock, ServerRun,
+    StoreResult, Subject, Synced, Tag, UNPACED_MEMBERS, View,
 };
 
 macro_rules! script {
@@ -17,10 +17,10 @@ macro_rules! script {
     };
 }
 
-static SYNC: Script = script!("head.lua", "tell.lua", "sync.lua");
-static ACKNOWLEDGE: Script = script!("tell.lua", "acknowledge.lua");
-static LEAVE: Script = script!("head.lua", "tell.lua", "leave.lua");
-static ASK: Script = script!("head.lua", "ask.lua");
+static SYNC: Script = script!("head.lua", "notify.lua", "sync.lua");
+static ACKNOWLEDGE: Script = script!("notify.lua", "acknowledge.lua");
+static LEAVE: Script = script!("head.lua", "notify.lua", "leave.lua");
+static ASK: Script = script!("head.lua", "query.lua");
 static APPEND: Script = script!("head.lua", "append.lua");
 
 /// Epoch, position, the server's time, and the floor of tags.
@@ -30,7 +30,12 @@ type Tags = Vec<(u64, u64)>;
 
 #[async_trait]
 impl Log for RedisStore {
-    async fn sync(&self, applied: Stamp, replay: bool, lasts: Duration) -> Stored<Synced> {
+    async fn sync(
+        &self,
+        applied: LogPosition,
+        replay: bool,
+        lasts: Duration,
+    ) -> StoreResult<Synced> {
         let connection = self.log.connection().await.map_err(shared)?;
         let mut call = begin(&SYNC, &self.keys.log, &connection);
         call.arg(&self.keys.inbox)
@@ -54,7 +59,7 @@ impl Log for RedisStore {
         })
     }
 
-    async fn acknowledge(&self, applied: Stamp) -> Stored<()> {
+    async fn acknowledge(&self, applied: LogPosition) -> StoreResult<()> {
         let [head, _, _, acks, writers, ..] = &self.keys.log;
         let mut call = ACKNOWLEDGE.call(&[head, acks, writers]);
         call.arg(&self.keys.inbox)
@@ -63,14 +68,14 @@ impl Log for RedisStore {
         self.log.run(&call).await.map_err(shared)
     }
 
-    async fn leave(&self) -> Stored<()> {
+    async fn leave(&self) -> StoreResult<()> {
         let connection = self.log.connection().await.map_err(shared)?;
         let mut call = begin(&LEAVE, &self.keys.log, &connection);
         call.arg(&self.keys.inbox);
         connection.run(&call).await.map_err(shared)
     }
 
-    async fn ask(&self, run: ServerRun, cache: &str, tags: &[Tag]) -> Stored<View> {
+    async fn ask(&self, run: ServerRun, cache: &str, tags: &[Tag]) -> StoreResult<View> {
         let connection = self.data_connection(run).await?;
         let mut call = begin(&ASK, &self.keys.log, &connection);
         call.arg(cache);
@@ -82,15 +87,15 @@ impl Log for RedisStore {
         Ok(view(&connection, sent, reply))
     }
 
-    async fn can_append(&self) -> Stored<()> {
+    async fn can_append(&self) -> StoreResult<()> {
         self.log.connection().await.map(drop).map_err(shared)
     }
 
-    async fn append(&self, changes: &[Arc<Change>], notify: bool) -> Stored<Appended> {
+    async fn append(&self, changes: &[Arc<Change>], notify: bool) -> StoreResult<Appended> {
         let (epoch, position, epoch_age, members, members_last) =
             self.append_all(changes, notify).await.map_err(shared)?;
         Ok(Appended {
-            stamp: Stamp { epoch, position },
+            stamp: LogPosition { epoch, position },
             epoch_age: Duration::from_millis(epoch_age),
             members,
             members_last: Duration::from_millis(members_last),
@@ -125,7 +130,7 @@ impl RedisStore {
         call.arg(&self.keys.hints)
             .arg(&self.keys.inbox)
             .arg(UNPACED_MEMBERS)
-            .arg(PACE.as_micros())
+            .arg(SYNC_PAUSE_PER_MEMBER.as_micros())
             .arg(notify);
         for change in changes {
             let (kind, tags) = match &change.subject {
@@ -156,7 +161,7 @@ fn view(connection: &Connection, sent: Moment, reply: (Head, Clears, Tags)) -> V
         received: Moment::now(),
         micros,
     };
-    let mut view = View::new(run_of(connection), Stamp { epoch, position }, clock);
+    let mut view = View::new(run_of(connection), LogPosition { epoch, position }, clock);
     view.clears.extend(clears);
     view.tags.floor = floor;
     for (tag, position) in tags {

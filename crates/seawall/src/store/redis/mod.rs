@@ -3,12 +3,12 @@
 //! Entries travel on one. The log and all pushes have the other: a sync then never queues behind
 //! a large value, and Redis's small output limit for subscribers never applies to values.
 
-mod board;
 mod entries;
 mod gates;
 mod keys;
+mod leases;
 mod log;
-mod tender;
+mod reports;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -17,11 +17,11 @@ use std::time::Duration;
 use keys::Keys;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::lease::Book;
-use super::{Hint, News, ServerRun, Stored, Wake};
+use super::lease::LeaseTable;
+use super::{Hint, PushMessage, ServerRun, StoreResult, Wake};
 use crate::clock::Moment;
 use crate::redis::{Connection, Event, Failure, Link, Server};
-use crate::store::Stamp;
+use crate::store::LogPosition;
 use crate::{ConnectError, SharedError};
 
 /// No reader waits for the log, so it rides out stalls that would needlessly defer a writer.
@@ -33,8 +33,8 @@ pub(crate) struct RedisStore {
     data: Arc<Link>,
     log: Link,
     keys: Keys,
-    book: Arc<Book>,
-    fills: Arc<tender::Fills>,
+    leases: Arc<LeaseTable>,
+    fills: Arc<leases::Fills>,
     next_number: AtomicU64,
     /// The size of large recent entries, which decides how many one command reads.
     entry_bytes: AtomicUsize,
@@ -43,42 +43,42 @@ pub(crate) struct RedisStore {
 }
 
 impl RedisStore {
-    /// Starts connecting in the background. `on_news` must not block.
+    /// Starts connecting in the background. `on_push` must not block.
     pub(crate) fn open(
         server: &Server,
         namespace: &str,
         process: &str,
         timeout: Duration,
-        on_news: impl Fn(News) + Send + Sync + 'static,
+        on_push: impl Fn(PushMessage) + Send + Sync + 'static,
     ) -> Self {
         let keys = Keys::new(namespace, process, server.database());
-        let book = Arc::new(Book::default());
+        let leases = Arc::new(LeaseTable::default());
 
         let data = Arc::new(Link::open(server, timeout, Vec::new(), {
-            let book = Arc::clone(&book);
-            move |_| book.wake_all()
+            let leases = Arc::clone(&leases);
+            move |_| leases.wake_all()
         }));
         let channels = vec![keys.inbox.clone(), keys.hints.clone()];
         let log = Link::open(server, timeout.max(LEAST_LOG_TIMEOUT), channels, {
-            let (book, process) = (Arc::clone(&book), process.to_owned());
+            let (leases, process) = (Arc::clone(&leases), process.to_owned());
             move |event| match event {
                 Event::Message { payload, .. } => {
-                    deliver(payload, &process, &book, &on_news);
+                    deliver(payload, &process, &leases, &on_push);
                 }
                 Event::Connected => {
-                    book.wake_all();
-                    on_news(News::SyncDue);
+                    leases.wake_all();
+                    on_push(PushMessage::SyncDue);
                 }
-                Event::Disconnected => book.wake_all(),
+                Event::Disconnected => leases.wake_all(),
             }
         });
 
-        let tender = tender::tend(Arc::clone(&data), Arc::clone(&book));
+        let tender = leases::tend(Arc::clone(&data), Arc::clone(&leases));
         Self {
             data,
             log,
             keys,
-            book,
+            leases,
             fills: Arc::default(),
             next_number: AtomicU64::new(0),
             entry_bytes: AtomicUsize::new(entries::FIRST_GUESS_BYTES),
@@ -93,7 +93,7 @@ impl RedisStore {
         Ok(())
     }
 
-    async fn data_connection(&self, run: ServerRun) -> Stored<Arc<Connection>> {
+    async fn data_connection(&self, run: ServerRun) -> StoreResult<Arc<Connection>> {
         let connection = self.data.connection().await.map_err(shared)?;
         if run_of(&connection) != run {
             return Err(replaced());
@@ -102,7 +102,7 @@ impl RedisStore {
     }
 
     /// Notes how a call on the data connection went.
-    fn noted<T>(&self, outcome: Result<T, Failure>) -> Stored<T> {
+    fn noted<T>(&self, outcome: Result<T, Failure>) -> StoreResult<T> {
         let away_until = match &outcome {
             Ok(_) => Moment::PAST,
             // The link knows best about a lost connection.
@@ -133,7 +133,12 @@ fn run_of(connection: &Connection) -> ServerRun {
 }
 
 /// A message is `kind:list:number:body`. One that is not is dropped, as any may be.
-fn deliver(message: &[u8], process: &str, book: &Book, on_news: &impl Fn(News)) -> Option<()> {
+fn deliver(
+    message: &[u8],
+    process: &str,
+    leases: &LeaseTable,
+    on_push: &impl Fn(PushMessage),
+) -> Option<()> {
     let mut parts = message.splitn(4, |&byte| byte == b':');
     let kind = parts.next()?;
     let mut text = || str::from_utf8(parts.next()?).ok();
@@ -141,28 +146,28 @@ fn deliver(message: &[u8], process: &str, book: &Book, on_news: &impl Fn(News)) 
     let body = parts.next()?;
     let stamp = |epoch: &str| {
         let (epoch, position) = (epoch.parse().ok()?, second);
-        Some(Stamp { epoch, position })
+        Some(LogPosition { epoch, position })
     };
     match kind {
         b"changes" => {
             let (epoch, answer) = first.split_once(',')?;
             if answer == "sync" {
-                on_news(News::SyncDue);
+                on_push(PushMessage::SyncDue);
             }
-            on_news(News::Changes(Hint {
+            on_push(PushMessage::Changes(Hint {
                 end: stamp(epoch)?,
                 changes: body.to_vec(),
                 is_acknowledged: !answer.is_empty() && process.ends_with(answer),
             }));
         }
-        b"acknowledged" => on_news(News::Acknowledged(stamp(first)?)),
+        b"acknowledged" => on_push(PushMessage::Acknowledged(stamp(first)?)),
         b"wake" => {
             for number in first.split(',') {
                 let wake = match second {
                     0 => Wake::Vacant,
                     _ => Wake::Loaded((!body.is_empty()).then(|| body.to_vec())),
                 };
-                book.wake(number.parse().ok()?, wake);
+                leases.wake(number.parse().ok()?, wake);
             }
         }
         _ => {}
@@ -176,12 +181,12 @@ mod tests {
 
     #[test]
     fn fuzzed_messages_do_no_harm() {
-        let book = Book::default();
+        let leases = LeaseTable::default();
         let samples: [&[u8]; 3] = [
             b"changes:1,a:2:body",
             b"acknowledged:1:2:",
             b"wake:1:1:entry",
         ];
-        crate::fuzz::survives(&samples, |message| deliver(message, "a", &book, &drop));
+        crate::fuzz::survives(&samples, |message| deliver(message, "a", &leases, &drop));
     }
 }

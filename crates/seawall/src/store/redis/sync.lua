@@ -1,5 +1,5 @@
 -- Renews a member, records what it has applied, and gives it what it lacks.
--- Follows head.lua and tell.lua.
+-- Follows head.lua and notify.lua.
 --
 -- ARGV  run id, member, its epoch, its position, '1' to replay a new epoch from its start,
 --       how many ms the membership lasts
@@ -13,7 +13,7 @@ local applied = same_epoch and math.min(tonumber(ARGV[4]), position) or 0
 sweep()
 redis.call('ZADD', expiries, now_ms + ARGV[6], member)
 redis.call('ZADD', acks, applied, member)
-tell_writers(acks, writers, epoch)
+notify_writers(acks, writers, epoch)
 
 local view = {epoch, position, now_us, floor}
 local members = redis.call('ZCARD', expiries) - 1

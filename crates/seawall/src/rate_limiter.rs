@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use crate::clock::Moment;
 
-pub(crate) struct Pace {
-    booked_until: AtomicU64,
+pub(crate) struct RateLimiter {
+    reserved_until: AtomicU64,
     /// How far bookings may run ahead of the clock, which allows a burst.
     slack: Duration,
 }
 
-impl Pace {
+impl RateLimiter {
     pub(crate) fn new(slack: Duration) -> Self {
         Self {
-            booked_until: AtomicU64::new(0),
+            reserved_until: AtomicU64::new(0),
             slack,
         }
     }
@@ -22,13 +22,13 @@ impl Pace {
     /// Books `span` if the use may begin at once.
     #[inline]
     pub(crate) fn allows(&self, now: Moment, span: Duration) -> bool {
-        self.book(now, span, now).is_some()
+        self.reserve(now, span, now).is_some()
     }
 
     /// Books `span` and gives the moment when the use may begin, unless that is after `latest`.
     #[inline]
-    pub(crate) fn book(&self, now: Moment, span: Duration, latest: Moment) -> Option<Moment> {
-        let before = self.booked_until.try_update(Relaxed, Relaxed, |until| {
+    pub(crate) fn reserve(&self, now: Moment, span: Duration, latest: Moment) -> Option<Moment> {
+        let before = self.reserved_until.try_update(Relaxed, Relaxed, |until| {
             let from = Moment::from_nanos(until).max(now);
             (from <= latest + self.slack).then(|| (from + span).to_nanos())
         });

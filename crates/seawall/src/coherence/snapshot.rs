@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use super::Coherence;
 use crate::clock::Moment;
-use crate::store::{ServerClock, ServerRun, Stamp, Store, Stored, Tag, View};
+use crate::store::{LogPosition, ServerClock, ServerRun, Store, StoreResult, Tag, View};
 
 /// Knows of every invalidation that had returned when it was made: through the follower if that
 /// was trusted, or else by asking the store.
 #[derive(Clone, Copy)]
-pub(crate) struct Basis {
+pub(crate) struct LogSnapshot {
     pub run: ServerRun,
-    pub stamp: Stamp,
+    pub stamp: LogPosition,
     pub clock: ServerClock,
     /// Where the cache was last cleared, if the store was asked.
     asked: Option<u64>,
 }
 
-impl Basis {
+impl LogSnapshot {
     fn of(view: &View, asked: Option<u64>) -> Self {
         Self {
             run: view.run,
@@ -29,32 +29,32 @@ impl Basis {
 }
 
 impl Coherence {
-    pub(crate) async fn basis(
+    pub(crate) async fn log_snapshot(
         &self,
         store: &Arc<dyn Store>,
         run: ServerRun,
         cache: &str,
-    ) -> Stored<Basis> {
+    ) -> StoreResult<LogSnapshot> {
         if self.trust.holds(Moment::now()) {
             let view = self.view.read();
             if view.run == run {
-                return Ok(Basis::of(&view, None));
+                return Ok(LogSnapshot::of(&view, None));
             }
         }
         let view = store.ask(run, cache, &[]).await?;
         let cleared = view.clears.get(cache).copied().unwrap_or(0);
-        Ok(Basis::of(&view, Some(cleared)))
+        Ok(LogSnapshot::of(&view, Some(cleared)))
     }
 
     /// For each entry's stamp and tags, whether the entry still counts.
     pub(crate) async fn admits(
         &self,
         store: &Arc<dyn Store>,
-        basis: &Basis,
+        basis: &LogSnapshot,
         cache: &str,
-        entries: &[(Stamp, &[Tag])],
-    ) -> Stored<Vec<bool>> {
-        let is_timely = |stamp: Stamp| {
+        entries: &[(LogPosition, &[Tag])],
+    ) -> StoreResult<Vec<bool>> {
+        let is_timely = |stamp: LogPosition| {
             stamp.epoch == basis.stamp.epoch && stamp.position >= basis.asked.unwrap_or(0)
         };
         let judge = |view: &View| {

@@ -11,4 +11,4 @@ pub(crate) const MEMBERSHIP_TIME: Duration = Duration::from_millis(1050);
 pub(crate) const UNPACED_MEMBERS: u32 = 8;
 /// In a larger fleet each member rests this long for every member, so that steady writes cost
 /// the store a bounded number of syncs a second, and only the writers' wait grows.
-pub(crate) const PACE: Duration = Duration::from_micros(400);
+pub(crate) const SYNC_PAUSE_PER_MEMBER: Duration = Duration::from_micros(400);

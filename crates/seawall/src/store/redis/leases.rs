@@ -10,7 +10,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::entries::MOST_KEYS;
 use crate::redis::{Connection, Failure, Link, Script};
-use crate::store::lease::{Book, Grant};
+use crate::store::lease::{Grant, LeaseTable};
 use crate::store::{Keep, LEASE_TIME};
 
 static FILL: Script = Script::new(include_str!("fill.lua"));
@@ -28,16 +28,19 @@ const SOUNDING: Duration = Duration::from_millis(25);
 type Ending = (Arc<Grant>, Option<(Vec<u8>, Keep)>);
 type Sent = Arc<SetOnce<Result<(), Failure>>>;
 
-pub(super) async fn tend(link: Arc<Link>, book: Arc<Book>) {
-    tokio::join!(tend_leases(&link, &book), sound_for_waiters(&link, &book));
+pub(super) async fn tend(link: Arc<Link>, leases: Arc<LeaseTable>) {
+    tokio::join!(
+        tend_leases(&link, &leases),
+        sound_for_waiters(&link, &leases)
+    );
 }
 
 /// A waiter sends nothing, so would not notice an outage. Losing the connection wakes it.
-async fn sound_for_waiters(link: &Link, book: &Book) {
-    let mut awaited = book.awaited.subscribe();
+async fn sound_for_waiters(link: &Link, leases: &LeaseTable) {
+    let mut awaited = leases.awaited.subscribe();
     while awaited.changed().await.is_ok() {
         sleep(SOUNDING).await;
-        while book.has_waiters() {
+        while leases.has_waiters() {
             let command = redis::cmd("PTTL")
                 .arg(&*awaited.borrow_and_update())
                 .clone();
@@ -47,22 +50,22 @@ async fn sound_for_waiters(link: &Link, book: &Book) {
     }
 }
 
-async fn tend_leases(link: &Link, book: &Book) {
+async fn tend_leases(link: &Link, leases: &LeaseTable) {
     let mut renewals = interval(LEASE_TIME / 4);
     renewals.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
-            _ = renewals.tick() => renew(link, book).await,
-            () = book.has_abandoned.notified() => {
-                let grants = std::mem::take(&mut *book.abandoned.lock());
+            _ = renewals.tick() => renew(link, leases).await,
+            () = leases.has_abandoned.notified() => {
+                let grants = std::mem::take(&mut *leases.abandoned.lock());
                 release(link, grants).await;
             }
         }
     }
 }
 
-async fn renew(link: &Link, book: &Book) {
-    let grants: Vec<_> = book.held.lock().values().cloned().collect();
+async fn renew(link: &Link, leases: &LeaseTable) {
+    let grants: Vec<_> = leases.held.lock().values().cloned().collect();
     if grants.is_empty() {
         return;
     }

@@ -4,27 +4,27 @@ use async_trait::async_trait;
 
 use super::{RedisStore, shared};
 use crate::redis::Script;
-use crate::store::{Board, MEMBERSHIP_TIME, Member, Stored};
+use crate::store::{MEMBERSHIP_TIME, Member, ReportStore, StoreResult};
 
-static POST: Script = Script::new(include_str!("post.lua"));
-static REPORTS: Script = Script::new(include_str!("reports.lua"));
+static WRITE_REPORT: Script = Script::new(include_str!("write_report.lua"));
+static LIST_REPORTS: Script = Script::new(include_str!("list_reports.lua"));
 static MEMBERS: Script = Script::new(include_str!("members.lua"));
 
 /// So that reading a large fleet's reports never holds Redis up.
 const REPORTS_A_CALL: usize = 16;
 
 #[async_trait]
-impl Board for RedisStore {
-    async fn post(&self, report: &[u8], keep: Duration) -> Stored<()> {
+impl ReportStore for RedisStore {
+    async fn write_report(&self, report: &[u8], keep: Duration) -> StoreResult<()> {
         let keys = &self.keys;
-        let mut call = POST.call(&[keys.reports(), keys.report(&keys.process)]);
+        let mut call = WRITE_REPORT.call(&[keys.reports(), keys.report(&keys.process)]);
         call.arg(&keys.process).arg(report).arg(keep.as_millis());
         self.data.run(&call).await.map_err(shared)
     }
 
-    async fn reports(&self) -> Stored<Vec<(Duration, Vec<u8>)>> {
+    async fn reports(&self) -> StoreResult<Vec<(Duration, Vec<u8>)>> {
         let connection = self.data.connection().await.map_err(shared)?;
-        let call = REPORTS.call(&[self.keys.reports()]);
+        let call = LIST_REPORTS.call(&[self.keys.reports()]);
         let listed: Vec<(String, u64)> = connection.run(&call).await.map_err(shared)?;
 
         let mut reports = Vec::new();
@@ -38,7 +38,7 @@ impl Board for RedisStore {
         Ok(reports)
     }
 
-    async fn members(&self) -> Stored<Vec<Member>> {
+    async fn members(&self) -> StoreResult<Vec<Member>> {
         let call = MEMBERS.call(&self.keys.log);
         let members: Vec<(String, u64, u64)> = self.data.run(&call).await.map_err(shared)?;
         let member = |(inbox, behind, millis_left): (String, u64, u64)| Member {

@@ -13,13 +13,13 @@ const FADE: f64 = 0.87;
 
 /// The summary of Misra and Gries, with weights and with counts that fade.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct FrequentKeys {
     counts: HashMap<Text, f64>,
     /// The time that the counts cover, faded like them.
     seconds: f64,
 }
 
-impl Tally {
+impl FrequentKeys {
     pub fn begin_round(&mut self, seconds: f64) {
         self.seconds = self.seconds * FADE + seconds;
         self.counts.retain(|_, count| {
@@ -67,15 +67,15 @@ mod tests {
 
     #[test]
     fn it_stays_small_and_keeps_the_frequent_key_among_distinct_ones() {
-        let mut tally = Tally::default();
-        tally.begin_round(1.0);
+        let mut frequent = FrequentKeys::default();
+        frequent.begin_round(1.0);
         for id in 0..200_000_u32 {
-            tally.insert(&id.to_be_bytes(), 1.0);
+            frequent.insert(&id.to_be_bytes(), 1.0);
             if id % 100 == 0 {
-                *tally.counts.entry(Text::from_slice(b"hot")).or_default() += 1.0;
+                *frequent.counts.entry(Text::from_slice(b"hot")).or_default() += 1.0;
             }
         }
-        assert!(tally.counts.len() <= 2 * KEPT + 1);
-        assert_eq!(tally.top(1)[0].key, "hot");
+        assert!(frequent.counts.len() <= 2 * KEPT + 1);
+        assert_eq!(frequent.top(1)[0].key, "hot");
     }
 }

@@ -8,12 +8,12 @@ use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::Verdict;
+use super::GateDecision;
 use super::filter::{Filter, Shape};
 use crate::clock::Moment;
 use crate::coherence::Subscriber;
 use crate::key::Text;
-use crate::pace::Pace;
+use crate::rate_limiter::RateLimiter;
 use crate::store::{Subject, TRUST_TIME};
 
 /// One denied key is checked against the database in each such span.
@@ -24,12 +24,12 @@ const WRITER_GRACE: Duration = TRUST_TIME.saturating_mul(3);
 const REBUILD_EVERY: Duration = Duration::from_secs(300);
 const MOST_FOUND: usize = 1024;
 
-pub(super) struct Sentry {
+pub(super) struct LocalFilter {
     /// `None` while the gate is open. Changed only under `state`.
     current: ArcSwapOption<Filter>,
     state: Mutex<State>,
-    checks: Pace,
-    rebuilds: Pace,
+    checks: RateLimiter,
+    rebuilds: RateLimiter,
     /// Stirred whenever the gate opens, even if it was open.
     pub opened: watch::Sender<()>,
     pub is_ready: watch::Sender<bool>,
@@ -45,26 +45,26 @@ struct State {
     found: VecDeque<Text>,
 }
 
-impl Sentry {
+impl LocalFilter {
     pub fn new() -> Self {
         Self {
             current: ArcSwapOption::empty(),
             state: Mutex::default(),
-            checks: Pace::new(Duration::ZERO),
-            rebuilds: Pace::new(Duration::ZERO),
+            checks: RateLimiter::new(Duration::ZERO),
+            rebuilds: RateLimiter::new(Duration::ZERO),
             opened: watch::Sender::new(()),
             is_ready: watch::Sender::new(false),
         }
     }
 
     #[inline]
-    pub fn judge(&self, text: &[u8], now: Moment) -> Verdict {
+    pub fn decide(&self, text: &[u8], now: Moment) -> GateDecision {
         if !self.denies(text) {
-            Verdict::Pass
+            GateDecision::Pass
         } else if self.checks.allows(now, CHECK_EVERY) {
-            Verdict::DenyAndCheck
+            GateDecision::DenyAndCheck
         } else {
-            Verdict::Deny
+            GateDecision::Deny
         }
     }
 
@@ -79,7 +79,7 @@ impl Sentry {
 
     /// An empty filter that gets every key invalidated from now on.
     pub async fn begin(&self, shape: Shape) -> Arc<Filter> {
-        let filter = Arc::new(super::off_the_runtime(move || Filter::new(shape)).await);
+        let filter = Arc::new(super::run_blocking(move || Filter::new(shape)).await);
         let mut state = self.state.lock();
         state.found.iter().for_each(|key| filter.add(key));
         state.incoming = Some(Arc::clone(&filter));
@@ -144,7 +144,7 @@ impl Sentry {
     }
 }
 
-impl Subscriber for Sentry {
+impl Subscriber for LocalFilter {
     fn apply(&self, subject: &Subject) {
         match subject {
             Subject::Keys(keys) => {
@@ -157,7 +157,7 @@ impl Subscriber for Sentry {
         }
     }
 
-    fn doubt(&self) {
+    fn mark_unconfirmed(&self) {
         self.open();
     }
 }

@@ -3,46 +3,46 @@
 use std::sync::{Arc, Weak};
 
 use super::detector::Detector;
-use super::tally::Tally;
+use super::hot_keys::FrequentKeys;
 use super::{Alarm, Attack, CacheSnapshot};
 use crate::CacheStats;
-use crate::stats::{Counters, Fate, Samples};
+use crate::stats::{Counters, ReadKind, Samples};
 
 const MOST_MISSED: usize = 10;
 
 /// A cache, whatever its types.
-pub(crate) trait Watched: Send + Sync {
+pub(crate) trait MonitoredCache: Send + Sync {
     fn stats(&self) -> CacheStats;
     fn counters(&self) -> &Counters;
     fn is_gate_open(&self) -> bool;
     fn reads_from(&self, origin: &str) -> bool;
 }
 
-pub(super) struct Watch {
+pub(super) struct CacheMonitor {
     pub name: Arc<str>,
-    pub cache: Weak<dyn Watched>,
+    pub cache: Weak<dyn MonitoredCache>,
     /// The counts at the end of the last round, and in it.
     total: CacheStats,
     pub round: CacheStats,
     per_second: CacheStats,
-    read: Tally,
-    missed: Tally,
+    read: FrequentKeys,
+    missed: FrequentKeys,
     detector: Detector,
     /// The most frequent keys of the last round that had any misses, and any unknown keys.
     pub latest_missed: Vec<String>,
     latest_unknown: Vec<String>,
 }
 
-impl Watch {
-    pub fn new(name: &Arc<str>, cache: Weak<dyn Watched>) -> Self {
+impl CacheMonitor {
+    pub fn new(name: &Arc<str>, cache: Weak<dyn MonitoredCache>) -> Self {
         Self {
             name: Arc::clone(name),
             cache,
             total: CacheStats::default(),
             round: CacheStats::default(),
             per_second: CacheStats::default(),
-            read: Tally::default(),
-            missed: Tally::default(),
+            read: FrequentKeys::default(),
+            missed: FrequentKeys::default(),
             detector: Detector::default(),
             latest_missed: Vec::new(),
             latest_unknown: Vec::new(),
@@ -58,7 +58,7 @@ impl Watch {
         self.round = self.total.since(&before);
         self.per_second = self.round.times(1.0 / seconds);
 
-        let [hits, misses, unknown] = Fate::ALL.map(|fate| cache.counters().take_samples(fate));
+        let [hits, misses, unknown] = ReadKind::ALL.map(|kind| cache.counters().take_samples(kind));
         self.read.begin_round(seconds);
         self.missed.begin_round(seconds);
         self.read.add(&hits);
@@ -101,8 +101,8 @@ impl Watch {
 }
 
 fn most_frequent(samples: &Samples) -> Vec<String> {
-    let mut tally = Tally::default();
-    tally.begin_round(1.0);
-    tally.add(samples);
-    tally.top(5).into_iter().map(|hot| hot.key).collect()
+    let mut frequent = FrequentKeys::default();
+    frequent.begin_round(1.0);
+    frequent.add(samples);
+    frequent.top(5).into_iter().map(|hot| hot.key).collect()
 }

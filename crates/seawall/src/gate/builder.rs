@@ -10,9 +10,9 @@ use futures_util::future::BoxFuture;
 use tokio::time::{sleep, timeout};
 
 use super::filter::{Design, Filter};
-use super::publication::Shelf;
-use super::sentry::Sentry;
-use super::sink::Intake;
+use super::local_filter::LocalFilter;
+use super::publication::PublishedFilter;
+use super::sink::ScanState;
 use crate::BoxError;
 use crate::backoff::Backoff;
 use crate::coherence::Coherence;
@@ -21,33 +21,33 @@ use crate::store::{Claimed, Lease, identity};
 /// How often it looks whether the filter is overfull, or gone from Redis.
 const ROUND: Duration = Duration::from_secs(1);
 /// Lets a burst of `clear`s end before a scan begins.
-const SETTLE: Duration = Duration::from_millis(50);
+const DEBOUNCE: Duration = Duration::from_millis(50);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A scan that hangs holds the lease, and so keeps every process's gate open.
 const LONGEST_SCAN: Duration = Duration::from_secs(60 * 60);
 
 pub(super) type Scan =
-    Box<dyn Fn(Arc<Intake>) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
+    Box<dyn Fn(Arc<ScanState>) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
 
-pub(super) struct Keeper {
+pub(super) struct FilterBuilder {
     pub cache: Arc<str>,
     pub version: u32,
     pub design: Design,
     pub scan: Scan,
-    pub sentry: Arc<Sentry>,
+    pub local_filter: Arc<LocalFilter>,
     pub coherence: Arc<Coherence>,
 }
 
-impl Keeper {
-    pub async fn keep(self) {
-        self.coherence.settled().await;
-        let mut opened = self.sentry.opened.subscribe();
+impl FilterBuilder {
+    pub async fn run(self) {
+        self.coherence.first_sync().await;
+        let mut opened = self.local_filter.opened.subscribe();
         loop {
             opened.mark_unchanged();
             tokio::select! {
                 () = self.make_rounds() => {}
-                _ = opened.changed() => sleep(SETTLE).await,
+                _ = opened.changed() => sleep(DEBOUNCE).await,
                 () = self.coherence.closed() => return,
             }
         }
@@ -71,25 +71,28 @@ impl Keeper {
     }
 
     async fn make_round(&self) -> Result<(), BoxError> {
-        let good = self.sentry.current().filter(|filter| !filter.is_overfull());
+        let good = self
+            .local_filter
+            .current()
+            .filter(|filter| !filter.is_overfull());
         let Some(store) = self.coherence.store() else {
             return match good {
                 Some(_) => Ok(()),
                 None => self.scan().await.map(drop),
             };
         };
-        let shelf = Shelf::new(store, &self.coherence, &self.cache, self.version);
+        let published = PublishedFilter::new(store, &self.coherence, &self.cache, self.version);
 
         let mut rejected = Vec::new();
         let lease: Lease = loop {
-            if good.is_some() && shelf.is_stocked().await? {
+            if good.is_some() && published.exists().await? {
                 return Ok(());
             }
-            match shelf.claim(&rejected).await? {
+            match published.claim(&rejected).await? {
                 Claimed::Lease(lease) => break lease,
                 Claimed::Busy(wait) => drop(wait.woken().await),
                 Claimed::Entry(entry) => {
-                    if good.is_none() && shelf.download(&entry, self).await?.is_some() {
+                    if good.is_none() && published.download(&entry, self).await?.is_some() {
                         return Ok(());
                     }
                     rejected = identity(&entry).to_vec();
@@ -97,29 +100,31 @@ impl Keeper {
             }
         };
 
-        let basis = shelf.basis().await?;
+        let basis = published.log_snapshot().await?;
         // What Redis has lost can be put back from memory, without a scan.
         let filter = match good {
             Some(filter) => filter,
             None => self.scan().await?,
         };
-        shelf.publish(&filter, &self.sentry, lease, basis).await
+        published
+            .publish(&filter, &self.local_filter, lease, basis)
+            .await
     }
 
     /// Scans beside the old filter, and installs the new one.
     async fn scan(&self) -> Result<Arc<Filter>, BoxError> {
         let mut keys = self.known_keys();
         loop {
-            let filter = self.sentry.begin(self.design.shape(keys)).await;
-            let intake = Intake::new(Arc::clone(&filter));
-            let scan = AssertUnwindSafe(async { (self.scan)(Arc::clone(&intake)).await });
+            let filter = self.local_filter.begin(self.design.shape(keys)).await;
+            let scan_state = ScanState::new(Arc::clone(&filter));
+            let scan = AssertUnwindSafe(async { (self.scan)(Arc::clone(&scan_state)).await });
             timeout(LONGEST_SCAN, scan.catch_unwind())
                 .await
                 .map_err(|_| "the scan took over an hour")?
                 .map_err(|_| "the scan panicked")??;
-            intake.finish()?;
+            scan_state.finish()?;
 
-            self.sentry.install(&filter);
+            self.local_filter.install(&filter);
             keys = filter.keys();
             tracing::info!(cache = &*self.cache, keys, "built the gate");
             if !filter.is_overfull() {
@@ -129,6 +134,8 @@ impl Keeper {
     }
 
     pub fn known_keys(&self) -> u64 {
-        self.sentry.current().map_or(0, |filter| filter.keys())
+        self.local_filter
+            .current()
+            .map_or(0, |filter| filter.keys())
     }
 }
