@@ -66,6 +66,29 @@ impl Address {
         &self.hosts
     }
 
+    /// One of the [`hosts`](Self::hosts) without its port, and without the brackets of IPv6.
+    #[cfg(feature = "tls")]
+    pub(crate) fn without_port(host: &str) -> &str {
+        match host.strip_prefix('[') {
+            Some(ipv6) => ipv6.split(']').next().unwrap_or(ipv6),
+            None => host.split(':').next().unwrap_or(host),
+        }
+    }
+
+    /// One of the [`hosts`](Self::hosts), with `default` as its port if it has none.
+    pub(crate) fn with_port(host: &str, default: u16) -> String {
+        match host.contains(':') && !host.ends_with(']') {
+            true => host.to_owned(),
+            false => format!("{host}:{default}"),
+        }
+    }
+
+    /// The value of one of the query's parameters.
+    pub(crate) fn parameter(&self, name: &str) -> Option<String> {
+        let found = self.url.query_pairs().find(|(key, _)| key == name);
+        found.map(|(_, value)| value.into_owned())
+    }
+
     pub(crate) fn scheme(&self) -> &str {
         self.url.scheme()
     }

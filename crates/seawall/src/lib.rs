@@ -46,8 +46,12 @@ mod process;
 mod rate_limiter;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "sql")]
+mod sqlx_url;
 mod stats;
 mod store;
+#[cfg(feature = "tls")]
+mod tls;
 mod wall;
 
 #[cfg(feature = "redis")]
@@ -68,6 +72,8 @@ pub use monitor::{Alarm, AlarmKind, Alarms, Attack, CacheSnapshot, Fleet, HotKey
 pub use origin::{Origin, OriginStats, as_part_of_this_load};
 #[cfg(feature = "sql")]
 pub use outbox::{Outbox, OutboxDatabase, Receipt};
+#[cfg(feature = "sql")]
+pub use sqlx_url::sqlx_url;
 pub use stats::CacheStats;
 pub use store::{Codec, Member};
 pub use wall::{EntryState, Invalidator, Seawall, SeawallBuilder, StoredEntry};

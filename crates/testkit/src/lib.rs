@@ -18,6 +18,7 @@ mod program;
 mod redis;
 pub mod sample;
 mod server;
+mod ssl_modes;
 mod wait;
 mod zookeeper;
 
@@ -33,6 +34,7 @@ pub use process::quick_directory;
 pub use program::find as program;
 pub use seawall_proxy::Proxy;
 pub use server::Snapshot;
+pub use ssl_modes::SecureDatabase;
 pub use wait::{PATIENCE, eventually, eventually_within, in_time};
 pub use zookeeper::ZooKeeper;
 

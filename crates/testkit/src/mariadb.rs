@@ -8,26 +8,46 @@ use crate::process::Scratch;
 use crate::server::{Recipe, Server};
 use crate::{Proxy, program};
 
-/// A MariaDB server of the test's own, for `mysql://` URLs. It never waits for the disk.
+/// A MariaDB or MySQL server of the test's own, for `mysql://` URLs. It never waits for the disk.
 pub struct MariaDb(Server);
 
 impl MariaDb {
-    /// Starts a server with an empty database.
+    /// Starts MariaDB with an empty database.
     pub fn start() -> Self {
+        Self::start_with(Vec::new())
+    }
+
+    /// Starts MariaDB with more options.
+    pub fn start_with(options: Vec<String>) -> Self {
         let scratch = Scratch::new();
         program::output(
-            server_program("mariadb-install-db", scratch.path())
+            mariadb_program("mariadb-install-db", scratch.path())
                 .args(["--auth-root-authentication-method=normal", "--skip-test-db"]),
         );
         // To MariaDB, a directory is a database.
         fs::create_dir(scratch.path().join("data/test")).expect("cannot create the database");
+        Self::launch(scratch, |data| mariadb_program("mariadbd", data), options)
+    }
+
+    /// Starts MySQL itself, with an empty database and more options.
+    pub fn start_mysql(mut options: Vec<String>) -> Self {
+        let scratch = Scratch::new();
+        program::output(mysql_program(scratch.path()).arg("--initialize-insecure"));
+        let setup = scratch.path().join("setup.sql");
+        fs::write(&setup, "CREATE DATABASE IF NOT EXISTS test;").expect("cannot write a file");
+        options.push(format!("--init-file={}", setup.display()));
+        Self::launch(scratch, mysql_program, options)
+    }
+
+    fn launch(scratch: Scratch, program: fn(&Path) -> Command, options: Vec<String>) -> Self {
         let recipe = Recipe {
-            command: Box::new(|directory, port| {
-                let mut command = server_program("mariadbd", directory);
+            command: Box::new(move |directory, port| {
+                let mut command = program(directory);
                 command
                     .args(["--bind-address=127.0.0.1", &format!("--port={port}")])
                     .args(["--socket=socket", "--character-set-server=utf8mb4"])
-                    .arg("--max-connections=500");
+                    .arg("--max-connections=500")
+                    .args(&options);
                 command
             }),
             ready: "ready for connections",
@@ -77,15 +97,41 @@ impl MariaDb {
     }
 }
 
-fn server_program(name: &str, directory: &Path) -> Command {
-    let mut command = program::find(name, "mariadb-server");
+fn mariadb_program(name: &str, directory: &Path) -> Command {
+    let mut command = in_directory(program::find(name, "mariadb-server"), directory);
+    command.args(["--innodb-log-file-size=8M", "--debug-no-sync"]);
+    command
+}
+
+/// Debian's `mysqld` is MariaDB, so MySQL is not looked for on the `PATH`.
+fn mysql_program(directory: &Path) -> Command {
+    const INSTALLED: &str = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../target/servers/mysql/bin/mysqld"
+    );
+    let path = std::env::var("MYSQLD").unwrap_or(INSTALLED.into());
+    assert!(
+        Path::new(&path).exists(),
+        "MySQL is not installed: run scripts/test, or set MYSQLD to its server program"
+    );
+    let mut command = in_directory(Command::new(path), directory);
+    command
+        .args(["--mysqlx=off", "--skip-log-bin", "--performance-schema=off"])
+        .args(["--innodb-redo-log-capacity=8M", "--innodb-doublewrite=off"])
+        .arg("--innodb-flush-method=nosync");
+    command
+}
+
+fn in_directory(mut command: Command, directory: &Path) -> Command {
     command
         .arg("--no-defaults")
         .arg(format!("--datadir={}/data", directory.display()))
         // A starting server deletes the temporary tables that it finds, another server's too.
         .arg(format!("--tmpdir={}", directory.display()))
-        .args(["--innodb-log-file-size=8M", "--innodb-buffer-pool-size=32M"])
-        .args(["--innodb-flush-log-at-trx-commit=2", "--debug-no-sync"]);
+        .args([
+            "--innodb-buffer-pool-size=32M",
+            "--innodb-flush-log-at-trx-commit=2",
+        ]);
     if geteuid().is_root() {
         command.arg("--user=root");
     }

@@ -9,7 +9,7 @@ use rustix::process::{Signal, geteuid};
 use crate::clock::Environment;
 use crate::process::Scratch;
 use crate::server::{Recipe, Server, Snapshot};
-use crate::{Clock, Proxy, program};
+use crate::{Certificates, Clock, Proxy, program};
 
 /// PostgreSQL refuses to run as root, so root runs it as `nobody`.
 pub(crate) const NOBODY: u32 = 65_534;
@@ -31,6 +31,21 @@ impl Postgres {
     /// Starts a server that takes the time from `clock`.
     pub fn start_on(clock: &Clock) -> Self {
         Self::create("--fsync=off", clock.environment())
+    }
+
+    /// Starts a server that accepts only TLS, with `certificates`.
+    pub fn start_secure(certificates: &Certificates) -> Self {
+        let mut postgres = Self::start();
+        let data = postgres.0.directory().join("data");
+        for (stem, name) in [("cert", "server.crt"), ("key", "server.key")] {
+            fs::copy(certificates.path(stem), data.join(name)).expect("cannot copy a PEM file");
+            hand_over(&data.join(name));
+        }
+        fs::write(data.join("postgresql.auto.conf"), "ssl = on\n").expect("cannot turn TLS on");
+        let only_tls = "hostssl all all 127.0.0.1/32 trust\n";
+        fs::write(data.join("pg_hba.conf"), only_tls).expect("cannot require TLS");
+        postgres.restart();
+        postgres
     }
 
     /// Starts a standby that follows this server by asynchronous streaming.
@@ -141,10 +156,15 @@ impl Postgres {
 
 pub(crate) fn unprivileged_scratch() -> Scratch {
     let scratch = Scratch::new();
-    if geteuid().is_root() {
-        chown(scratch.path(), Some(NOBODY), Some(NOBODY)).expect("cannot hand over to nobody");
-    }
+    hand_over(scratch.path());
     scratch
+}
+
+/// Gives a file to the user that the server runs as.
+fn hand_over(path: &Path) {
+    if geteuid().is_root() {
+        chown(path, Some(NOBODY), Some(NOBODY)).expect("cannot hand over to nobody");
+    }
 }
 
 fn server_program(name: &str, directory: &Path) -> Command {

@@ -35,7 +35,10 @@ impl Table {
         sqlx::any::install_default_drivers();
         let name = format!("seawall_drill_{id}");
         let (url, engine, directory) = match url {
-            Some(url) => (url.to_owned(), engine_of(url)?, None),
+            Some(url) => {
+                let engine = engine_of(url)?;
+                (seawall::sqlx_url(url)?, engine, None)
+            }
             None => {
                 let directory = TempDir::with_prefix("seawall-drill-")
                     .context("cannot make a directory for the SQLite file")?;

@@ -148,7 +148,7 @@ fn read_url(text: &str, may_create: bool) -> anyhow::Result<(Url, Dialect)> {
         "mysql" | "mariadb" => Dialect::MySql,
         _ => bail!("--database must be {FORMS}"),
     };
-    Ok((url, dialect))
+    Ok((seawall::sqlx_url(text)?.parse()?, dialect))
 }
 
 fn sqlite_url(rest: &str, may_create: bool) -> anyhow::Result<Url> {

@@ -7,6 +7,7 @@ mod outages;
 mod rig;
 mod saved;
 mod solo;
+mod ssl_modes;
 mod statistics;
 mod transfer;
 mod writes;

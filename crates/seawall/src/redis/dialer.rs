@@ -12,14 +12,14 @@ use redis::{
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio_util::task::AbortOnDropHandle;
-use url::Url;
 
 use super::Failure;
 use super::activity::{SocketActivity, TrackedStream};
-#[cfg(feature = "tls")]
-use super::tls;
 use crate::ConnectError;
+use crate::address::Address;
 use crate::credentials::CredentialSource;
+#[cfg(feature = "tls")]
+use crate::tls;
 
 /// How many requests may wait to be written before callers wait too.
 const WRITE_QUEUE: usize = 4096;
@@ -29,16 +29,16 @@ pub(super) struct Dialer {
     settings: RedisConnectionInfo,
     credentials: Option<CredentialSource>,
     #[cfg(feature = "tls")]
-    tls: Option<tls::Files>,
+    tls: Option<tls::Settings>,
 }
 
 impl Dialer {
     pub(super) fn new(
-        url: &Url,
+        address: &Address,
         settings: &RedisConnectionInfo,
         credentials: Option<CredentialSource>,
     ) -> Result<Self, ConnectError> {
-        let wants_tls = url.scheme().starts_with("rediss");
+        let wants_tls = address.scheme().starts_with("rediss");
         if wants_tls && !cfg!(feature = "tls") {
             return Err(ConnectError::bad_url("TLS needs the cargo feature `tls`"));
         }
@@ -48,7 +48,7 @@ impl Dialer {
             settings: settings.set_skip_set_lib_name(),
             credentials,
             #[cfg(feature = "tls")]
-            tls: wants_tls.then(|| tls::Files::named_in(url)).transpose()?,
+            tls: wants_tls.then(|| tls::Settings::of(address)).transpose()?,
         })
     }
 
@@ -70,7 +70,8 @@ impl Dialer {
         Ok(Connector {
             settings,
             #[cfg(feature = "tls")]
-            tls: self.tls.as_ref().map(tls::Files::read).transpose()?,
+            tls: (self.tls.as_ref().map(tls::Settings::load).transpose())
+                .map_err(RedisError::from)?,
         })
     }
 }
@@ -79,7 +80,7 @@ impl Dialer {
 pub(super) struct Connector {
     settings: RedisConnectionInfo,
     #[cfg(feature = "tls")]
-    tls: Option<tokio_rustls::TlsConnector>,
+    tls: Option<tls::Client>,
 }
 
 /// Closes when it is dropped.
@@ -139,8 +140,7 @@ impl Connector {
         stream.set_nodelay(true)?;
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
-            let name = host.to_owned().try_into().map_err(io::Error::other)?;
-            return Ok(Box::new(tls.connect(name, stream).await?));
+            return Ok(Box::new(tls.handshake(host, stream).await?));
         }
         Ok(Box::new(stream))
     }

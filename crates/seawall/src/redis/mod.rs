@@ -20,8 +20,6 @@ mod script;
 mod sentinel;
 mod server;
 mod slots;
-#[cfg(feature = "tls")]
-mod tls;
 
 pub use checkup::PrimaryCheckup;
 pub(crate) use checkup::check_up;

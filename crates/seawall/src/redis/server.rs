@@ -65,9 +65,10 @@ impl Server {
             Some(_) => single(parse(url.as_str())?),
             None => single(at_host(url, &address.hosts()[0], url.path())?),
         };
+        let dialer = Dialer::new(address, info.redis_settings(), address.credentials.clone())?;
         Ok(Self {
             address: address.clone(),
-            dialer: Dialer::new(url, info.redis_settings(), address.credentials.clone())?.into(),
+            dialer: Arc::new(dialer),
             topology: Arc::new(topology),
             is_sentinel: false,
         })
@@ -138,21 +139,15 @@ fn behind_sentinels(address: &Address) -> Result<(ConnectionInfo, Topology), Con
     let info = at_host(url, &address.hosts()[0], &format!("/{database}"))?;
 
     let mut settings = redis::RedisConnectionInfo::default();
-    if let Some(user) = parameter(url, "sentinel_user") {
+    if let Some(user) = address.parameter("sentinel_user") {
         settings = settings.set_username(user);
     }
-    if let Some(password) = parameter(url, "sentinel_password") {
+    if let Some(password) = address.parameter("sentinel_password") {
         settings = settings.set_password(password);
     }
-    let dialer = Arc::new(Dialer::new(url, &settings, None)?);
+    let dialer = Arc::new(Dialer::new(address, &settings, None)?);
     let sentinel = |host: &String| {
-        let has_port = host.contains(':') && !host.ends_with(']');
-        let port = if has_port {
-            String::new()
-        } else {
-            format!(":{SENTINEL_PORT}")
-        };
-        let text = format!("redis://{host}{port}");
+        let text = format!("redis://{}", Address::with_port(host, SENTINEL_PORT));
         Ok(Server {
             address: Address::parse(&text)?,
             dialer: dialer.clone(),
@@ -174,11 +169,6 @@ fn at_host(url: &Url, host: &str, database: &str) -> Result<ConnectionInfo, Conn
 fn parse(text: &str) -> Result<ConnectionInfo, ConnectError> {
     text.into_connection_info()
         .map_err(|cause| ConnectError::bad_url(cause.to_string()))
-}
-
-pub(super) fn parameter(url: &Url, name: &str) -> Option<String> {
-    let found = url.query_pairs().find(|(key, _)| key == name);
-    found.map(|(_, value)| value.into_owned())
 }
 
 /// Rejects unknown parameters, so that a misspelt or misplaced `ca` is not silently ignored.

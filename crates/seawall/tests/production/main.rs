@@ -7,6 +7,8 @@ mod damage;
 mod lock_failover;
 mod shop;
 mod slow_link;
+#[cfg(all(feature = "tls", feature = "postgres", feature = "mysql"))]
+mod ssl_modes;
 #[cfg(feature = "tls")]
 mod tls;
 

@@ -40,3 +40,45 @@ async fn both_sides_must_show_a_good_certificate() {
         assert_has(&complaint(&url).await, cause);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server and openssl"]
+async fn nodes_that_are_discovered_by_address_are_verified_against_the_name_in_the_url() {
+    for topology in [Topology::Sentinel, Topology::Cluster] {
+        let certificates = Certificates::generate_for("DNS:localhost");
+        let deployment = Deployment::start_secure(topology, certificates).steady();
+        let by_address = deployment.url();
+        works(&by_address.replace("127.0.0.1", "localhost")).await;
+        assert_has(&complaint(&by_address).await, "not valid for name");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server and openssl"]
+async fn a_self_signed_certificate_is_trusted_only_if_it_is_named() {
+    let deployment = Deployment::start_secure(Topology::Single, Certificates::self_signed(""));
+    let url = deployment.url();
+    works(&url).await;
+
+    let (unnamed, _) = url.split_once('?').unwrap();
+    let other = Certificates::self_signed("");
+    for url in [unnamed, &format!("{unnamed}?{}", other.query())] {
+        assert_has(&complaint(url).await, "invalid peer certificate");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server and openssl"]
+async fn the_names_and_dates_of_a_self_signed_certificate_still_count() {
+    let certificates = Certificates::self_signed("-addext subjectAltName=DNS:localhost");
+    let named = Deployment::start_secure(Topology::Single, certificates);
+    works(&named.url().replace("127.0.0.1", "localhost")).await;
+    assert_has(&complaint(&named.url()).await, "not valid for name");
+
+    let expiring = Deployment::start_secure(Topology::Single, Certificates::expiring());
+    let is_refused = async || {
+        let outcome = seawall::Locks::connect(&expiring.url()).await;
+        outcome.is_err_and(|error| error.to_string().contains("certificate expired"))
+    };
+    testkit::eventually("the certificate is refused", is_refused).await;
+}

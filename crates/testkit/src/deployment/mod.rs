@@ -60,10 +60,20 @@ pub struct Deployment {
 impl Deployment {
     /// Starts the servers, and returns once a failover would work.
     pub fn start(topology: Topology, access: Access) -> Self {
+        let certificates = (access == Access::Tls).then(Certificates::generate);
+        Self::launch(topology, access, certificates)
+    }
+
+    /// Like [`start`](Self::start) with [`Access::Tls`], but the servers present `certificates`.
+    pub fn start_secure(topology: Topology, certificates: Certificates) -> Self {
+        Self::launch(topology, Access::Tls, Some(certificates))
+    }
+
+    fn launch(topology: Topology, access: Access, certificates: Option<Certificates>) -> Self {
         let mut deployment = Self {
             nodes: Vec::new(),
             sentinels: Vec::new(),
-            certificates: (access == Access::Tls).then(Certificates::generate),
+            certificates,
             topology,
             access,
         };

@@ -11,7 +11,7 @@ use std::thread;
 use testkit::{Daemon, Proxy, Redis};
 
 pub use self::client::{Client, FIREFOX};
-pub use self::database::{Database, Engine, Run};
+pub use self::database::{Database, Engine, Run, program};
 
 /// One `seawall-links serve`, and a client of it with an admin's key.
 pub struct Service {

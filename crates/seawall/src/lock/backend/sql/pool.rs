@@ -87,7 +87,8 @@ impl LockPool {
 }
 
 fn options<O: ConnectOptions>(address: &Address) -> Result<O, ConnectError> {
-    O::from_url(address.with_password()).map_err(|cause| ConnectError::bad_url(cause.to_string()))
+    O::from_url(&crate::sqlx_url::of(address))
+        .map_err(|cause| ConnectError::bad_url(cause.to_string()))
 }
 
 #[cfg(feature = "postgres")]

@@ -6,6 +6,8 @@ use percent_encoding::percent_decode_str;
 use zookeeper_client::{Acls, Connector};
 
 use super::path;
+#[cfg(feature = "tls")]
+use super::tunnel::Tunnel;
 use crate::ConnectError;
 use crate::address::Address;
 
@@ -17,7 +19,9 @@ pub(super) struct Ensemble {
     pub acls: Acls<'static>,
     digest: Option<Vec<u8>>,
     #[cfg(feature = "tls")]
-    tls: Option<zookeeper_client::TlsOptions>,
+    tls: Option<crate::tls::Settings>,
+    #[cfg(feature = "tls")]
+    tunnel: tokio::sync::OnceCell<Tunnel>,
 }
 
 impl Ensemble {
@@ -54,7 +58,9 @@ impl Ensemble {
                 .map_or(Acls::anyone_all(), |_| Acls::creator_all()),
             digest,
             #[cfg(feature = "tls")]
-            tls: is_secure.then(|| tls(url)).transpose()?,
+            tls: is_secure.then(|| tls_settings(address)).transpose()?,
+            #[cfg(feature = "tls")]
+            tunnel: Default::default(),
         })
     }
 
@@ -68,41 +74,32 @@ impl Ensemble {
             .with_session_timeout(session_timeout)
             .with_connection_timeout(silence)
             .with_fail_eagerly();
+        let hosts = self.address.hosts();
+        #[cfg(feature = "tls")]
+        let hosts = match &self.tls {
+            Some(tls) => {
+                let open = || Tunnel::open(&self.address, tls);
+                let tunnel = self.tunnel.get_or_try_init(open).await.map_err(|cause| {
+                    tracing::warn!(%cause, "cannot listen on loopback, as TLS to ZooKeeper needs");
+                    zookeeper_client::Error::ConnectionLoss
+                })?;
+                connector = tunnel.admit(connector);
+                &tunnel.hosts
+            }
+            None => hosts,
+        };
         if let Some(digest) = &self.digest {
             connector = connector.with_auth("digest", digest);
         }
-        let hosts = self.address.hosts().join(",");
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &self.tls {
-            return connector.with_tls(tls.clone()).secure_connect(&hosts).await;
-        }
-        connector.connect(&hosts).await
+        connector.connect(&hosts.join(",")).await
     }
 }
 
 #[cfg(feature = "tls")]
-fn tls(url: &url::Url) -> Result<zookeeper_client::TlsOptions, ConnectError> {
-    let read = |key: &str| {
-        let path = url.query_pairs().find(|(name, _)| name == key)?.1;
-        let unreadable = |cause| ConnectError::bad_url(format!("cannot read {path}: {cause}"));
-        Some(std::fs::read_to_string(&*path).map_err(unreadable))
-    };
-    let invalid = |cause| ConnectError::bad_url(format!("a PEM file is not valid: {cause}"));
-    // The driver panics in a program that links two providers and has chosen neither.
-    #[allow(
-        deprecated,
-        reason = "a program that needs post-quantum keys chooses aws-lc-rs"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-
-    let no_authority = ConnectError::bad_url("`ca` must name the servers' authority");
-    let options = zookeeper_client::TlsOptions::new();
-    let options = options
-        .with_pem_ca(&read("ca").ok_or(no_authority)??)
-        .map_err(invalid)?;
-    match (read("cert"), read("key")) {
-        (None, None) => Ok(options),
-        (Some(cert), Some(key)) => options.with_pem_identity(&cert?, &key?).map_err(invalid),
-        _ => Err(ConnectError::bad_url("`cert` and `key` go together")),
-    }
+fn tls_settings(address: &Address) -> Result<crate::tls::Settings, ConnectError> {
+    let settings = crate::tls::Settings::of(address)?;
+    // The driver cannot report why a connection failed, so the files are tried here.
+    let loaded = settings.load();
+    loaded.map_err(|cause| ConnectError::bad_url(cause.to_string()))?;
+    Ok(settings)
 }

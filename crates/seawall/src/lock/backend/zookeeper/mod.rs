@@ -9,6 +9,8 @@ mod path;
 mod queue;
 mod session;
 mod survey;
+#[cfg(feature = "tls")]
+mod tunnel;
 mod waiting;
 
 use std::sync::{Arc, OnceLock};
