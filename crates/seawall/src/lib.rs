@@ -68,7 +68,9 @@ pub use lock::{
     ClaimInfo, Guard, LockError, LockInfo, LockMode, LockStats, Locks, LocksBuilder, MultiGuard,
     Mutex, Owner, RwLock, Semaphore, WriteGuard,
 };
-pub use monitor::{Alarm, AlarmKind, Alarms, Attack, CacheSnapshot, Fleet, HotKey, Snapshot};
+pub use monitor::{
+    Alarm, AlarmKind, Alarms, Attack, CacheSnapshot, Fleet, FollowerReport, HotKey, Snapshot,
+};
 pub use origin::{Origin, OriginStats, as_part_of_this_load};
 #[cfg(feature = "sql")]
 pub use outbox::{Outbox, OutboxDatabase, Receipt};

@@ -55,6 +55,8 @@ pub enum AlarmKind {
     RedisAway,
     /// A lock was lost while its guard lived.
     LockLost,
+    /// A follower of a database is ten seconds behind it, or has been silent for that long.
+    FollowerSilent,
 }
 
 /// The three ways in which load gets past a cache.

@@ -3,7 +3,7 @@
 
 use metrics::{counter, gauge};
 
-use super::{Alarm, Snapshot};
+use super::{Alarm, FollowerReport, Snapshot};
 use crate::Footing;
 use crate::stats::Count;
 
@@ -107,6 +107,20 @@ pub(super) fn export(namespace: &str, now: &Snapshot, before: &Snapshot) {
         );
         set("seawall_locks_waiting", own, locks.waiting);
         set("seawall_locks_held", own, locks.held);
+    }
+}
+
+/// A database's lag is the largest of its leaders', since a standby lags a little by design.
+pub(super) fn export_followers(namespace: &str, reports: &[FollowerReport]) {
+    for reports in reports.chunk_by(|a, b| a.database == b.database) {
+        let leaders = reports.iter().filter(|report| report.is_leader);
+        let lag = leaders.map(FollowerReport::lag).max();
+        let lag = lag.or_else(|| reports.iter().map(FollowerReport::lag).min());
+        let labels = [
+            ("namespace", namespace.to_owned()),
+            ("database", reports[0].database.clone()),
+        ];
+        gauge!("seawall_follower_lag_seconds", &labels).set(lag.unwrap_or_default());
     }
 }
 

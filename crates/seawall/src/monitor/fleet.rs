@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CacheSnapshot, HotKey, Snapshot};
+use super::{CacheSnapshot, FollowerReport, HotKey, Snapshot};
 use crate::store::{Member, Store, StoreResult};
 
 const FORMAT: u32 = 1;
@@ -49,6 +49,8 @@ pub struct Fleet {
     pub processes: Vec<Snapshot>,
     /// The processes that writers wait for.
     pub members: Vec<Member>,
+    /// The followers of databases.
+    pub followers: Vec<FollowerReport>,
     /// The last reports of the processes that have ended in the last five minutes.
     #[serde(skip)]
     pub departed: Vec<Snapshot>,

@@ -7,6 +7,7 @@ mod detector;
 #[cfg(feature = "metrics")]
 mod export;
 mod fleet;
+mod followers;
 mod hot_keys;
 mod snapshot;
 
@@ -19,6 +20,8 @@ pub use alarm::{Alarm, AlarmKind, Alarms, Attack};
 use cache_monitor::CacheMonitor;
 pub(crate) use cache_monitor::MonitoredCache;
 pub use fleet::Fleet;
+pub use followers::FollowerReport;
+use followers::Followers;
 use parking_lot::Mutex;
 pub use snapshot::{CacheSnapshot, HotKey, Snapshot};
 use tokio::time::{Instant, sleep};
@@ -39,6 +42,7 @@ pub(crate) struct Monitor {
     budgets: Arc<Budgets>,
     watches: Mutex<BTreeMap<Arc<str>, Arc<Mutex<CacheMonitor>>>>,
     locks: Mutex<BTreeMap<String, Locks>>,
+    followers: Followers,
     alarm_log: AlarmLog,
 }
 
@@ -56,6 +60,7 @@ impl Monitor {
             budgets: Arc::clone(budgets),
             watches: Mutex::default(),
             locks: Mutex::default(),
+            followers: Followers::new(coherence),
             alarm_log: AlarmLog::new(),
         }
     }
@@ -99,13 +104,23 @@ impl Monitor {
     }
 
     pub(crate) async fn fleet(&self) -> Result<Fleet, Error> {
-        match self.coherence.store() {
-            Some(store) => Fleet::read(&**store).await.map_err(Error::Redis),
-            None => Ok(Fleet {
+        let fleet = match self.coherence.store() {
+            Some(store) => Fleet::read(&**store).await.map_err(Error::Redis)?,
+            None => Fleet {
                 processes: vec![self.snapshot()],
                 ..Fleet::default()
-            }),
-        }
+            },
+        };
+        let followers = self.followers.read().await?;
+        Ok(Fleet { followers, ..fleet })
+    }
+
+    pub(crate) fn process(&self) -> &str {
+        &self.process
+    }
+
+    pub(crate) fn followers(&self) -> &Followers {
+        &self.followers
     }
 
     /// The monitor's task.
@@ -113,6 +128,7 @@ impl Monitor {
         let mut before = Snapshot::default();
         tokio::select! {
             () = self.make_rounds(&mut before) => {}
+            () = self.check_followers() => {}
             () = self.coherence.closed() => {}
         }
         self.update_snapshot(&mut before);
@@ -138,6 +154,25 @@ impl Monitor {
             {
                 next_report = began + fleet::report(&**store, latest).await;
             }
+        }
+    }
+
+    /// A follower that has died cannot say so, so each process with a cache checks on them all.
+    async fn check_followers(&self) {
+        loop {
+            sleep(followers::CHECK_INTERVAL).await;
+            if self.watches().is_empty() {
+                continue;
+            }
+            // If Redis is away, there is another alarm for that.
+            let Ok(reports) = self.followers.read().await else {
+                continue;
+            };
+            for alarm in reports.iter().filter_map(FollowerReport::alarm) {
+                self.raise(alarm);
+            }
+            #[cfg(feature = "metrics")]
+            export::export_followers(&self.namespace, &reports);
         }
     }
 

@@ -192,7 +192,7 @@ pub(crate) trait Gates {
     async fn read_chunk(&self, cache: &str, index: u32) -> StoreResult<Option<Vec<u8>>>;
 }
 
-/// Where processes leave their reports for operators. Nothing here bears on a promise.
+/// Where processes, and the followers of databases, leave their reports.
 #[async_trait]
 pub(crate) trait ReportStore {
     /// Replaces this process's report.
@@ -202,6 +202,13 @@ pub(crate) trait ReportStore {
     async fn reports(&self) -> StoreResult<Vec<(Duration, Vec<u8>)>>;
 
     async fn members(&self) -> StoreResult<Vec<Member>>;
+
+    async fn write_follower(&self, id: &str, report: &[u8], keep: Duration) -> StoreResult<()>;
+
+    async fn remove_follower(&self, id: &str) -> StoreResult<()>;
+
+    /// Each follower's last report, after its age.
+    async fn followers(&self) -> StoreResult<Vec<(Duration, Vec<u8>)>>;
 }
 
 /// A process that answers from memory, and so has to acknowledge each invalidation.

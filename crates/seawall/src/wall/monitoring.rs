@@ -1,7 +1,7 @@
 //! What a [`Seawall`] tells of itself and of its fleet.
 
 use super::Seawall;
-use crate::{Alarms, BuildError, Error, Fleet, Locks, Snapshot, name};
+use crate::{Alarms, BuildError, Error, Fleet, FollowerReport, Locks, Snapshot, name};
 
 impl Seawall {
     /// This process's caches, origins, locks, hot keys and latest alarms.
@@ -17,6 +17,36 @@ impl Seawall {
     /// [`Error::Redis`] if Redis is away.
     pub async fn fleet(&self) -> Result<Fleet, Error> {
         self.monitor().fleet().await
+    }
+
+    /// The latest report of each follower of a database, in the order of their databases.
+    /// Cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Redis`] if Redis is away.
+    pub async fn followers(&self) -> Result<Vec<FollowerReport>, Error> {
+        self.monitor().followers().read().await
+    }
+
+    /// Replaces the report that has this one's `id`, as sent by this process now. A report stays
+    /// for an hour. Cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Redis`] if Redis is away.
+    pub async fn report_follower(&self, report: FollowerReport) -> Result<(), Error> {
+        let monitor = self.monitor();
+        monitor.followers().write(report, monitor.process()).await
+    }
+
+    /// Removes a follower's report, so that its silence rings no alarm. Cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Redis`] if Redis is away.
+    pub async fn forget_follower(&self, id: &str) -> Result<(), Error> {
+        self.monitor().followers().remove(id).await
     }
 
     /// This process's alarms from now on. Each is logged too, as a warning of `seawall::alarm`.

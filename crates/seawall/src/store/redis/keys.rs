@@ -50,8 +50,8 @@ impl Keys {
         format!("{}:{}board:", self.namespace, String::from_utf8_lossy(&tag))
     }
 
-    pub(super) fn report(&self, process: &str) -> String {
-        self.reports() + process
+    pub(super) fn followers(&self) -> String {
+        in_log_slot(&self.namespace, "followers:")
     }
 
     pub(super) fn process_of<'a>(&self, inbox: &'a str) -> &'a str {
