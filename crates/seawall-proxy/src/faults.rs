@@ -5,8 +5,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::imitation::Imitation;
+
 /// How many held bytes of each direction [`crate::Proxy::is_holding`] can search.
-const TRANSCRIPT_LIMIT: usize = 1 << 20;
+const MOST_RECORDED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Direction {
@@ -15,30 +17,31 @@ pub(crate) enum Direction {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Lane {
+pub(crate) struct DirectionFaults {
     pub delay: Duration,
     pub held: bool,
-    pub time_a_byte: Duration,
+    pub time_per_byte: Duration,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Faults {
     /// By [`Direction`].
-    pub lanes: [Lane; 2],
+    pub directions: [DirectionFaults; 2],
     pub refusing: bool,
     pub black_hole: bool,
-    /// Counted, so that a connection notices a fault that was healed before it looked.
+    /// These two are counters, so that a connection notices a fault even if it has been healed by
+    /// the time the connection looks.
     pub cuts: u64,
     pub black_holes: u64,
 }
 
 impl Faults {
-    pub fn cut_since(&self, opening: &Self) -> bool {
-        self.cuts != opening.cuts
+    pub fn cut_since(&self, at_accept: &Self) -> bool {
+        self.cuts != at_accept.cuts
     }
 
-    pub fn silenced_since(&self, opening: &Self) -> bool {
-        opening.black_hole || self.black_holes != opening.black_holes
+    pub fn silenced_since(&self, at_accept: &Self) -> bool {
+        at_accept.black_hole || self.black_holes != at_accept.black_holes
     }
 }
 
@@ -47,23 +50,24 @@ impl Faults {
 pub(crate) struct Shared {
     /// Where new connections go.
     pub upstream: Mutex<String>,
+    pub imitation: Option<Imitation>,
     pub faults: watch::Sender<Faults>,
     /// The bytes that came in since each direction's hold began.
-    pub transcripts: [Mutex<Vec<u8>>; 2],
+    pub held_bytes: [Mutex<Vec<u8>>; 2],
 }
 
 impl Shared {
     /// Notes that `bytes` came in, and tells how long to delay them.
-    pub fn admit(&self, direction: Direction, bytes: &[u8]) -> Duration {
+    pub fn record(&self, direction: Direction, bytes: &[u8]) -> Duration {
         let faults = self.faults.borrow();
-        let lane = faults.lanes[direction as usize];
-        if lane.held {
-            let mut transcript = self.transcripts[direction as usize].lock();
-            if transcript.len() < TRANSCRIPT_LIMIT {
-                transcript.extend_from_slice(bytes);
+        let faults_here = faults.directions[direction as usize];
+        if faults_here.held {
+            let mut held_so_far = self.held_bytes[direction as usize].lock();
+            if held_so_far.len() < MOST_RECORDED_BYTES {
+                held_so_far.extend_from_slice(bytes);
             }
         }
-        lane.delay
+        faults_here.delay
     }
 
     pub async fn until(&self, condition: impl FnMut(&Faults) -> bool) {

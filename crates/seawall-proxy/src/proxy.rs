@@ -8,8 +8,10 @@ use std::{io, thread};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
+use crate::Profile;
+use crate::connection::Connection;
 use crate::faults::{Direction, Faults, Shared};
-use crate::link::Link;
+use crate::imitation::Imitation;
 
 /// Forwards a loopback port to a server, with faults on demand. Bytes keep their order.
 ///
@@ -24,6 +26,11 @@ pub struct Proxy {
 impl Proxy {
     /// Listens on a free loopback port, and forwards to `upstream`, a `host:port`.
     pub fn start(upstream: &str) -> io::Result<Self> {
+        Self::imitate(upstream, Profile::Redis)
+    }
+
+    /// Like [`start`](Self::start), but makes the Redis at `upstream` behave as `profile` says.
+    pub fn imitate(upstream: &str, profile: Profile) -> io::Result<Self> {
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let address = listener.local_addr()?;
@@ -34,8 +41,11 @@ impl Proxy {
             let _entered = runtime.enter();
             TcpListener::from_std(listener)?
         };
-        let shared = Arc::<Shared>::default();
-        *shared.upstream.lock() = upstream.to_owned();
+        let shared = Arc::new(Shared {
+            upstream: upstream.to_owned().into(),
+            imitation: (profile.behaviour()).map(|behaviour| Imitation::new(behaviour, address)),
+            ..Shared::default()
+        });
         runtime.spawn(accept(listener, shared.clone()));
         let (_stop, stopped) = oneshot::channel();
         thread::Builder::new()
@@ -65,18 +75,20 @@ impl Proxy {
 
     /// Delays what clients send from now on.
     pub fn delay_requests(&self, delay: Duration) {
-        self.change(|faults| faults.lanes[Direction::Requests as usize].delay = delay);
+        self.change(|faults| faults.directions[Direction::Requests as usize].delay = delay);
     }
 
     /// Delays what the server sends from now on.
     pub fn delay_replies(&self, delay: Duration) {
-        self.change(|faults| faults.lanes[Direction::Replies as usize].delay = delay);
+        self.change(|faults| faults.directions[Direction::Replies as usize].delay = delay);
     }
 
     /// Lets each connection's replies through at no more than this many bytes a second.
     pub fn throttle_replies(&self, rate: u32) {
-        let time_a_byte = Duration::from_secs(1) / rate;
-        self.change(|faults| faults.lanes[Direction::Replies as usize].time_a_byte = time_a_byte);
+        let time_per_byte = Duration::from_secs(1) / rate;
+        self.change(|faults| {
+            faults.directions[Direction::Replies as usize].time_per_byte = time_per_byte
+        });
     }
 
     /// Keeps what clients send until [`release_requests`](Self::release_requests).
@@ -103,8 +115,8 @@ impl Proxy {
     /// Empty `bytes` ask whether anything has.
     pub fn is_holding(&self, bytes: impl AsRef<[u8]>) -> bool {
         let bytes = bytes.as_ref();
-        self.shared.transcripts.iter().any(|transcript| {
-            let held = transcript.lock();
+        self.shared.held_bytes.iter().any(|held_so_far| {
+            let held = held_so_far.lock();
             (0..held.len()).any(|start| held[start..].starts_with(bytes))
         })
     }
@@ -142,15 +154,16 @@ impl Proxy {
     }
 
     fn set_held(&self, direction: Direction, held: bool) {
-        self.change(|faults| faults.lanes[direction as usize].held = held);
+        self.change(|faults| faults.directions[direction as usize].held = held);
     }
 
     fn change(&self, change: impl FnOnce(&mut Faults)) {
         self.shared.faults.send_modify(|faults| {
             change(faults);
-            for (lane, transcript) in faults.lanes.iter().zip(&self.shared.transcripts) {
-                if !lane.held {
-                    transcript.lock().clear();
+            for (faults_here, held_so_far) in faults.directions.iter().zip(&self.shared.held_bytes)
+            {
+                if !faults_here.held {
+                    held_so_far.lock().clear();
                 }
             }
         });
@@ -164,10 +177,10 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>) {
             tokio::time::sleep(Duration::from_millis(10)).await;
             continue;
         };
-        let opening = *shared.faults.borrow();
-        if !opening.refusing {
+        let at_accept = *shared.faults.borrow();
+        if !at_accept.refusing {
             let shared = shared.clone();
-            tokio::spawn(Link { shared, opening }.serve(client));
+            tokio::spawn(Connection { shared, at_accept }.serve(client));
         }
     }
 }

@@ -36,6 +36,15 @@ pub enum ConnectError {
         source: BoxError,
     },
 
+    /// The server is there, but works in a way that Seawall cannot use.
+    #[error("{server} is not supported: {reason}")]
+    Unsupported {
+        /// The URL, without its password.
+        server: String,
+        /// What it does differently.
+        reason: String,
+    },
+
     /// The server is there, but locks on it would not be safe or cannot be set up.
     #[error("{server} cannot be used for locks")]
     Unfit {

@@ -7,7 +7,7 @@ use crate::clock::Environment;
 use crate::port::Port;
 use crate::process::Scratch;
 use crate::server::{Recipe, Server};
-use crate::{Clock, Proxy, program};
+use crate::{Clock, Profile, Proxy, program};
 
 /// A `redis-server` of the test's own. It saves nothing unless it is sent `SAVE`.
 pub struct Redis {
@@ -78,6 +78,12 @@ impl Redis {
     /// Starts a fault proxy in front of the server.
     pub fn proxy(&self) -> Proxy {
         self.server.proxy()
+    }
+
+    /// Starts a proxy that makes the server behave as `profile` says.
+    pub fn imitate(&self, profile: Profile) -> Proxy {
+        let upstream = format!("127.0.0.1:{}", self.port());
+        Proxy::imitate(&upstream, profile).expect("cannot start the proxy")
     }
 
     /// The URL that reaches the server through `proxy`.

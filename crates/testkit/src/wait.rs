@@ -1,6 +1,6 @@
 //! Waiting for conditions, not for fixed times.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 
@@ -41,4 +41,16 @@ async fn within<T>(limit: Duration, what: &str, future: impl Future<Output = T>)
     timeout(limit, future)
         .await
         .unwrap_or_else(|_| panic!("waited {limit:?} in vain for this: {what}"))
+}
+
+/// Blocks until `holds` does. Servers that agree among themselves get twice the usual patience.
+pub(crate) fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(
+            began.elapsed() < 2 * PATIENCE,
+            "waited in vain for this: {what}"
+        );
+        std::thread::sleep(Duration::from_millis(50));
+    }
 }

@@ -8,7 +8,8 @@ use futures_util::future::try_join_all;
 use redis::{Cmd, FromRedisValue, Value};
 
 use super::node::Node;
-use super::{Failure, Link, Server};
+use super::server::Purpose;
+use super::{Connection, Failure, Link, Server, identity};
 use crate::ConnectError;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -33,7 +34,11 @@ pub struct PrimaryCheckup {
     pub info: BTreeMap<String, String>,
     /// Whether the URL lets Seawall follow a failover: it names Sentinels or a cluster.
     pub follows_failover: bool,
-    /// How many replicas could take its place, as Sentinel or the cluster says.
+    /// Whether its `INFO` lacks the fields that show a restart or a failover.
+    pub hides_identity: bool,
+    /// Whether it keeps several shards behind one address.
+    pub hides_shards: bool,
+    /// How many replicas could take its place, as Sentinel, the cluster or the server itself says.
     pub promotable_replicas: usize,
     /// The median of 21 round trips.
     pub round_trip: Duration,
@@ -49,10 +54,14 @@ pub(crate) async fn check_up(
     server: &Server,
     namespace: &str,
 ) -> Result<Vec<PrimaryCheckup>, ConnectError> {
+    let server = &server.for_purpose(Purpose::Checkup, namespace);
     let link = Link::open(server, TIMEOUT, Vec::new(), |_| ());
     let connection = link.established().await?;
-    let key = format!("{namespace}:checkup");
-    let checkups = connection.nodes.iter().map(|n| examine(server, n, &key));
+    let key = server.key("checkup");
+    let checkups = connection
+        .nodes
+        .iter()
+        .map(|n| examine(&connection, n, &key));
     let checkups = try_join_all(checkups).await;
     checkups.map_err(|failure| ConnectError::Unreachable {
         server: server.address().to_string(),
@@ -60,7 +69,11 @@ pub(crate) async fn check_up(
     })
 }
 
-async fn examine(server: &Server, node: &Node, key: &str) -> Result<PrimaryCheckup, Failure> {
+async fn examine(
+    connection: &Connection,
+    node: &Node,
+    key: &str,
+) -> Result<PrimaryCheckup, Failure> {
     let mut trips = Vec::new();
     for _ in 0..ROUND_TRIPS {
         let (began, sent) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed());
@@ -80,7 +93,9 @@ async fn examine(server: &Server, node: &Node, key: &str) -> Result<PrimaryCheck
             .iter()
             .map(|(field, value)| (field.clone(), text(value))))
         .collect(),
-        follows_failover: server.can_fail_over(),
+        follows_failover: !connection.server.is_plain(),
+        hides_identity: !identity::is_reported(&node.info),
+        hides_shards: connection.is_sharded() && connection.server.is_plain(),
         promotable_replicas: node.replicas.load(Relaxed),
         round_trip: trips[ROUND_TRIPS / 2].0,
         clock_ahead_seconds: trips[0].1,

@@ -6,11 +6,15 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use redis::{Cmd, FromRedisValue, InfoDict, Pipeline, RedisResult, Value};
-use xxhash_rust::xxh3::xxh3_128;
 
+use super::generation::Generation;
+use super::identity::{self, Identity};
 use super::link::Listener;
 use super::node::{EndCause, Node};
-use super::primary_check::{check_role, promotion_id};
+use super::plain_url::PlainUrl;
+use super::primary_check::check_role;
+use super::replication::Replication;
+use super::server::Purpose;
 use super::slots::{Slots, key_of, slot_of};
 use super::{Call, Failure, Server, cluster};
 use crate::clock::Moment;
@@ -27,7 +31,12 @@ pub(crate) struct Connection {
     pub(super) timeout: Duration,
     /// `None` unless the keys of one call must share a slot.
     slots: Option<Slots>,
+    pub(super) identity: Identity,
     run_id: String,
+    /// Only if the server hides its identity.
+    pub(super) generation: Option<Generation>,
+    /// Only if the URL names neither Sentinels nor a cluster.
+    pub(super) plain_url: Option<PlainUrl>,
     opened: Moment,
     /// Whether the server accepted the subscriptions when the connection opened.
     is_subscribed: bool,
@@ -35,11 +44,13 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
+    /// `previous` is the identity of the connection that this one replaces.
     pub(super) async fn open(
         server: &Server,
         timeout: Duration,
         channels: &[String],
         listener: Listener,
+        previous: &Identity,
     ) -> Result<Self, Failure> {
         let connector = server.dialer.prepare().await?;
         let primaries = server.discover(&connector).await?;
@@ -56,9 +67,13 @@ impl Connection {
         .await?;
         nodes.iter().try_for_each(|node| check_role(server, node))?;
 
+        let is_plain = server.is_plain() && server.purpose != Purpose::Sentinel;
         let mut connection = Self {
             server: server.clone(),
-            run_id: run_id(&nodes),
+            identity: Identity::of(&nodes),
+            run_id: String::new(),
+            generation: None,
+            plain_url: is_plain.then(|| PlainUrl::new(connector)),
             opened: Moment::now(),
             is_subscribed: false,
             nodes,
@@ -66,11 +81,45 @@ impl Connection {
             slots: server.is_cluster().then(|| Slots::of(&primaries)),
             end_cause,
         };
+        if let Some(plain_url) = &connection.plain_url {
+            let info = connection.nodes[0].info.clone();
+            plain_url.expect_replicas(&connection, Replication { info }.online());
+            if connection.hides_shards().await? {
+                connection.slots = Some(Slots::of(&primaries));
+            }
+        }
+        if matches!(server.purpose, Purpose::Cache | Purpose::Locks) {
+            connection.check_scripts().await?;
+            connection.identify(previous).await?;
+        }
+        if server.purpose == Purpose::Cache {
+            connection.check_reads().await?;
+        }
+        connection.run_id = connection.identity.run_id();
         connection.is_subscribed = connection.subscribe(channels).await?;
-        if server.can_fail_over() && !server.is_cluster() {
+        if !server.is_plain() && !server.is_cluster() {
             connection.check_primaries().await?;
         }
         Ok(connection)
+    }
+
+    /// Joins a generation, unless the servers' own ids can be trusted.
+    async fn identify(&mut self, previous: &Identity) -> Result<(), Failure> {
+        let is_reported = self
+            .nodes
+            .iter()
+            .all(|node| identity::is_reported(&node.info));
+        // An id that looks real is found out only by a client that sees it on two processes. That
+        // client stores a generation, which tells the others.
+        let is_constant = self.plain_url.is_some()
+            && (self.identity.repeats_id_of(previous) || self.has_stored_generation().await?);
+        if !is_reported || is_constant {
+            self.server.note_hidden_replicas();
+            let generation = self.join_generation(previous.generation.as_deref()).await?;
+            self.identity.generation = Some(generation.id.clone());
+            self.generation = Some(generation);
+        }
+        Ok(())
     }
 
     /// Returns `false` if the server is out of memory, since Redis 8 then refuses new subscribers.
@@ -99,7 +148,8 @@ impl Connection {
         std::future::pending().await
     }
 
-    /// Identifies the server processes. It changes with every restart and failover.
+    /// Identifies the server processes. It changes with every restart and failover, and whenever
+    /// one cannot be ruled out.
     pub(crate) fn run_id(&self) -> &str {
         &self.run_id
     }
@@ -159,8 +209,13 @@ impl Connection {
     /// Like [`run`](Self::run), but fails unless the server that answered was still the primary
     /// after the call was sent. The script must write, or there is nothing to replicate.
     pub(crate) async fn run_confirmed<T: FromRedisValue>(&self, call: &Call) -> Result<T, Failure> {
+        if self.generation.is_some() {
+            // A loss must be found before the write. A lock that was granted on damaged data would
+            // stay granted, and the caller would get it when it tries again.
+            Box::pin(self.beat()).await?;
+        }
         let (reply, node) = self.route_call(call).await?;
-        if self.server.can_fail_over() {
+        if self.needs_confirmation() {
             Box::pin(self.confirm(node)).await?;
         }
         Ok(reply)
@@ -255,7 +310,14 @@ impl Connection {
     /// Returns the reply, and the node that it came from.
     async fn route<T: FromRedisValue>(&self, command: &Cmd) -> Result<(T, &Node), Failure> {
         let Some(slots) = &self.slots else {
-            return Ok((self.nodes[0].query(command).await?, &self.nodes[0]));
+            let node = &self.nodes[0];
+            return match node.query(command).await {
+                // The next connection finds out that the service has been given more shards.
+                Err(failure) if failure.is_cross_slot() => {
+                    Err(node.end_if_fatal(Failure::broken(failure.to_string())))
+                }
+                reply => Ok((reply?, node)),
+            };
         };
         let (reply, node) = Box::pin(self.follow_redirects(slots, command)).await?;
         Ok((convert(reply)?, node))
@@ -348,15 +410,4 @@ async fn query_importer(importer: &Node, command: &Cmd) -> Result<Value, Failure
 
 fn convert<T: FromRedisValue>(reply: Value) -> Result<T, Failure> {
     T::from_redis_value(reply).map_err(|error| Failure::Refused(error.into()))
-}
-
-/// Combines the nodes' ids. The result doesn't depend on the kind of URL that led to them.
-fn run_id(nodes: &[Node]) -> String {
-    let process = |node: &Node| node.info.get::<String>("run_id").unwrap_or_default();
-    let mut parts: Vec<_> = nodes
-        .iter()
-        .map(|node| process(node) + &promotion_id(&node.info))
-        .collect();
-    parts.sort();
-    format!("{:032x}", xxh3_128(parts.concat().as_bytes()))
 }

@@ -152,7 +152,7 @@ fn without_arguments(error: RedisError) -> RedisError {
     match error.detail() {
         Some(detail) if detail.contains("unknown command") => (
             ErrorKind::RESP3NotSupported,
-            "the server lacks the command HELLO; Redis 6.2 or later is needed",
+            "the server lacks the command HELLO; Seawall needs RESP3, which came with Redis 6",
         )
             .into(),
         _ => error,

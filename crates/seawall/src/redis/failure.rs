@@ -21,6 +21,10 @@ pub(crate) enum Failure {
     /// The server answered with an error, or with something unexpected.
     #[error("{0}")]
     Refused(RedisError),
+
+    /// The server is of a kind on which Seawall cannot keep its promises.
+    #[error("{0}")]
+    Unsupported(String),
 }
 
 impl Failure {
@@ -46,10 +50,20 @@ impl Failure {
 
     /// The first word of the server's error, such as `OOM` or `NOSCRIPT`.
     pub(crate) fn code(&self) -> Option<&str> {
-        match self {
-            Self::Refused(error) => error.code(),
-            _ => None,
-        }
+        let Self::Refused(error) = self else {
+            return None;
+        };
+        error
+            .detail()
+            .and_then(code_in_script_error)
+            .or(error.code())
+    }
+
+    /// Whether the call's keys had to share a slot. Proxies word this in several ways.
+    pub(super) fn is_cross_slot(&self) -> bool {
+        self.code().is_some_and(|code| {
+            code == "CROSSSLOT" || code == "ERR" && self.to_string().contains("same slot")
+        })
     }
 
     pub(super) fn is_about_credentials(&self) -> bool {
@@ -59,6 +73,15 @@ impl Failure {
         error.kind() == ErrorKind::AuthenticationFailed
             || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"))
     }
+}
+
+/// Redis 6 wraps the error of a script's command in its own, as in
+/// `ERR Error running script (call to f_…): @user_script:9: @user_script: 9: -READONLY You can't…`.
+fn code_in_script_error(detail: &str) -> Option<&str> {
+    let (_, after_place) = detail.rsplit_once("@user_script:")?;
+    let (_, inner) = after_place.split_once(": ")?;
+    let code = inner.trim_start_matches('-').split(' ').next()?;
+    (code.len() > 1 && code.bytes().all(|byte| byte.is_ascii_uppercase())).then_some(code)
 }
 
 impl From<RedisError> for Failure {

@@ -9,13 +9,16 @@ use redis::{Cmd, FromRedisValue};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::generation::LONGEST_SILENCE;
+use super::identity::Identity;
 use super::{Call, Connection, Failure, Server};
 use crate::ConnectError;
 use crate::address::Address;
+use crate::backoff::Backoff;
 use crate::clock::Moment;
 
 /// Connecting takes several round trips and perhaps a DNS query, so it gets longer than a call.
-const LEAST_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+pub(super) const LEAST_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// How long a [`DegradedConnection`] is used, which is longer than a cluster takes to replace a
@@ -97,6 +100,9 @@ impl Link {
             let server = self.address.to_string();
             if failure.is_about_credentials() {
                 ConnectError::Credentials { server }
+            } else if let Failure::Unsupported(reason) = &*failure {
+                let reason = reason.clone();
+                ConnectError::Unsupported { server, reason }
             } else {
                 let source = Box::new(Failure::clone(&failure));
                 ConnectError::Unreachable { server, source }
@@ -182,17 +188,25 @@ async fn keep_connected(
     state: watch::Sender<State>,
     degraded: DegradedConnection,
 ) {
-    let (mut pause, mut lost) = (Duration::ZERO, Moment::PAST);
+    let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+    let (mut previous, mut lost) = (Identity::default(), Moment::PAST);
     loop {
-        let attempt = Connection::open(&server, timeout, &channels, Arc::clone(&listener));
+        let attempt = Connection::open(
+            &server,
+            timeout,
+            &channels,
+            Arc::clone(&listener),
+            &previous,
+        );
         let attempt = tokio::select! {
             biased;
             attempt = attempt => attempt,
-            failure = connect_timeout(&state, timeout) => Err(failure),
+            failure = connect_timeout(&server, &state, timeout) => Err(failure),
         };
         match attempt {
             Ok(connection) => {
                 let opened = tokio::time::Instant::now();
+                previous = connection.identity.clone();
                 let connection = Arc::new(connection);
                 *degraded.lock() = server.is_cluster().then(|| Arc::clone(&connection));
                 state.send_replace(State::Up(Arc::clone(&connection)));
@@ -201,6 +215,7 @@ async fn keep_connected(
                 let cause = tokio::select! {
                     cause = connection.ended() => cause,
                     cause = connection.watch_primaries() => cause,
+                    cause = connection.keep_beating() => cause,
                     cause = connection.subscribe_later(&channels) => cause,
                 };
                 tracing::warn!(server = %server.address(), %cause, "lost the connection to Redis");
@@ -208,7 +223,8 @@ async fn keep_connected(
                 listener(Event::Disconnected);
                 lost = Moment::now();
                 if opened.elapsed() > LONGEST_PAUSE {
-                    pause = Duration::ZERO;
+                    backoff.reset();
+                    continue;
                 }
             }
             Err(failure) => {
@@ -221,22 +237,28 @@ async fn keep_connected(
                 }
             }
         }
-        // Jittered, so that the processes of a fleet don't all reconnect at once.
         tokio::select! {
-            () = tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)) => {}
-            _ = connect_timeout(&state, timeout) => {}
+            () = backoff.wait() => {}
+            _ = connect_timeout(&server, &state, timeout) => {}
         }
-        pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
     }
 }
 
 /// Resolves when an attempt to connect has taken too long. Before that, once `timeout` has passed,
 /// it makes the calls that wait for the attempt fail.
-async fn connect_timeout(state: &watch::Sender<State>, timeout: Duration) -> Failure {
+async fn connect_timeout(
+    server: &Server,
+    state: &watch::Sender<State>,
+    timeout: Duration,
+) -> Failure {
     tokio::time::sleep(timeout).await;
     if matches!(*state.borrow(), State::Connecting) {
         state.send_replace(State::Slow(Arc::new(Failure::TimedOut(timeout))));
     }
     tokio::time::sleep(LEAST_CONNECT_TIMEOUT.saturating_sub(timeout)).await;
+    if server.has_hidden_replicas() {
+        // The attempt may be waiting for another connection's heartbeat.
+        tokio::time::sleep(LONGEST_SILENCE).await;
+    }
     Failure::TimedOut(timeout.max(LEAST_CONNECT_TIMEOUT))
 }

@@ -75,6 +75,10 @@ impl Node {
         })
     }
 
+    pub(super) fn last_activity(&self) -> Moment {
+        self.activity.latest()
+    }
+
     pub(super) async fn subscribe(&self, channel: &str) -> Result<(), Failure> {
         Ok(self.socket.handle().subscribe(channel).await?)
     }
@@ -150,7 +154,10 @@ impl Node {
 
 fn deliver(push: &PushInfo, listener: &Listener, end_cause: &SetOnce<Failure>) {
     match (&push.kind, push.data.as_slice()) {
-        (PushKind::Message, [Value::BulkString(channel), Value::BulkString(payload)]) => {
+        (
+            PushKind::Message | PushKind::SMessage,
+            [Value::BulkString(channel), Value::BulkString(payload)],
+        ) => {
             listener(Event::Message { channel, payload });
         }
         (PushKind::Disconnection, _) => {

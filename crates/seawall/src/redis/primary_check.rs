@@ -10,14 +10,17 @@ use futures_util::stream::FuturesUnordered;
 use redis::InfoDict;
 
 use super::cluster::SlotMap;
+use super::identity::promotion_id;
 use super::node::Node;
-use super::server::{Primary, Topology};
+use super::plain_url::PlainUrl;
+use super::replication::{Replication, is_primary};
+use super::server::{Primary, Purpose, Topology};
 use super::{Connection, Failure, Server};
 use crate::clock::Moment;
 
-/// How often the Sentinels are asked. The first invalidations on a new primary wait a second for
+/// How often the Sentinels, or a server with replicas, are asked. The first invalidations on a new primary wait a second for
 /// processes that still use the old one, so this must be well under that.
-const SENTINEL_PERIOD: Duration = Duration::from_millis(250);
+const FAILOVER_PERIOD: Duration = Duration::from_millis(250);
 /// How often a cluster is asked. A replaced node redirects or refuses calls by itself, so only idle
 /// connections depend on this.
 const CLUSTER_PERIOD: Duration = Duration::from_millis(500);
@@ -25,23 +28,30 @@ const CLUSTER_PERIOD: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
 /// For how long `WAIT` is skipped after the replicas were too slow for it.
 const LAG_PAUSE: Duration = Duration::from_secs(1);
-/// A replica reports to its primary once a second, so one with a greater lag is out of touch.
-const MOST_LAG_SECONDS: u32 = 2;
+/// How often a plain URL's server is asked whether it has gained a replica.
+const LONE_SERVER_PERIOD: Duration = Duration::from_secs(1);
 
 impl Connection {
     /// Checks the primaries periodically, and resolves once they have changed.
     pub(super) async fn watch_primaries(&self) -> Failure {
-        let period = match *self.server.topology {
-            // A promoted server clears `master_replid2` after a while. New connections then compute
-            // another run id, so this one has to be replaced too.
-            Topology::Single(_) if was_promoted(&self.nodes[0].info) => CLUSTER_PERIOD,
-            Topology::Single(_) => return std::future::pending().await,
-            Topology::Sentinel(_) => SENTINEL_PERIOD,
-            Topology::Cluster(_) => CLUSTER_PERIOD,
-        };
+        if self.server.purpose == Purpose::Sentinel {
+            return std::future::pending().await;
+        }
+        let node = &self.nodes[0];
         loop {
+            let period = match &self.plain_url {
+                None if self.server.is_cluster() => CLUSTER_PERIOD,
+                Some(_) if node.replicas.load(Relaxed) == 0 => LONE_SERVER_PERIOD,
+                _ => FAILOVER_PERIOD,
+            };
+            let before = node.last_activity();
             tokio::time::sleep(period).await;
-            if let Err(failure) = self.check_primaries().await {
+            // An idle connection to a lone server stays quiet. A promoted server is an exception: it
+            // clears `master_replid2` after a while, and new connections then compute another run id.
+            let is_idle = !self.server.can_fail_over() && node.last_activity() == before;
+            if (!is_idle || was_promoted(&node.info))
+                && let Err(failure) = self.check_primaries().await
+            {
                 return failure;
             }
         }
@@ -52,41 +62,64 @@ impl Connection {
     pub(super) async fn check_primaries(&self) -> Result<(), Failure> {
         match self.is_current().await {
             Ok(false) => Err(self.nodes[0].end_if_fatal(Failure::broken(
-                "the primary has changed, or is cut off from a replica and from most Sentinels",
+                "the primary has changed, or that cannot be ruled out",
             ))),
             _ => Ok(()),
         }
     }
 
+    /// Whether [`confirm`](Self::confirm) has anything to do.
+    pub(super) fn needs_confirmation(&self) -> bool {
+        self.server.can_fail_over() || self.has_outdated_replica_count()
+    }
+
     /// Succeeds if `node` was the primary at some moment after the caller's last write to it.
-    ///
+    pub(super) async fn confirm(&self, node: &Node) -> Result<(), Failure> {
+        if self.has_outdated_replica_count() {
+            self.check_primaries().await?;
+        }
+        let (beat, is_primary) = tokio::join!(self.beat(), self.is_still_primary(node));
+        match is_primary {
+            true => beat,
+            false => Err(Failure::broken(format!(
+                "neither its replicas nor anyone else confirms that {} is still the primary",
+                node.addr
+            ))),
+        }
+    }
+
+    /// A server may have gained a replica while the connection was idle.
+    fn has_outdated_replica_count(&self) -> bool {
+        let is_outdated = |url: &PlainUrl| url.counted().elapsed() > 2 * LONE_SERVER_PERIOD;
+        self.plain_url.as_ref().is_some_and(is_outdated)
+    }
+
     /// A promoted replica no longer acknowledges writes, so if all replicas do, none has been
     /// promoted. One that doesn't may only be slow or dead, and then discovery decides.
-    pub(super) async fn confirm(&self, node: &Node) -> Result<(), Failure> {
+    async fn is_still_primary(&self, node: &Node) -> bool {
         let replicas = node.replicas.load(Relaxed);
         if replicas == 0 {
-            return Ok(());
+            return true;
         }
         if node.lags_until.load(Relaxed) < Moment::now().to_nanos() {
             let mut wait = redis::cmd("WAIT");
             wait.arg(replicas).arg(LONGEST_WAIT.as_millis());
-            if node
-                .query(&wait)
-                .await
-                .is_ok_and(|acks: usize| acks >= replicas)
-            {
-                return Ok(());
+            let is_acknowledged = match node.query::<usize>(&wait).await {
+                Ok(acknowledgements) => acknowledgements >= replicas,
+                // Without `WAIT`, every write would open a second socket. A promoted replica closes
+                // its link, so it is nearly as good that all of them are still attached.
+                Err(Failure::Refused(_)) if self.plain_url.is_some() => {
+                    hears_all_replicas(node).await.unwrap_or(false)
+                }
+                Err(_) => false,
+            };
+            if is_acknowledged {
+                return true;
             }
             node.lags_until
                 .store((Moment::now() + LAG_PAUSE).to_nanos(), Relaxed);
         }
-        match self.discovery_confirms(node).await {
-            true => Ok(()),
-            false => Err(Failure::broken(format!(
-                "neither its replicas nor a majority confirm that {} is still the primary",
-                node.addr
-            ))),
-        }
+        self.discovery_confirms(node).await
     }
 
     /// Whether some node that still answers names other primaries than this connection's.
@@ -104,6 +137,9 @@ impl Connection {
     }
 
     async fn is_current(&self) -> Result<bool, Failure> {
+        if let Some(plain_url) = &self.plain_url {
+            return plain_url.is_current(self).await;
+        }
         let primaries = match &*self.server.topology {
             Topology::Sentinel(sentinels) => {
                 let consensus = sentinels.ask().await;
@@ -117,13 +153,7 @@ impl Connection {
                 }
                 vec![consensus?.primary]
             }
-            Topology::Single(_) => {
-                let info = &self.info("replication").await?[0];
-                return Ok(promotion_id(info) == promotion_id(&self.nodes[0].info));
-            }
-            Topology::Cluster(_) => {
-                primaries_known_to(&self.nodes[fastrand::usize(..self.nodes.len())]).await?
-            }
+            _ => primaries_known_to(&self.nodes[fastrand::usize(..self.nodes.len())]).await?,
         };
         let discovered = |node: &Node| primaries.iter().find(|known| known.addr == node.addr);
         if !self.has_exactly(&primaries) {
@@ -143,6 +173,9 @@ impl Connection {
     }
 
     async fn discovery_confirms(&self, node: &Node) -> bool {
+        if let Some(plain_url) = &self.plain_url {
+            return plain_url.leads_here(self).await;
+        }
         if let Topology::Sentinel(sentinels) = &*self.server.topology {
             let consensus = sentinels.ask().await;
             return consensus.is_ok_and(|v| v.is_agreed && v.primary.addr == node.addr);
@@ -164,14 +197,7 @@ impl Connection {
 
 /// Whether the node has just heard from every replica that could replace it.
 async fn hears_all_replicas(node: &Node) -> Result<bool, Failure> {
-    let info: String = node.query(redis::cmd("INFO").arg("replication")).await?;
-    let is_recent = |line: &&str| {
-        let lag = line
-            .rsplit_once(",lag=")
-            .and_then(|(_, lag)| lag.split(',').next()?.parse().ok());
-        lag.is_some_and(|lag: u32| lag <= MOST_LAG_SECONDS)
-    };
-    Ok(info.lines().filter(is_recent).count() >= node.replicas.load(Relaxed))
+    Ok(Replication::of(node).await?.recent() >= node.replicas.load(Relaxed))
 }
 
 async fn primaries_known_to(node: &Node) -> Result<Vec<Primary>, Failure> {
@@ -182,7 +208,7 @@ async fn primaries_known_to(node: &Node) -> Result<Vec<Primary>, Failure> {
 pub(super) fn check_role(server: &Server, node: &Node) -> Result<(), Failure> {
     let fault = if node.info.get("cluster_enabled") == Some(1) && !server.is_cluster() {
         "is a node of a cluster; use redis+cluster://"
-    } else if node.info.contains_key(&"sentinel_masters") && !server.is_sentinel {
+    } else if node.info.contains_key(&"sentinel_masters") && server.purpose != Purpose::Sentinel {
         "is a Sentinel; use redis+sentinel://"
     } else if node.info.contains_key(&"master_link_status") {
         "is a replica, not a primary"
@@ -190,21 +216,6 @@ pub(super) fn check_role(server: &Server, node: &Node) -> Result<(), Failure> {
         return Ok(());
     };
     Err(Failure::broken(format!("{} {fault}", node.addr)))
-}
-
-fn is_primary(info: &InfoDict) -> bool {
-    info.get::<String>("role")
-        .is_some_and(|role| role == "master")
-}
-
-/// Identifies the server's last promotion. A process that is demoted and promoted again can lose
-/// data without a restart. `master_replid` won't do, since it also changes when a first replica
-/// attaches.
-pub(super) fn promotion_id(info: &InfoDict) -> String {
-    let fields = ["master_replid2", "second_repl_offset"];
-    fields
-        .map(|name| info.get::<String>(name).unwrap_or_default())
-        .concat()
 }
 
 fn was_promoted(info: &InfoDict) -> bool {

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
 use url::{Position, Url};
@@ -12,6 +13,7 @@ use super::dialer::{Connector, Dialer};
 use super::sentinel::Sentinels;
 use crate::ConnectError;
 use crate::address::Address;
+use crate::name::DEFAULT_NAMESPACE;
 
 const SCHEMES: [&str; 7] = [
     "redis",
@@ -30,8 +32,23 @@ pub(crate) struct Server {
     address: Address,
     pub(super) dialer: Arc<Dialer>,
     pub(super) topology: Arc<Topology>,
-    /// Whether this is itself one of the Sentinels.
-    pub(super) is_sentinel: bool,
+    pub(super) purpose: Purpose,
+    namespace: Arc<str>,
+    /// Set once a connection has found replicas behind a plain URL, or cannot rule them out.
+    has_hidden_replicas: Arc<AtomicBool>,
+}
+
+/// What the connections are for, which decides what they demand of the server.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// Needs scripts, and must notice a loss of data.
+    Locks,
+    /// Needs the same as locks, and that plain reads come from the primary.
+    Cache,
+    /// Demands nothing, so that it can report what is wrong.
+    Checkup,
+    /// The server is itself one of the Sentinels.
+    Sentinel,
 }
 
 pub(super) enum Topology {
@@ -70,8 +87,33 @@ impl Server {
             address: address.clone(),
             dialer: Arc::new(dialer),
             topology: Arc::new(topology),
-            is_sentinel: false,
+            purpose: Purpose::Locks,
+            namespace: DEFAULT_NAMESPACE.into(),
+            has_hidden_replicas: Arc::default(),
         })
+    }
+
+    /// The same server, for the locks of `namespace`.
+    pub(crate) fn for_locks(&self, namespace: &str) -> Self {
+        self.for_purpose(Purpose::Locks, namespace)
+    }
+
+    /// The same server, for the caches of `namespace`.
+    pub(crate) fn for_cache(&self, namespace: &str) -> Self {
+        self.for_purpose(Purpose::Cache, namespace)
+    }
+
+    pub(super) fn for_purpose(&self, purpose: Purpose, namespace: &str) -> Self {
+        Self {
+            purpose,
+            namespace: namespace.into(),
+            ..self.clone()
+        }
+    }
+
+    /// The name of a key in the namespace.
+    pub(super) fn key(&self, name: &str) -> String {
+        format!("{}:{name}", self.namespace)
     }
 
     pub(crate) fn address(&self) -> &Address {
@@ -88,9 +130,23 @@ impl Server {
         matches!(*self.topology, Topology::Cluster(_))
     }
 
-    /// Whether a replica may be promoted while the primary still answers.
+    /// Whether the URL names one address, and neither Sentinels nor a cluster.
+    pub(super) fn is_plain(&self) -> bool {
+        matches!(*self.topology, Topology::Single(_))
+    }
+
+    /// Whether a replica may be promoted while the primary still answers. For a plain URL this turns
+    /// true once a connection has found out, so don't keep the answer.
     pub(crate) fn can_fail_over(&self) -> bool {
-        !matches!(*self.topology, Topology::Single(_))
+        !self.is_plain() || self.has_hidden_replicas()
+    }
+
+    pub(super) fn has_hidden_replicas(&self) -> bool {
+        self.has_hidden_replicas.load(Relaxed)
+    }
+
+    pub(super) fn note_hidden_replicas(&self) {
+        self.has_hidden_replicas.store(true, Relaxed);
     }
 
     pub(super) async fn discover(&self, connector: &Connector) -> Result<Vec<Primary>, Failure> {
@@ -152,7 +208,9 @@ fn behind_sentinels(address: &Address) -> Result<(ConnectionInfo, Topology), Con
             address: Address::parse(&text)?,
             dialer: dialer.clone(),
             topology: Arc::new(single(parse(&text)?).1),
-            is_sentinel: true,
+            purpose: Purpose::Sentinel,
+            namespace: "".into(),
+            has_hidden_replicas: Arc::default(),
         })
     };
     let sentinels = address.hosts().iter().map(sentinel);

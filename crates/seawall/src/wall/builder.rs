@@ -135,7 +135,7 @@ impl SeawallBuilder {
         if !address.scheme().starts_with("redis") {
             return Err(address.unsupported("redis:// or memory://"));
         }
-        let server = crate::redis::Server::new(address)?;
+        let server = crate::redis::Server::new(address)?.for_cache(&self.namespace);
         let on_push = move |news| inbox.receive(news);
         let store = crate::store::RedisStore::open(
             &server,

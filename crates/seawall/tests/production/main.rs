@@ -5,6 +5,7 @@ mod commands;
 mod connecting;
 mod damage;
 mod lock_failover;
+mod services;
 mod shop;
 mod slow_link;
 #[cfg(all(feature = "tls", feature = "postgres", feature = "mysql"))]

@@ -3,11 +3,9 @@
 mod cluster;
 mod sentinel;
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
-
 use crate::port::Port;
-use crate::{Certificates, PATIENCE, Proxy, Redis};
+use crate::wait::until;
+use crate::{Certificates, Proxy, Redis};
 
 /// How long a node may be silent before it is replaced, in milliseconds.
 const FAILURE_MILLIS: u32 = 2000;
@@ -226,16 +224,5 @@ impl Deployment {
             public_port,
             _ports: ports,
         }
-    }
-}
-
-fn until(what: &str, mut holds: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !holds() {
-        assert!(
-            began.elapsed() < 2 * PATIENCE,
-            "waited in vain for this: {what}"
-        );
-        sleep(Duration::from_millis(50));
     }
 }

@@ -46,7 +46,12 @@ impl Store {
         };
         let timeout = client.lease.call_timeout();
         Self {
-            link: Link::open(server, timeout, channels, listener),
+            link: Link::open(
+                &server.for_locks(&client.namespace),
+                timeout,
+                channels,
+                listener,
+            ),
             address: server.address().clone(),
             allow_eviction: client.allow_eviction,
             keys,

@@ -29,7 +29,7 @@ pub(super) struct Table {
     pub store: Store,
     client: Client,
     keys: Vec<String>,
-    can_fail_over: bool,
+    server: Server,
 }
 
 impl Table {
@@ -42,7 +42,7 @@ impl Table {
             false => vec![key],
         };
         let channels = keys.iter().map(|key| format!("{key}:{}", client.id));
-        let (claims, can_fail_over) = (client.claims.clone(), server.can_fail_over());
+        let (claims, sender) = (client.claims.clone(), server.clone());
         let store = Store::open(
             server,
             &client,
@@ -51,7 +51,7 @@ impl Table {
             move |_, message| {
                 for (serial, grant) in format::read_grants(message) {
                     // A primary that has been replaced without knowing it still sends grants.
-                    match can_fail_over {
+                    match sender.can_fail_over() {
                         true => claims.hint(serial),
                         false => claims.granted(serial, grant),
                     }
@@ -62,13 +62,13 @@ impl Table {
             store,
             client,
             keys,
-            can_fail_over,
+            server: server.clone(),
         }
     }
 
     pub async fn established(&self) -> Result<(), ConnectError> {
         self.store.established().await?;
-        if self.can_fail_over {
+        if self.server.can_fail_over() {
             // A replica pauses grants after its promotion only if it has the hash, so the hash
             // should not wait for the first lock. A client that may only read goes on without.
             join_all(self.keys.iter().map(|key| self.apply_in(key, [].iter()))).await;
