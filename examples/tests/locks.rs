@@ -9,12 +9,12 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-struct Stage {
+struct Fixture {
     redis: Redis,
     directory: TempDir,
 }
 
-impl Stage {
+impl Fixture {
     fn new() -> Self {
         let (redis, directory) = (Redis::start(), testkit::quick_directory());
         Self { redis, directory }
@@ -22,7 +22,7 @@ impl Stage {
 
     fn start(&self, program: &str, args: &[&str]) -> Child {
         Command::new(program)
-            .arg(self.redis.url())
+            .arg(testkit::without_restart_wait(&self.redis.url()))
             .args(args)
             .current_dir(&self.directory)
             .stdin(Stdio::piped())
@@ -52,18 +52,18 @@ async fn outcome(process: Child) -> Result<String, String> {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn the_counter_loses_nothing() {
-    let stage = Stage::new();
-    for process in [(); 4].map(|()| stage.start(env!("CARGO_BIN_EXE_counter"), &[])) {
+    let fixture = Fixture::new();
+    for process in [(); 4].map(|()| fixture.start(env!("CARGO_BIN_EXE_counter"), &[])) {
         outcome(process).await.unwrap();
     }
-    assert_eq!(stage.redis.query::<u32>(&["GET", "counter"]), 4000);
+    assert_eq!(fixture.redis.query::<u32>(&["GET", "counter"]), 4000);
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn exactly_the_stock_is_sold() {
-    let (stage, mut seats) = (Stage::new(), Vec::new());
-    for process in [(); 4].map(|()| stage.start(env!("CARGO_BIN_EXE_tickets"), &["sale.db"])) {
+    let (fixture, mut seats) = (Fixture::new(), Vec::new());
+    for process in [(); 4].map(|()| fixture.start(env!("CARGO_BIN_EXE_tickets"), &["sale.db"])) {
         let sales = outcome(process).await.unwrap();
         seats.extend(
             sales
@@ -78,8 +78,8 @@ async fn exactly_the_stock_is_sold() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn the_write_of_a_holder_paused_past_its_lease_is_refused() {
-    let stage = Stage::new();
-    let start = || stage.start(env!("CARGO_BIN_EXE_fencing"), &["bank.db"]);
+    let fixture = Fixture::new();
+    let start = || fixture.start(env!("CARGO_BIN_EXE_fencing"), &["bank.db"]);
     let add = async |mut process: Child, amount: &str| {
         let keyboard = process.stdin.as_mut().unwrap();
         keyboard.write_all(amount.as_bytes()).await.unwrap();
@@ -108,8 +108,8 @@ async fn the_write_of_a_holder_paused_past_its_lease_is_refused() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn readers_never_see_half_of_a_change_of_settings() {
-    let stage = Stage::new();
-    let start = |role| stage.start(env!("CARGO_BIN_EXE_config"), &["config.db", role]);
+    let fixture = Fixture::new();
+    let start = |role| fixture.start(env!("CARGO_BIN_EXE_config"), &["config.db", role]);
     let mut readers = [(); 3].map(|()| start("read"));
     for reader in &mut readers {
         assert_eq!(next_line(reader).await, "price 100, discount 0");

@@ -65,7 +65,7 @@ pub async fn round(sheet: &mut Sheet) {
 }
 
 pub async fn play(mut role: Role) {
-    let locks = Locks::connect(role.arg(0)).await.unwrap();
+    let locks = Locks::connect(&testkit::without_restart_wait(role.arg(0))).await.unwrap();
     let before = resident_bytes();
     let take = async |id| locks.mutex(format!("order:{id}")).lock().await.unwrap();
     let guards: Vec<_> = stream::iter(0..LOCKS)

@@ -54,7 +54,10 @@ impl Shop {
     async fn open() -> Self {
         let (redis, version) = (Redis::start(), Arc::new(AtomicU64::new(0)));
         let wall = Seawall::builder().timeout(PATIENCE);
-        let wall = wall.connect(&redis.url()).await.unwrap();
+        let wall = wall
+            .connect(&testkit::without_restart_wait(&redis.url()))
+            .await
+            .unwrap();
         let current = version.clone();
         let loader = move |key: String| {
             let found = (key != "unknown").then(|| current.load(SeqCst));

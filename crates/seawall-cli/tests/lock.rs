@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use testkit::{Redis, eventually, in_time};
+use testkit::{Redis, eventually, in_time, without_restart_wait};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdout, Command};
 
@@ -15,7 +15,9 @@ static REDIS: LazyLock<Redis> = LazyLock::new(Redis::start);
 
 fn program(name: &str) -> Command {
     let mut command = Command::new(name);
-    command.env("SEAWALL_URL", REDIS.url()).kill_on_drop(true);
+    command
+        .env("SEAWALL_URL", without_restart_wait(&REDIS.url()))
+        .kill_on_drop(true);
     command.stdin(Stdio::piped()).stdout(Stdio::piped());
     command
 }
@@ -269,7 +271,7 @@ async fn without_a_backend_the_command_does_not_run_and_no_password_shows() {
 #[ignore = "needs redis-server"]
 async fn a_backend_that_died_during_a_timed_wait_is_not_taken_for_busy() {
     let mut redis = Redis::start();
-    let url = redis.url();
+    let url = without_restart_wait(&redis.url());
     let _holder = Running::holder(&["m", "--url", &url, "--lease", "10m"]).await;
     let wait = [
         "lock", "run", "m", "--url", &url, "--lease", "10m", "-w", "8", "--", "echo",
@@ -318,6 +320,19 @@ async fn every_command_works_on(url: &str) {
     printed(&["force-unlock", "any", "--url", url]).await;
     assert_eq!(holder.end().await.0, Some(76));
     assert_eq!(status(&["run", "any", "--url", url, "--", "true"]).await, 0);
+
+    // The run that fails uses the period up too.
+    let yearly = [
+        "run",
+        "job",
+        "--url",
+        url,
+        "--once-per",
+        "366days",
+        "--",
+        "false",
+    ];
+    assert_eq!([status(&yearly).await, status(&yearly).await], [1, 75]);
 }
 
 #[tokio::test]
@@ -325,7 +340,8 @@ async fn every_command_works_on(url: &str) {
 async fn every_backend_is_built_in() {
     let (postgres, mariadb) = (testkit::Postgres::start(), testkit::MariaDb::start());
     let (redis, zookeeper) = (testkit::Redis::start(), testkit::ZooKeeper::start());
-    let layouts = ["/1?layout=redisson", "/2?layout=plain"].map(|end| redis.url() + end);
+    let layouts = ["/1?layout=redisson", "/2?layout=plain"]
+        .map(|end| without_restart_wait(&(redis.url() + end)));
     let urls = [
         &[postgres.url(), mariadb.url(), zookeeper.url()],
         &layouts[..],
@@ -347,4 +363,50 @@ async fn a_command_that_starts_its_own_group_is_ended_too() {
         }
         assert_ne!(holder.end().await.0, Some(0));
     }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_command_of_a_stopped_seawall_is_killed_and_that_of_a_running_one_is_not() {
+    let mut running = Running::script(&["running", "--lease", "4s"], "echo; read -r _").await;
+    // The command has a pipe of its own, which closes when the whole group is dead.
+    let directory = tempfile::tempdir().unwrap();
+    let fifo = directory.path().join("fifo");
+    let script = format!("mkfifo {fifo:?}; echo; exec >{fifo:?}; sleep 100 & wait");
+    let stopped = Running::script(&["stopped", "--lease", "4s"], &script).await;
+    stopped.signal(Signal::STOP);
+    let end_of_pipe = tokio::task::spawn_blocking(|| fs::read(fifo));
+    in_time("the group is killed", end_of_pipe)
+        .await
+        .unwrap()
+        .unwrap();
+    assert_eq!(status(&["run", "stopped", "--", "true"]).await, 0);
+    stopped.signal(Signal::CONT);
+    assert_eq!(stopped.end().await.0, Some(76));
+
+    running
+        .process
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(b"\n")
+        .await
+        .unwrap();
+    assert_eq!(running.end().await.0, Some(0));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_wait_for_a_redis_that_has_just_started_is_explained() {
+    let redis = Redis::start();
+    let url = redis.url();
+    let output = lock(&[
+        "run", "m", "--url", &url, "--lease", "10m", "-w", "2", "--", "echo",
+    ])
+    .await;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.stdout.is_empty() && complaint.contains("just started"),
+        "{output:?}"
+    );
 }

@@ -25,6 +25,7 @@
 #![cfg_attr(not(feature = "redis"), allow(dead_code, unused_imports))]
 
 mod address;
+mod background;
 mod backoff;
 mod cache;
 mod clock;

@@ -40,4 +40,4 @@ pub use ssl_modes::SecureDatabase;
 pub use wait::{PATIENCE, eventually, eventually_within, in_time};
 pub use zookeeper::ZooKeeper;
 
-pub use crate::redis::Redis;
+pub use crate::redis::{Redis, without_restart_wait};

@@ -198,3 +198,13 @@ impl Redis {
         }
     }
 }
+
+/// The URL with `restart_wait=off`, so that a Redis which has just started grants locks at once.
+/// A URL that has that parameter, or is not for Redis, stays as it is.
+pub fn without_restart_wait(url: &str) -> String {
+    if !url.starts_with("redis") || url.contains("restart_wait=") {
+        return url.into();
+    }
+    let separator = if url.contains('?') { '&' } else { '?' };
+    format!("{url}{separator}restart_wait=off")
+}

@@ -1,68 +1,61 @@
-//! The user's command, in a process group that cannot outlive this process.
+//! The user's command, in a process group that cannot run on without the lock.
 
 use std::ffi::OsString;
 use std::io;
 use std::process::{ExitStatus, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpgid, kill_process_group, waitid};
+use seawall::Guard;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::signals::Signals;
-use super::terminal::Loan;
+use super::terminal::Foreground;
 
-/// Leads the group, and kills it when its input closes, which the system sees to however we end.
-/// A parent-death signal would reach only the command itself, and not what that has started.
-/// It is told the command's pid, since some commands, such as `timeout`, start a group of their own.
-/// If we end before it has been told, it finds the command by a variable (on Linux).
-const KEEPER: &str = r#"
-trap '' HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU
-echo
-if read -r commands; then
-    read -r _
-else
-    commands=$(grep -lszx "SEAWALL_KEEPER=$$" /proc/[0-9]*/environ | cut -d / -f 3)
-fi
-for command in $commands; do kill -s KILL -- "-$command"; done
-kill -s KILL 0
-"#;
-/// Nothing tells a background job that it has been given the terminal.
+const SUPERVISOR: &str = include_str!("supervisor.sh");
+/// A background job gets no signal when it is given the terminal, so it checks this often.
 const TERMINAL_CHECK: Duration = Duration::from_millis(250);
 
 pub struct Job {
-    keeper: Child,
+    supervisor: Child,
     group: Pid,
     /// The group that the command would have if it started one.
     own_group: Option<Pid>,
     command: Option<Child>,
-    terminal: Option<Loan>,
+    terminal: Option<Foreground>,
+    /// How long the command has to end once the guard is invalid.
+    grace: Duration,
+    /// When the guard turns invalid, as far as the supervisor has been told.
+    deadline: Option<Instant>,
 }
 
 impl Job {
-    pub async fn prepare() -> io::Result<Self> {
-        let mut keeper = Command::new("/bin/sh")
-            .args(["-c", KEEPER])
+    pub async fn prepare(grace: Duration) -> io::Result<Self> {
+        let mut supervisor = Command::new("/bin/sh")
+            .args(["-c", SUPERVISOR])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()?;
-        // It speaks once it is deaf to the signals that are meant for the command.
-        keeper
+        // It prints a line once it ignores the signals that are meant for the command.
+        supervisor
             .stdout
             .take()
             .expect("stdout is piped")
             .read_u8()
             .await?;
         Ok(Self {
-            group: pid(&keeper).expect("the keeper has not been waited for"),
-            keeper,
+            group: pid(&supervisor).expect("the supervisor has not been waited for"),
+            supervisor,
             own_group: None,
             command: None,
             terminal: None,
+            grace,
+            deadline: None,
         })
     }
 
@@ -70,33 +63,68 @@ impl Job {
     pub async fn run(
         &mut self,
         words: &[OsString],
-        token: u64,
+        guard: &Guard,
         signals: &mut Signals,
     ) -> io::Result<ExitStatus> {
         let mut stops = signal(SignalKind::child())?;
-        // Suspended, we could not renew the lock, and the command would run on without it.
+        // Ctrl-Z is ignored, because a suspended process could not renew the lock.
         let _never_suspended = signal(SignalKind::from_raw(Signal::TSTP.as_raw()))?;
+        self.extend_deadline(guard).await?;
         let command = Command::new(&words[0])
             .args(&words[1..])
-            .env("SEAWALL_FENCING_TOKEN", token.to_string())
-            .env("SEAWALL_KEEPER", self.group.as_raw_pid().to_string())
+            .env("SEAWALL_FENCING_TOKEN", guard.token().to_string())
+            .env("SEAWALL_SUPERVISOR", self.group.as_raw_pid().to_string())
             .process_group(self.group.as_raw_pid())
             .spawn()?;
         self.own_group = pid(&command);
-        let line = format!("{}\n", Pid::as_raw(self.own_group));
         self.command = Some(command);
-        let keeper = self.keeper.stdin.as_mut().expect("stdin is piped");
-        keeper.write_all(line.as_bytes()).await?;
+        self.tell_supervisor(format!("pid {}\n", Pid::as_raw(self.own_group)))
+            .await?;
         loop {
+            // This fails if the supervisor has killed the group, and the command's exit shows that.
+            _ = self.extend_deadline(guard).await;
             tokio::select! {
                 status = self.exit() => return status,
+                () = sleep(guard.time_left() / 4) => {}
                 signal = signals.next() => self.signal(signal),
                 _ = timeout(TERMINAL_CHECK, stops.recv()) => self.resume_if_stopped_by_terminal(),
             }
         }
     }
 
-    pub async fn exit(&mut self) -> io::Result<ExitStatus> {
+    /// Gives the command time to end after the lock was lost.
+    pub async fn terminate(&mut self) {
+        self.signal(Signal::TERM);
+        _ = timeout(self.grace, self.exit()).await;
+    }
+
+    /// Whether the supervisor's time may have run out, as it does while this process is stopped.
+    pub fn is_overdue(&self) -> bool {
+        self.deadline
+            .is_some_and(|deadline| Instant::now() > deadline + self.grace)
+    }
+
+    /// Tells the supervisor of a renewal, if there has been one.
+    async fn extend_deadline(&mut self, guard: &Guard) -> io::Result<()> {
+        let (now, time_left) = (Instant::now(), guard.time_left());
+        let is_later = self
+            .deadline
+            .is_none_or(|old| now + time_left > old + self.grace);
+        if !is_later || self.is_overdue() {
+            return Ok(());
+        }
+        self.deadline = Some(now + time_left);
+        let seconds = (time_left + self.grace).as_secs_f64();
+        self.tell_supervisor(format!("kill-in {seconds:.3}\n"))
+            .await
+    }
+
+    async fn tell_supervisor(&mut self, line: String) -> io::Result<()> {
+        let input = self.supervisor.stdin.as_mut().expect("stdin is piped");
+        input.write_all(line.as_bytes()).await
+    }
+
+    async fn exit(&mut self) -> io::Result<ExitStatus> {
         self.command
             .as_mut()
             .ok_or(io::ErrorKind::NotFound)?
@@ -104,7 +132,7 @@ impl Job {
             .await
     }
 
-    pub fn signal(&self, signal: Signal) {
+    fn signal(&self, signal: Signal) {
         for group in self.own_group.into_iter().chain([self.group]) {
             _ = kill_process_group(group, signal);
         }
@@ -117,10 +145,11 @@ impl Job {
             // It may have left the group.
             _ = command.kill().await;
         }
-        _ = self.keeper.wait().await;
+        _ = self.supervisor.wait().await;
     }
 
-    /// The terminal is lent only on demand, so that a pager further down a pipe can keep it.
+    /// The command gets the terminal only when it tries to use it, so that a pager further down a
+    /// pipe can keep it.
     fn resume_if_stopped_by_terminal(&mut self) {
         let Some(command) = self.command.as_ref().and_then(pid) else {
             return;
@@ -130,8 +159,9 @@ impl Job {
         match stop.and_then(|stop| Signal::from_named_raw(stop.stopping_signal()?)) {
             Some(Signal::TSTP) => self.signal(Signal::CONT),
             Some(Signal::TTIN | Signal::TTOU) => {
-                if let Some(loan) = getpgid(Some(command)).ok().and_then(Loan::to) {
-                    self.terminal = Some(loan);
+                if let Some(foreground) = getpgid(Some(command)).ok().and_then(Foreground::give_to)
+                {
+                    self.terminal = Some(foreground);
                     self.signal(Signal::CONT);
                 }
             }

@@ -7,14 +7,13 @@ use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
 use anyhow::Context;
-use rustix::process::Signal;
 use seawall::{Guard, LockError, Locks};
 
 use super::backend::Backend;
 use super::job::Job;
 use super::signals::Signals;
 
-// From sysexits.h, and then as in a shell.
+// The first three are from sysexits.h, and the others are those of a shell.
 const UNAVAILABLE: u8 = 69;
 const BUSY: u8 = 75;
 const LOST: u8 = 76;
@@ -23,7 +22,6 @@ const NOT_FOUND: u8 = 127;
 const SIGNALLED: u8 = 128;
 
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(2);
-/// ZooKeeper may have agreed to a much shorter lease than was asked for.
 const LONGEST_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -32,7 +30,7 @@ The command finds its fencing token in SEAWALL_FENCING_TOKEN.
 
 Exit status: the command's, or
   69  the lock could not be asked for, so the command did not run
-  75  the lock was busy, so the command did not run
+  75  the lock was busy or the period has had its run, so the command did not run
   76  the lock was lost, and the command was ended")]
 pub struct Args {
     /// The lock's name
@@ -60,6 +58,12 @@ pub struct Args {
     #[arg(long, short, conflicts_with = "timeout")]
     no_wait: bool,
 
+    /// Run only if no command has run under this name in the present period, such as 1h or 1day.
+    /// Periods are counted from 1970 UTC on the backend's clock
+    #[arg(long, value_name = "PERIOD", value_parser = duration)]
+    #[arg(conflicts_with_all = ["shared", "write", "permits", "timeout"])]
+    once_per: Option<Duration>,
+
     /// How long the lock stays held if this machine dies
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
     lease: Duration,
@@ -77,6 +81,13 @@ fn duration(text: &str) -> anyhow::Result<Duration> {
 }
 
 pub async fn run(args: Args, backend: &Backend) -> anyhow::Result<ExitCode> {
+    // The library's warnings explain a wait, such as that for a Redis which has just started.
+    let warnings = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
+    _ = warnings
+        .without_time()
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .try_init();
     let locks = match backend.connect(Locks::builder().lease(args.lease)).await {
         Ok(locks) => locks,
         Err(error) => return Ok(fail(UNAVAILABLE, error)),
@@ -93,20 +104,25 @@ async fn lock_and_run(args: &Args, locks: &Locks) -> anyhow::Result<ExitCode> {
     let guard = tokio::select! {
         signal = signals.next() => return Ok((SIGNALLED + signal.as_raw() as u8).into()),
         acquired = acquire(args, locks) => match acquired {
-            Ok(guard) => guard,
-            Err(LockError::TimedOut) => return Ok(fail(BUSY, format!("{name:?} is busy"))),
+            Ok(Some(guard)) => guard,
+            Ok(None) if args.once_per.is_some() => {
+                return Ok(fail(BUSY, format!("{name:?} has had its run in this period, or is busy")));
+            }
+            Ok(None) => return Ok(fail(BUSY, format!("{name:?} is busy"))),
             Err(error) => return Ok(fail(UNAVAILABLE, anyhow::Error::new(error))),
         },
     };
 
-    let mut job = Job::prepare().await.context("cannot run /bin/sh")?;
-    let ended = guard
-        .run(job.run(&args.command, guard.token(), &mut signals))
+    // A guard turns invalid a tenth of a lease before the lock can go to another. The lease is taken
+    // from the guard, because ZooKeeper may have agreed to a shorter one than was asked for.
+    let grace = LONGEST_GRACE.min(guard.time_left() / 18);
+    let mut job = Job::prepare(grace).await.context("cannot run /bin/sh")?;
+    let mut ended = guard
+        .run(job.run(&args.command, &guard, &mut signals))
         .await;
-    if ended.is_err() {
-        // A guard turns invalid a tenth of a lease before the lock can go to another.
-        job.signal(Signal::TERM);
-        _ = tokio::time::timeout(LONGEST_GRACE.min(args.lease / 20), job.exit()).await;
+    if ended.is_err() || job.is_overdue() {
+        ended = Err(LockError::Lost);
+        job.terminate().await;
     }
     job.end().await;
 
@@ -121,32 +137,33 @@ async fn lock_and_run(args: &Args, locks: &Locks) -> anyhow::Result<ExitCode> {
     })
 }
 
-async fn acquire(args: &Args, locks: &Locks) -> Result<Guard, LockError> {
+/// Returns `None` if the command is not to run.
+async fn acquire(args: &Args, locks: &Locks) -> Result<Option<Guard>, LockError> {
+    if let Some(period) = args.once_per {
+        return locks.once_per(&args.name, period).await;
+    }
     let no_wait = args.no_wait.then_some(Duration::ZERO);
     let limit = no_wait.or(args.timeout).unwrap_or(Duration::MAX);
+    let name = &args.name;
     let outcome = match args.permits {
-        Some(permits) => {
-            locks
-                .semaphore(&args.name, permits)
-                .acquire_timeout(limit)
-                .await
-        }
-        None if args.shared => locks.rwlock(&args.name).read_timeout(limit).await,
+        Some(permits) => locks.semaphore(name, permits).acquire_timeout(limit).await,
+        None if args.shared => locks.rwlock(name).read_timeout(limit).await,
         None if args.write => locks
-            .rwlock(&args.name)
+            .rwlock(name)
             .write_timeout(limit)
             .await
             .map(Guard::from),
-        None => locks.mutex(&args.name).lock_timeout(limit).await,
+        None => locks.mutex(name).lock_timeout(limit).await,
     };
-    // A waiter rides out an outage, so its time may have run out with the backend gone.
-    if matches!(outcome, Err(LockError::TimedOut))
-        && !limit.is_zero()
-        && let Err(error @ LockError::Unavailable(_)) = locks.inspect(&args.name).await
-    {
-        return Err(error);
+    match outcome {
+        Err(LockError::TimedOut) if limit.is_zero() => Ok(None),
+        // A waiter keeps waiting through an outage, so its time may have run out with the backend gone.
+        Err(LockError::TimedOut) => match locks.inspect(name).await {
+            Err(error @ LockError::Unavailable(_)) => Err(error),
+            _ => Ok(None),
+        },
+        outcome => outcome.map(Some),
     }
-    outcome
 }
 
 fn exit_code(status: ExitStatus) -> ExitCode {

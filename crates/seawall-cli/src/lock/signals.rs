@@ -1,3 +1,5 @@
+//! The signals that `seawall lock run` passes on.
+
 use std::future::poll_fn;
 use std::task::Poll;
 use std::{fs, io};
@@ -20,11 +22,11 @@ pub struct Signals(Vec<(Signal, unix::Signal)>);
 impl Signals {
     pub fn listen() -> io::Result<Self> {
         let ignored = ignored_mask().unwrap_or(0);
-        let heeded = PASSED_ON
+        let wanted = PASSED_ON
             .into_iter()
             .filter(|s| ignored >> (s.as_raw() - 1) & 1 == 0);
         let listen = |s: Signal| Ok((s, unix::signal(SignalKind::from_raw(s.as_raw()))?));
-        heeded.map(listen).collect::<io::Result<_>>().map(Self)
+        wanted.map(listen).collect::<io::Result<_>>().map(Self)
     }
 
     pub async fn next(&mut self) -> Signal {
@@ -38,7 +40,7 @@ impl Signals {
 }
 
 /// The signals that our parent had us ignore, as `nohup` does. Listening would undo that, for the
-/// command too. Only Linux tells.
+/// command too. This can be read only on Linux.
 fn ignored_mask() -> Option<u64> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
     let mask = status

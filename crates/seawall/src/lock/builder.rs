@@ -1,11 +1,28 @@
 use std::time::Duration;
 
-use super::Locks;
-use super::backend::{self, Client, Opener};
-use super::engine::{Engine, Lease};
+use super::backend::{self, Client, Connector};
+use super::engine::Engine;
+use super::lease::LeaseTime;
+use super::locks::Locks;
 use crate::address::Address;
 use crate::credentials::CredentialSource;
 use crate::{BoxError, ConnectError, Credentials, name};
+
+impl Locks {
+    /// Connects with the default settings. The URL chooses the backend.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is not understood, or the backend cannot be reached or is unfit for locks.
+    pub async fn connect(url: &str) -> Result<Self, ConnectError> {
+        Self::builder().connect(url).await
+    }
+
+    /// Starts from the default settings.
+    pub fn builder() -> LocksBuilder {
+        LocksBuilder::default()
+    }
+}
 
 /// Settings for [`Locks`]. Made by [`Locks::builder`].
 #[derive(Debug, Clone)]
@@ -40,8 +57,9 @@ impl LocksBuilder {
 
     /// How long a dead process keeps its locks, from 100 ms to an hour. The default is 10 s.
     ///
-    /// A live holder renews every third of a lease, so it survives a pause or an outage of half a
-    /// lease. Clients that share a lock may have different leases.
+    /// A live holder renews every third of a lease, even while it blocks its runtime. So it survives
+    /// an outage, or a pause of its whole process, of nearly half a lease. Clients that share a lock
+    /// may have different leases.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.lease = lease;
         self
@@ -54,15 +72,16 @@ impl LocksBuilder {
         self
     }
 
-    /// Accepts a Redis whose `maxmemory-policy` lets it evict held locks. When it does, two
-    /// holders can have valid guards until the first one's next renewal.
+    /// Accepts a Redis whose `maxmemory-policy` may evict held locks, is unknown to Seawall, or is
+    /// not reported. If a lock is evicted, two holders can have valid guards until the first one's
+    /// next renewal.
     pub fn allow_eviction(mut self, allow: bool) -> Self {
         self.allow_eviction = allow;
         self
     }
 
     /// Asks `fetch` for Redis's user and password before each attempt to connect, in place of
-    /// those in the URL. In an outage that is several times a second, so keep its answer at hand.
+    /// those in the URL. In an outage that is several times a second, so it should cache its answer.
     pub fn credentials<F, E>(mut self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Credentials, E>> + Send + 'static,
@@ -79,13 +98,13 @@ impl LocksBuilder {
     /// If a setting or the URL is wrong, or the backend cannot be reached or is unfit for locks.
     pub async fn connect(self, url: &str) -> Result<Locks, ConnectError> {
         let address = Address::parse(url)?.with_credentials(self.credentials.clone());
-        self.establish(backend::choose(&address)?).await
+        self.establish(connector_for(&address)?).await
     }
 
     /// Keeps the locks in the database of a sqlx pool, and borrows a connection for each call.
     ///
-    /// Renewals wait for the pool as any query does, so one that is used up for half a lease
-    /// costs the locks. [`connect`](Self::connect) has connections of its own. Cancel safe.
+    /// Calls wait for the pool as any query does. If that makes a renewal late, one connection is
+    /// opened beside the pool, with the pool's options. Cancel safe.
     ///
     /// # Errors
     ///
@@ -95,12 +114,12 @@ impl LocksBuilder {
         self,
         pool: impl Into<super::LockPool>,
     ) -> Result<Locks, ConnectError> {
-        self.establish(pool.into().into_opener()).await
+        self.establish(pool.into().into_connector()).await
     }
 
-    async fn establish(self, open: Opener) -> Result<Locks, ConnectError> {
+    async fn establish(self, connect: Connector) -> Result<Locks, ConnectError> {
         let client = self.client()?;
-        let backend = open(client.clone());
+        let backend = connect(client.clone());
         backend.established().await?;
         let engine = Engine::start(backend, &client, self.max_hold);
         Ok(Locks { engine })
@@ -108,7 +127,8 @@ impl LocksBuilder {
 
     pub(super) fn client(&self) -> Result<Client, ConnectError> {
         let bad = ConnectError::bad_setting;
-        let lease = Lease::new(self.lease).ok_or(bad("lease", "it must be 100 ms to an hour"))?;
+        let lease =
+            LeaseTime::new(self.lease).ok_or(bad("lease", "it must be 100 ms to an hour"))?;
         if self.max_hold.is_some_and(|longest| longest.is_zero()) {
             return Err(bad("max_hold", "it must not be zero"));
         }
@@ -116,5 +136,24 @@ impl LocksBuilder {
             return Err(bad("namespace", name::RULE));
         }
         Ok(Client::new(&self.namespace, lease, self.allow_eviction))
+    }
+}
+
+/// Chooses the backend and checks the URL. It opens no connection.
+pub(super) fn connector_for(address: &Address) -> Result<Connector, ConnectError> {
+    #[cfg(feature = "sql")]
+    if let Some(pool) = backend::sql::LockPool::open(address) {
+        return Ok(pool?.into_connector());
+    }
+    match address.scheme() {
+        "memory" => Ok(backend::connector(backend::memory::Memory::new)),
+        #[cfg(feature = "redis")]
+        _ if crate::redis::Server::serves(address) => backend::redis::connector_for(address),
+        #[cfg(feature = "zookeeper")]
+        "zookeeper" | "zookeeper+tls" => backend::zookeeper::connector_for(address),
+        _ => Err(address.unsupported(
+            "memory:// or, each with its cargo feature, \
+             redis://, zookeeper://, postgres://, mysql:// or sqlite://",
+        )),
     }
 }

@@ -1,4 +1,4 @@
-use super::LockMode;
+use super::info::LockMode;
 use crate::SharedError;
 
 pub(super) type Result<T, E = LockError> = std::result::Result<T, E>;
@@ -33,7 +33,7 @@ pub enum LockError {
     #[error("{0}")]
     Invalid(&'static str),
 
-    /// The layout that the URL chose does not have this feature.
+    /// The backend or layout that the URL chose does not have this feature.
     #[error("{0}")]
     Unsupported(&'static str),
 
@@ -41,13 +41,14 @@ pub enum LockError {
     #[error("too many claims: {0}")]
     Full(&'static str),
 
-    /// The Redis server may evict a held lock, which would make two holders.
+    /// The Redis server's eviction policy is not known to keep held locks. An evicted lock would
+    /// have two holders.
     #[error(
         "Redis may evict held locks (maxmemory-policy is {policy}): \
-         change the policy, use another server, or allow eviction explicitly"
+         change the policy, use another server, or set `allow_eviction`"
     )]
     Evicting {
-        /// The server's `maxmemory-policy`.
+        /// The server's `maxmemory-policy`, or `not reported`.
         policy: String,
     },
 
@@ -55,7 +56,8 @@ pub enum LockError {
     #[error("the lock backend refused the request")]
     Refused(#[source] SharedError),
 
-    /// The backend did not answer: the outcome of the request is unknown.
+    /// The backend did not answer, so the outcome of the request is unknown. A `try_` call also
+    /// fails with this while Redis pauses its grants after a restart or a failover.
     #[error("the lock backend is unavailable")]
     Unavailable(#[source] SharedError),
 

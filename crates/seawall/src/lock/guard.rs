@@ -3,10 +3,11 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
 use super::engine::Hold;
 use super::error::{LockError, Result};
-use super::owner::Entry;
+use super::reentry::OwnerShare;
 
 /// Proof of holding a lock, which is renewed in the background for as long as the guard lives.
 ///
@@ -15,15 +16,15 @@ use super::owner::Entry;
 /// [`Locks::shutdown`](super::Locks::shutdown), or others wait for the lease to run out.
 #[must_use = "the lock is released when the guard is dropped"]
 pub struct Guard {
-    /// `None` only on the guard's way out.
+    /// `None` only while the guard is being dropped or unlocked.
     hold: Option<Arc<Hold>>,
-    entry: Option<Entry>,
+    share: Option<OwnerShare>,
 }
 
 impl Guard {
-    pub(super) fn new(hold: Arc<Hold>, entry: Option<Entry>) -> Self {
+    pub(super) fn new(hold: Arc<Hold>, share: Option<OwnerShare>) -> Self {
         let hold = Some(hold);
-        Self { hold, entry }
+        Self { hold, share }
     }
 
     /// The lock's name.
@@ -42,6 +43,14 @@ impl Guard {
     /// Whether the lock is still held, by this process's own clock. Once false, always false.
     pub fn is_valid(&self) -> bool {
         self.hold().claim().is_valid()
+    }
+
+    /// How long the guard stays valid if it is not renewed again. It is zero once the guard is invalid.
+    ///
+    /// This is for a deadline that something outside this process enforces. A guard can turn invalid
+    /// sooner, if the lock is taken by force. On `memory://` only `max_hold` limits this time.
+    pub fn time_left(&self) -> Duration {
+        self.hold().claim().time_left()
     }
 
     /// Resolves when the guard turns invalid, which is before the lock can go to another.
@@ -80,7 +89,7 @@ impl Guard {
     }
 
     pub(super) async fn downgrade(&mut self) -> Result<()> {
-        if self.entry.as_mut().is_none_or(Entry::stop_writing) {
+        if self.share.as_mut().is_none_or(OwnerShare::stop_writing) {
             self.hold().downgrade().await?;
         }
         self.is_valid().then_some(()).ok_or(LockError::Lost)
@@ -93,8 +102,8 @@ impl Guard {
     /// Returns the hold if no other guard shares it.
     fn leave(&mut self) -> Option<Hold> {
         let hold = self.hold.take()?;
-        match self.entry.take() {
-            Some(entry) => entry.leave(hold),
+        match self.share.take() {
+            Some(share) => share.leave(hold),
             None => Arc::into_inner(hold),
         }
     }
@@ -116,8 +125,8 @@ impl fmt::Debug for Guard {
     }
 }
 
-/// Reads the clock around every step of `work`: a process that wakes from a pause may poll its
-/// work before any timer has fired.
+/// Checks the guard before and after every poll of `work`, because a process that wakes from a
+/// pause may poll its work before any timer has fired.
 pub(super) async fn run_while<T>(
     is_valid: impl Fn() -> bool,
     lost: impl Future<Output = ()>,

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LockMode {
-    /// Sole hold of a mutex.
+    /// Exclusive hold of a mutex.
     Mutex,
     /// The exclusive side of a read-write lock.
     Write,
@@ -25,7 +25,7 @@ impl LockMode {
         matches!(self, Self::Mutex | Self::Write)
     }
 
-    /// The stored form: a code, the permits taken, and their limit.
+    /// The mode as backends store it: a code, the permits taken, and their limit.
     pub(super) fn to_parts(self) -> (u8, u32, u32) {
         match self {
             Self::Mutex => (1, 0, 0),
@@ -97,8 +97,8 @@ pub struct ClaimInfo {
 }
 
 impl LockInfo {
-    /// Sorts a queue into holders, which are the claims with a token, and waiters.
-    pub(super) fn of(name: &str, queue: impl IntoIterator<Item = ClaimInfo>) -> Self {
+    /// Splits a queue into holders, which are the claims with a token, and waiters.
+    pub(super) fn from_queue(name: &str, queue: impl IntoIterator<Item = ClaimInfo>) -> Self {
         let (holders, waiters) = queue.into_iter().partition(|claim| claim.token.is_some());
         Self {
             name: name.into(),

@@ -4,27 +4,29 @@ use std::sync::{Arc, LazyLock};
 
 use tokio::runtime::Handle;
 
-use super::engine::{Claims, Engine};
-use super::{Locks, backend};
+use super::builder::connector_for;
+use super::claim_table::ClaimTable;
+use super::engine::Engine;
+use super::locks::Locks;
 use crate::ConnectError;
 use crate::address::Address;
 
 pub(crate) struct LazyLocks {
     locks: LazyLock<Locks, Box<dyn FnOnce() -> Locks + Send>>,
-    claims: Arc<Claims>,
+    claims: Arc<ClaimTable>,
 }
 
 impl LazyLocks {
     pub(crate) fn new(address: &Address, namespace: &str) -> Result<Self, ConnectError> {
         let client = Locks::builder().namespace(namespace).client()?;
-        let (open, runtime) = (backend::choose(address)?, Handle::current());
+        let (connect, runtime) = (connector_for(address)?, Handle::current());
         let claims = client.claims.clone();
         let start = move || {
             let _within = runtime.enter();
-            let engine = Engine::start(open(client.clone()), &client, None);
-            // Whatever is wrong with the server, each call reports it too.
+            let engine = Engine::start(connect(client.clone()), &client, None);
+            // The outcome can be ignored, since each call reports what is wrong with the server.
             let connecting = engine.clone();
-            runtime.spawn(async move { connecting.backend.established().await });
+            runtime.spawn(async move { connecting.backend().established().await });
             Locks { engine }
         };
         let locks = LazyLock::new(Box::new(start) as _);

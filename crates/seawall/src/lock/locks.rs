@@ -5,10 +5,14 @@ use std::time::Duration;
 use super::backend::IfBusy;
 use super::engine::Engine;
 use super::error::Result;
-use super::multi::sorted;
-use super::target::{Target, check_name, within};
-use super::{LockInfo, LockStats, LocksBuilder, MultiGuard, Mutex, Owner, RwLock, Semaphore};
-use crate::ConnectError;
+use super::info::LockInfo;
+use super::multi::{MultiGuard, sorted};
+use super::mutex::Mutex;
+use super::named_lock::{NamedLock, check_name, with_timeout};
+use super::owner::Owner;
+use super::rwlock::RwLock;
+use super::semaphore::Semaphore;
+use super::stats::LockStats;
 
 /// A client of one lock backend. Make one for the process, and clone it freely.
 ///
@@ -25,7 +29,7 @@ use crate::ConnectError;
 ///
 /// A name is any text of 1 to 1,024 bytes. Use each name for one kind of lock.
 ///
-/// Every method but [`force_unlock`](Self::force_unlock) is cancel safe. A cancelled
+/// Every method is cancel safe unless it says otherwise. A cancelled
 /// [`shutdown`](Self::shutdown) goes on in the background.
 #[derive(Clone)]
 pub struct Locks {
@@ -33,34 +37,20 @@ pub struct Locks {
 }
 
 impl Locks {
-    /// Connects with the default settings. The URL chooses the backend.
-    ///
-    /// # Errors
-    ///
-    /// If the URL is not understood, or the backend cannot be reached or is unfit for locks.
-    pub async fn connect(url: &str) -> Result<Self, ConnectError> {
-        Self::builder().connect(url).await
-    }
-
-    /// Starts from the default settings.
-    pub fn builder() -> LocksBuilder {
-        LocksBuilder::default()
-    }
-
     /// The mutex of this name. Making a handle sends nothing.
     pub fn mutex(&self, name: impl AsRef<str>) -> Mutex {
-        Mutex(self.target(name.as_ref()))
+        Mutex(self.named(name.as_ref()))
     }
 
     /// The read-write lock of this name.
     pub fn rwlock(&self, name: impl AsRef<str>) -> RwLock {
-        RwLock(self.target(name.as_ref()))
+        RwLock(self.named(name.as_ref()))
     }
 
     /// The semaphore of this name. All its users must agree on the number of `permits`.
     pub fn semaphore(&self, name: impl AsRef<str>, permits: u32) -> Semaphore {
         Semaphore {
-            target: self.target(name.as_ref()),
+            lock: self.named(name.as_ref()),
             limit: permits,
         }
     }
@@ -79,7 +69,7 @@ impl Locks {
     /// names; [`Lost`](super::LockError::Lost) if one was lost while it waited for another. Those
     /// already taken are then released.
     pub async fn lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<MultiGuard> {
-        let all = MultiGuard::enter(self, sorted(names), IfBusy::Wait).await?;
+        let all = MultiGuard::acquire(&self.engine, sorted(names), IfBusy::Wait).await?;
         Ok(all.expect("a waiter never gives up"))
     }
 
@@ -92,7 +82,7 @@ impl Locks {
         &self,
         names: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<Option<MultiGuard>> {
-        MultiGuard::enter(self, sorted(names), IfBusy::GiveUp).await
+        MultiGuard::acquire(&self.engine, sorted(names), IfBusy::GiveUp).await
     }
 
     /// Waits for the mutexes of all these names, for at most `limit`.
@@ -106,7 +96,10 @@ impl Locks {
         limit: Duration,
     ) -> Result<MultiGuard> {
         let names = sorted(names);
-        within(limit, |if_busy| MultiGuard::enter(self, names, if_busy)).await
+        with_timeout(limit, |if_busy| {
+            MultiGuard::acquire(&self.engine, names, if_busy)
+        })
+        .await
     }
 
     /// Who holds the lock of this name, and who waits for it.
@@ -118,7 +111,7 @@ impl Locks {
     /// from the backend.
     pub async fn inspect(&self, name: &str) -> Result<LockInfo> {
         check_name(name)?;
-        self.engine.backend.inspect(name).await
+        self.engine.backend().inspect(name).await
     }
 
     /// Every lock that is held or waited for, sorted by name.
@@ -129,7 +122,7 @@ impl Locks {
     /// from the backend. [`Unsupported`](super::LockError::Unsupported) on another client's layout
     /// in Redis.
     pub async fn list(&self) -> Result<Vec<LockInfo>> {
-        let mut locks = self.engine.backend.list().await?;
+        let mut locks = self.engine.backend().list().await?;
         locks.retain(|lock| !lock.is_free());
         locks.sort_by(|a, b| a.name.cmp(&b.name));
         locks.dedup_by(|a, b| a.name == b.name);
@@ -149,7 +142,7 @@ impl Locks {
     /// As [`inspect`](Self::inspect). After `Unavailable` it may have happened or not.
     pub async fn force_unlock(&self, name: &str) -> Result<usize> {
         check_name(name)?;
-        self.engine.backend.revoke(name).await
+        self.engine.backend().revoke(name).await
     }
 
     /// What this client has waited for, held and lost.
@@ -165,12 +158,8 @@ impl Locks {
         self.engine.shutdown().await;
     }
 
-    pub(super) fn target(&self, name: &str) -> Target {
-        Target {
-            engine: self.engine.clone(),
-            name: name.into(),
-            owner: None,
-        }
+    fn named(&self, name: &str) -> NamedLock {
+        NamedLock::new(&self.engine, name, None)
     }
 }
 

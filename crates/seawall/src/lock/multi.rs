@@ -1,18 +1,20 @@
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 
 use super::backend::IfBusy;
+use super::engine::Engine;
 use super::error::{LockError, Result};
-use super::guard::run_while;
-use super::target::check_name;
-use super::{Guard, LockMode, Locks};
+use super::guard::{Guard, run_while};
+use super::info::LockMode;
+use super::named_lock::{NamedLock, check_name};
 
 const MAX_NAMES: usize = 10_000;
 
-/// Holds several mutexes, and is valid while all of them are. Made by [`Locks::lock_all`].
+/// Holds several mutexes, and is valid while all of them are. Made by [`Locks::lock_all`](crate::Locks::lock_all).
 #[derive(Debug)]
 #[must_use = "the locks are released when the guard is dropped"]
 pub struct MultiGuard {
@@ -22,8 +24,8 @@ pub struct MultiGuard {
 
 impl MultiGuard {
     /// Every caller takes the names in sorted order, so no two can wait for each other.
-    pub(super) async fn enter(
-        locks: &Locks,
+    pub(super) async fn acquire(
+        engine: &Arc<Engine>,
         names: BTreeSet<String>,
         if_busy: IfBusy,
     ) -> Result<Option<Self>> {
@@ -34,7 +36,8 @@ impl MultiGuard {
 
         let mut all = Self { guards: Vec::new() };
         for name in &names {
-            let Some(guard) = locks.target(name).enter(LockMode::Mutex, if_busy).await? else {
+            let lock = NamedLock::new(engine, name, None);
+            let Some(guard) = lock.request(LockMode::Mutex, if_busy).await? else {
                 _ = all.unlock().await;
                 return Ok(None);
             };
@@ -84,8 +87,8 @@ impl MultiGuard {
     pub async fn unlock(self) -> Result<()> {
         let outcomes = join_all(self.guards.into_iter().map(Guard::unlock)).await;
         let errors = outcomes.into_iter().filter_map(Result::err);
-        let gravest = errors.max_by_key(|error| matches!(error, LockError::Lost));
-        gravest.map_or(Ok(()), Err)
+        let worst = errors.max_by_key(|error| matches!(error, LockError::Lost));
+        worst.map_or(Ok(()), Err)
     }
 }
 

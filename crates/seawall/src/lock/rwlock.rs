@@ -2,8 +2,9 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use super::error::Result;
-use super::target::Target;
-use super::{Guard, LockMode};
+use super::guard::Guard;
+use super::info::LockMode;
+use super::named_lock::NamedLock;
 
 /// A lock for many readers or one writer, across processes. Made by
 /// [`Locks::rwlock`](super::Locks::rwlock).
@@ -13,10 +14,36 @@ use super::{Guard, LockMode};
 /// [`Owner`](super::Owner).
 ///
 /// Every method is cancel safe: a dropped future holds nothing and leaves the queue.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let locks = seawall::Locks::connect("memory://").await?;
+/// let settings = locks.rwlock("settings");
+/// let writing = settings.write().await?;
+/// assert!(settings.try_read().await?.is_none());
+/// let _reading = writing.downgrade().await?;
+/// assert!(settings.try_read().await?.is_some());
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
-pub struct RwLock(pub(super) Target);
+pub struct RwLock(pub(super) NamedLock);
 
 impl RwLock {
+    /// Gives this handle its own [`lease`](super::Mutex::lease) in place of the client's.
+    #[must_use]
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.0.lease = Some(lease);
+        self
+    }
+
+    /// Gives this handle its own [`max_hold`](super::LocksBuilder::max_hold) in place of the client's.
+    #[must_use]
+    pub fn max_hold(mut self, longest: Duration) -> Self {
+        self.0.max_hold = Some(longest);
+        self
+    }
+
     /// Waits for shared access.
     ///
     /// # Errors

@@ -1,8 +1,9 @@
 use std::time::Duration;
 
 use super::error::Result;
-use super::target::Target;
-use super::{Guard, LockMode};
+use super::guard::Guard;
+use super::info::LockMode;
+use super::named_lock::NamedLock;
 
 /// A fixed number of permits, shared across processes. Made by
 /// [`Locks::semaphore`](super::Locks::semaphore).
@@ -11,13 +12,38 @@ use super::{Guard, LockMode};
 /// order: one for many permits holds up later ones for few.
 ///
 /// Every method is cancel safe: a dropped future holds nothing and leaves the queue.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let locks = seawall::Locks::connect("memory://").await?;
+/// let exports = locks.semaphore("exports", 3);
+/// let _two = exports.acquire_many(2).await?;
+/// let _third = exports.acquire().await?;
+/// assert!(exports.try_acquire().await?.is_none());
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Semaphore {
-    pub(super) target: Target,
+    pub(super) lock: NamedLock,
     pub(super) limit: u32,
 }
 
 impl Semaphore {
+    /// Gives this handle its own [`lease`](super::Mutex::lease) in place of the client's.
+    #[must_use]
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lock.lease = Some(lease);
+        self
+    }
+
+    /// Gives this handle its own [`max_hold`](super::LocksBuilder::max_hold) in place of the client's.
+    #[must_use]
+    pub fn max_hold(mut self, longest: Duration) -> Self {
+        self.lock.max_hold = Some(longest);
+        self
+    }
+
     /// Waits for a permit.
     ///
     /// # Errors
@@ -53,7 +79,7 @@ impl Semaphore {
     /// As [`acquire`](Self::acquire), or [`Invalid`](super::LockError::Invalid) if `count` is
     /// zero or more than the semaphore has.
     pub async fn acquire_many(&self, count: u32) -> Result<Guard> {
-        self.target.acquire(self.mode(count)).await
+        self.lock.acquire(self.mode(count)).await
     }
 
     /// Takes `count` permits if they are free and nobody waits.
@@ -62,7 +88,7 @@ impl Semaphore {
     ///
     /// As [`acquire_many`](Self::acquire_many) and [`Mutex::try_lock`](super::Mutex::try_lock).
     pub async fn try_acquire_many(&self, count: u32) -> Result<Option<Guard>> {
-        self.target.try_acquire(self.mode(count)).await
+        self.lock.try_acquire(self.mode(count)).await
     }
 
     /// Waits for `count` permits, for at most `limit`.
@@ -71,7 +97,7 @@ impl Semaphore {
     ///
     /// [`TimedOut`](super::LockError::TimedOut), or as [`acquire_many`](Self::acquire_many).
     pub async fn acquire_many_timeout(&self, count: u32, limit: Duration) -> Result<Guard> {
-        self.target.acquire_timeout(self.mode(count), limit).await
+        self.lock.acquire_timeout(self.mode(count), limit).await
     }
 
     fn mode(&self, count: u32) -> LockMode {

@@ -22,7 +22,7 @@ pub struct LockStats {
     pub wait_micros: u64,
     /// Those of the waits that got the lock.
     pub grants: u64,
-    /// Those of the grants whose guards have gone.
+    /// Those of the grants whose guards have been dropped.
     pub holds: u64,
     /// The time that those guards lived.
     pub hold_micros: u64,
@@ -32,19 +32,19 @@ pub struct LockStats {
     pub last_lost: Option<String>,
     /// Tasks that wait for a lock now.
     pub waiting: u64,
-    /// Grants whose guards live now.
+    /// Grants whose guards exist now.
     pub held: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Counters {
-    pub waits: Spells,
-    pub holds: Spells,
+    pub waits: TimerTotals,
+    pub holds: TimerTotals,
     losses: Mutex<(u64, Option<Arc<str>>)>,
 }
 
 impl Counters {
-    pub fn note_loss(&self, lock: &Arc<str>) {
+    pub fn record_loss(&self, lock: &Arc<str>) {
         tracing::warn!(?lock, "a lock was lost");
         let (count, last) = &mut *self.losses.lock();
         (*count, *last) = (*count + 1, Some(lock.clone()));
@@ -68,15 +68,15 @@ impl Counters {
     }
 }
 
-/// Stretches of time of one kind.
+/// Counts the waits, or the holds, and adds up their durations.
 #[derive(Default)]
-pub(super) struct Spells {
+pub(super) struct TimerTotals {
     begun: AtomicU64,
     ended: AtomicU64,
     micros: AtomicU64,
 }
 
-impl Spells {
+impl TimerTotals {
     pub fn begin(&self) -> Moment {
         self.begun.fetch_add(1, Relaxed);
         Moment::now()
@@ -88,7 +88,7 @@ impl Spells {
         self.ended.fetch_add(1, Relaxed);
     }
 
-    /// How many have ended, how long those took, and how many go on.
+    /// How many have ended, how long those took, and how many are still running.
     fn read(&self) -> (u64, u64, u64) {
         let ended = self.ended.load(Relaxed);
         let open = self.begun.load(Relaxed).saturating_sub(ended);

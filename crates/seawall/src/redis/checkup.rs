@@ -19,7 +19,7 @@ const ROUND_TRIPS: usize = 21;
 /// Redis checks rights first, so an error about the key's type or slot shows that it is allowed.
 const PROBES: &str = "TIME; SET K 0 PX 5000; GET K; MGET K; GETRANGE K 0 0; APPEND K 0; EXISTS K; \
     TOUCH K; PTTL K; HGET K f; HMGET K f; HGETALL K; HSET K f 0; HDEL K f; HINCRBY K f 0; HLEN K; \
-    HSCAN K 0; HRANDFIELD K; RPUSH K 0; LPOP K; LLEN K; LRANGE K 0 0; ZADD K 0 m; ZREM K m; \
+    HSCAN K 0; RPUSH K 0; LPOP K; LLEN K; LRANGE K 0 0; ZADD K 0 m; ZREM K m; \
     ZCARD K; ZSCORE K m; ZRANGE K 0 0; ZRANGEBYSCORE K 0 0; ZREMRANGEBYSCORE K 0 0; ZPOPMIN K; \
     RENAME K K; PERSIST K; PEXPIRE K 5000; DEL K; \
     EVAL return 0; EVALSHA 0 0; PUBLISH K 0; WAIT 0 1";

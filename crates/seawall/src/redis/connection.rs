@@ -177,7 +177,13 @@ impl Connection {
         if self.server.can_fail_over() || info.get("second_repl_offset") != Some(-1) {
             return Duration::ZERO;
         }
-        let uptime: u32 = info.get("uptime_in_seconds").unwrap_or(0);
+        self.uptime()
+    }
+
+    /// A lower bound on how long each of the primaries has been running.
+    pub(crate) fn uptime(&self) -> Duration {
+        let of_node = |node: &Node| node.info.get("uptime_in_seconds").unwrap_or(0_u32);
+        let uptime = self.nodes.iter().map(of_node).min().unwrap_or(0);
         Duration::from_secs(uptime.saturating_sub(1).into()) + self.opened.elapsed()
     }
 

@@ -33,3 +33,4 @@ pub(crate) use failure::Failure;
 pub(crate) use link::{Event, Link};
 pub(crate) use script::{Call, Script};
 pub(crate) use server::Server;
+pub(crate) use slots::slot_of;

@@ -233,7 +233,7 @@ fn parse(text: &str) -> Result<ConnectionInfo, ConnectError> {
 fn check_parameters(url: &Url) -> Result<(), ConnectError> {
     let scheme = url.scheme();
     let groups: [(bool, &[&str]); 4] = [
-        (true, &["layout"]),
+        (true, &["layout", "restart_wait"]),
         (scheme.starts_with("rediss"), &["ca", "cert", "key"]),
         (
             scheme.ends_with("sentinel"),

@@ -40,7 +40,7 @@ pub(super) fn key_of(command: &Cmd) -> &[u8] {
     words.nth(if is_script { 2 } else { 0 }).unwrap_or_default()
 }
 
-pub(super) fn slot_of(key: &[u8]) -> u16 {
+pub(crate) fn slot_of(key: &[u8]) -> u16 {
     let tag = key.iter().position(|&byte| byte == b'{').and_then(|open| {
         let rest = &key[open + 1..];
         Some(&rest[..rest.iter().position(|&byte| byte == b'}')?])

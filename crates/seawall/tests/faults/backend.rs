@@ -158,7 +158,7 @@ impl Backend {
     /// Whether `docs/faults.md` says that the promise may break.
     pub fn may_break(self, promise: Promise, fault: Option<Fault>) -> bool {
         match promise {
-            L1 => matches!(fault, Some(Flush | RestartEmpty)),
+            L1 => matches!(fault, Some(Flush)),
             L4 => !self.has_queue(),
             _ => false,
         }

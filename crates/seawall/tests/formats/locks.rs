@@ -16,7 +16,10 @@ pub const FAR_OFF: u64 = 4_102_444_800_000_000;
 /// held while the result lives.
 pub async fn fill(url: &str) -> impl Any + use<> {
     let builder = Locks::builder().lease(Duration::from_secs(3600));
-    let locks = builder.connect(url).await.unwrap();
+    let locks = builder
+        .connect(&testkit::without_restart_wait(url))
+        .await
+        .unwrap();
     let guards = [
         locks.mutex("door").lock().await.unwrap(),
         locks.rwlock("menu").read().await.unwrap(),

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use seawall::{ConnectError, LockError, Locks};
 use testkit::{Redis, eventually, in_time};
 
-use crate::site::{LONG_LEASE, SHORT_LEASE, Site, a_moment, granted};
+use crate::fixture::{Fixture, LONG_LEASE, SHORT_LEASE, a_moment, granted};
 
 pub const LAYOUTS: [&str; 2] = ["redisson", "plain"];
 
@@ -62,7 +62,7 @@ async fn a_key_with_other_data_is_an_error_and_is_left_alone() {
     let redis = Redis::start();
     redis.run(&["RPUSH", "list", "a"]);
     for layout in LAYOUTS {
-        let locks = Site::new(with_layout(redis.url(), layout), "")
+        let locks = Fixture::new(with_layout(redis.url(), layout), "")
             .client()
             .await;
         let (wrong, right) = (locks.mutex("list"), locks.mutex("free"));
@@ -80,7 +80,7 @@ async fn a_key_with_other_data_is_an_error_and_is_left_alone() {
     redis.run(&["HSET", "redisson", "name", "Ada"]);
     redis.run(&["SET", "plain", "Ada"]);
     for layout in LAYOUTS {
-        let locks = Site::new(with_layout(redis.url(), layout), "")
+        let locks = Fixture::new(with_layout(redis.url(), layout), "")
             .client()
             .await;
         assert!(matches!(
@@ -95,19 +95,19 @@ async fn a_key_with_other_data_is_an_error_and_is_left_alone() {
 #[ignore = "needs redis-server"]
 async fn cancelled_waits_on_many_names_leave_no_subscription_and_no_key() {
     let redis = Redis::start();
-    let site = Site::new(with_layout(redis.url(), "redisson"), "");
-    let (a, b) = (site.client().await, site.client().await);
+    let fixture = Fixture::new(with_layout(redis.url(), "redisson"), "");
+    let (a, b) = (fixture.client().await, fixture.client().await);
     let names = || (0..1000).map(|name| name.to_string());
     let guards = join_all(names().map(async |name| a.mutex(name).lock().await.unwrap())).await;
     let waiters: Vec<_> = names()
-        .map(|name| Site::new("", &name).spawn_waiter(&b))
+        .map(|name| Fixture::new("", &name).spawn_waiter(&b))
         .collect();
     let channels = || redis.query::<Vec<String>>(&["PUBSUB", "CHANNELS"]).len();
-    eventually("all listen", async || channels() == 2000).await;
+    eventually("all subscribe", async || channels() == 2000).await;
 
     waiters.iter().for_each(|waiter| waiter.abort());
     drop(guards);
-    eventually("none listens", async || channels() == 0).await;
+    eventually("none subscribes", async || channels() == 0).await;
     eventually("no key is left", async || {
         redis.keys() == ["seawall:lock-server:v1"]
     })
@@ -117,14 +117,14 @@ async fn cancelled_waits_on_many_names_leave_no_subscription_and_no_key() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn our_readers_do_not_starve_our_writer() {
-    let site = Site::new(crate::redis::SHARED.url() + "/1?layout=redisson", "starved");
+    let fixture = Fixture::new(crate::redis::SHARED.url() + "/1?layout=redisson", "starved");
     let (a, b) = (
-        site.client().await.rwlock("starved"),
-        site.client().await.rwlock("starved"),
+        fixture.client().await.rwlock("starved"),
+        fixture.client().await.rwlock("starved"),
     );
     let early = a.read().await.unwrap();
     let writer = tokio::spawn(async move { b.write().await });
-    eventually("readers stand back", async || {
+    eventually("readers yield", async || {
         a.try_read().await.unwrap().is_none()
     })
     .await;
@@ -138,17 +138,17 @@ async fn our_readers_do_not_starve_our_writer() {
 async fn a_lock_missing_from_a_snapshot_is_not_given_twice() {
     join_all(LAYOUTS.map(async |layout| {
         let mut redis = Redis::start();
-        let site = Site::new(with_layout(redis.url(), layout), "m");
-        let (far_site, proxy) = site.behind_proxy();
-        let holder = far_site
+        let fixture = Fixture::new(with_layout(redis.url(), layout), "m");
+        let (proxied_fixture, proxy) = fixture.behind_proxy();
+        let holder = proxied_fixture
             .client_with(Locks::builder().lease(SHORT_LEASE * 2))
             .await;
         redis.run(&["SAVE"]);
-        let old = site.lock(&holder).await;
+        let old = fixture.lock(&holder).await;
         proxy.refuse();
         redis.restart_from_snapshot();
 
-        let new = site.lock(&site.short_lease_client().await).await;
+        let new = fixture.lock(&fixture.short_lease_client().await).await;
         assert!(!old.is_valid() && new.token() > old.token());
     }))
     .await;
@@ -158,13 +158,13 @@ async fn a_lock_missing_from_a_snapshot_is_not_given_twice() {
 #[ignore = "needs redis-server"]
 async fn a_namespace_goes_before_the_key() {
     let redis = Redis::start();
-    let site = Site::new(with_layout(redis.url(), "plain"), "m");
-    let shop = site
+    let fixture = Fixture::new(with_layout(redis.url(), "plain"), "m");
+    let shop = fixture
         .client_with(Locks::builder().lease(LONG_LEASE).namespace("shop"))
         .await;
     let _guards = (
-        site.lock(&shop).await,
-        site.lock(&site.client().await).await,
+        fixture.lock(&shop).await,
+        fixture.lock(&fixture.client().await).await,
     );
     a_moment().await;
     assert_eq!(redis.query::<u32>(&["EXISTS", "m", "shop:m"]), 2);
@@ -174,13 +174,13 @@ async fn a_namespace_goes_before_the_key() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn the_note_of_the_server_is_back_soon_after_a_flush() {
+async fn the_record_of_the_server_is_back_soon_after_a_flush() {
     let redis = Redis::start();
-    let site = Site::new(with_layout(redis.url(), "plain"), "m");
-    let client = site.short_lease_client().await;
+    let fixture = Fixture::new(with_layout(redis.url(), "plain"), "m");
+    let client = fixture.short_lease_client().await;
     redis.run(&["FLUSHALL"]);
-    eventually("the note", async || {
-        site.lock(&client).await.unlock().await.unwrap();
+    eventually("the record", async || {
+        fixture.lock(&client).await.unlock().await.unwrap();
         redis.query(&["EXISTS", "seawall:lock-server:v1"])
     })
     .await;

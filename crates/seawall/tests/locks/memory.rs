@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::{FutureExt, poll};
 use seawall::{ConnectError, Guard, LockError, Locks, MultiGuard, Mutex, Owner};
 
-use crate::site::{SHORT_LEASE, Site};
+use crate::fixture::{Fixture, LONG_LEASE, SHORT_LEASE};
 
 crate::suite::conformance! {
     url: "memory://",
@@ -13,7 +13,7 @@ crate::suite::conformance! {
 }
 
 async fn locks() -> Locks {
-    Site::new("memory://", "").client().await
+    Fixture::new("memory://", "").client().await
 }
 
 #[test]
@@ -28,10 +28,20 @@ async fn bad_arguments_are_refused() {
     for outcome in [
         locks.mutex("").lock().await,
         locks.mutex("x".repeat(1025)).lock().await,
+        locks
+            .mutex("m")
+            .lease(Duration::from_millis(99))
+            .lock()
+            .await,
+        locks.rwlock("r").max_hold(Duration::ZERO).read().await,
         locks.semaphore("s", 0).acquire().await,
         locks.semaphore("s", 2).acquire_many(0).await,
         locks.semaphore("s", 2).acquire_many(3).await,
     ] {
+        assert!(matches!(outcome, Err(LockError::Invalid(_))), "{outcome:?}");
+    }
+    for period in [Duration::ZERO, Duration::from_micros(1500), Duration::MAX] {
+        let outcome = locks.once_per("job", period).await;
         assert!(matches!(outcome, Err(LockError::Invalid(_))), "{outcome:?}");
     }
     assert!(matches!(
@@ -76,33 +86,71 @@ async fn a_mutex_passed_to_a_task_that_is_cancelled_is_released() {
     let locks = locks().await;
     let mutex = locks.mutex("m");
     let guard = mutex.lock().await.unwrap();
-    let mut heir = mutex.lock().boxed();
-    assert!(poll!(&mut heir).is_pending());
+    let mut next = mutex.lock().boxed();
+    assert!(poll!(&mut next).is_pending());
     guard.unlock().await.unwrap();
-    drop(heir);
+    drop(next);
     testkit::eventually("release", async || locks.list().await.unwrap().is_empty()).await;
 }
 
 #[tokio::test]
-async fn work_is_not_polled_again_after_a_pause_past_the_lease() {
-    let settings = Locks::builder().lease(Duration::from_millis(100));
-    let guard = settings
-        .connect("memory://")
+async fn work_is_not_polled_again_once_its_guard_is_invalid() {
+    let mutex = locks()
         .await
-        .unwrap()
         .mutex("m")
-        .lock()
-        .await
-        .unwrap();
+        .max_hold(Duration::from_millis(100));
+    let guard = mutex.lock().await.unwrap();
     let work = async {
-        // Stalls the only thread, and with it the watchdog and the timers.
+        // This blocks the only thread, so no timer fires before the next poll.
         std::thread::sleep(Duration::from_millis(100));
         tokio::task::yield_now().await;
         panic!("the work went on without the lock");
     };
     assert!(matches!(guard.run(work).await, Err(LockError::Lost)));
-    tokio::task::yield_now().await;
-    assert!(!guard.is_valid(), "a late renewal brought the guard back");
+}
+
+#[tokio::test]
+async fn the_next_task_does_not_inherit_a_max_hold() {
+    let mutex = locks().await.mutex("m");
+    let bounded = mutex.clone().max_hold(LONG_LEASE).lock().await.unwrap();
+    assert!(bounded.time_left() <= LONG_LEASE);
+    let mut next = mutex.lock().boxed();
+    assert!(poll!(&mut next).is_pending());
+    drop(bounded);
+    assert!(next.await.unwrap().time_left() > LONG_LEASE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn locks_and_periods_follow_paused_time() {
+    let (locks, hour) = (
+        Locks::connect("memory://").await.unwrap(),
+        Duration::from_secs(3600),
+    );
+    let guard = locks.mutex("m").lock().await.unwrap();
+    assert!(locks.once_per("job", hour).await.unwrap().is_some());
+    tokio::time::advance(hour).await;
+    assert!(locks.once_per("job", hour).await.unwrap().is_some());
+
+    let outcome = locks.mutex("m").lock_timeout(Duration::from_secs(60)).await;
+    assert!(matches!(outcome, Err(LockError::TimedOut)));
+    guard.unlock().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_leader_whose_work_returns_gives_its_output_and_the_lock_back() {
+    let (locks, mut calls) = (locks().await, 0);
+    let output = locks.lead("m", async |token| {
+        calls += 1;
+        token
+    });
+    assert!(output.await.unwrap() > 0 && calls == 1);
+    assert!(locks.inspect("m").await.unwrap().is_free());
+
+    locks.shutdown().await;
+    assert!(matches!(
+        locks.lead("m", async |_| ()).await,
+        Err(LockError::Closed)
+    ));
 }
 
 #[tokio::test]

@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use seawall::{ConnectError, LockError, Locks};
-use testkit::{Redis, eventually, eventually_within, in_time};
+use testkit::{Redis, eventually, eventually_within, in_time, without_restart_wait};
 use tokio::time::timeout;
 
-use crate::site::{LONG_LEASE, SHORT_LEASE, Site, a_moment, granted};
+use crate::fixture::{Fixture, LONG_LEASE, SHORT_LEASE, a_moment, granted};
+use crate::suite::jobs::long_period;
 
 pub static SHARED: LazyLock<Redis> = LazyLock::new(Redis::start);
-/// Patience with thousands of claims, whose time depends on the processor. No renewal is due yet.
-const TOIL: Duration = Duration::from_secs(120);
+/// How long to wait for thousands of claims on a busy machine. No renewal is due within it.
+const BULK_PATIENCE: Duration = Duration::from_secs(120);
 const HASH: &str = "seawall:locks:v1";
 
 crate::suite::conformance! {
@@ -21,10 +22,10 @@ crate::suite::conformance! {
     rwlock: yes, semaphore: yes, queue: yes, processes: yes, network: yes,
 }
 
-fn own_server(options: &[&str]) -> (Redis, Site) {
+fn own_server(options: &[&str]) -> (Redis, Fixture) {
     let redis = Redis::start_with(options);
-    let site = Site::new(redis.url(), "m");
-    (redis, site)
+    let fixture = Fixture::new(redis.url(), "m");
+    (redis, fixture)
 }
 
 fn locks_stored(redis: &Redis) -> usize {
@@ -44,9 +45,9 @@ fn fill(redis: &Redis, options: &[&str]) {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_lock_and_an_unlock_are_one_call_each_and_leave_no_key() {
-    let (redis, site) = own_server(&[]);
-    let locks = site.client().await;
-    site.lock(&locks).await.unlock().await.unwrap();
+    let (redis, fixture) = own_server(&[]);
+    let locks = fixture.client().await;
+    fixture.lock(&locks).await.unlock().await.unwrap();
     a_moment().await;
     let before = redis.calls("evalsha");
     for name in 0..100 {
@@ -66,11 +67,11 @@ async fn a_lock_and_an_unlock_are_one_call_each_and_leave_no_key() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_waiter_sends_nothing_between_its_renewals() {
-    let (redis, site) = own_server(&[]);
-    let (a, b) = (site.client().await, site.client().await);
-    let guard = site.lock(&a).await;
-    let waiter = site.spawn_waiter(&b);
-    site.until_waiting(&a, 1).await;
+    let (redis, fixture) = own_server(&[]);
+    let (a, b) = (fixture.client().await, fixture.client().await);
+    let guard = fixture.lock(&a).await;
+    let waiter = fixture.spawn_waiter(&b);
+    fixture.until_waiting(&a, 1).await;
     a_moment().await;
 
     let before = redis.calls("evalsha");
@@ -83,20 +84,20 @@ async fn a_waiter_sends_nothing_between_its_renewals() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn waiters_keep_their_order_through_ten_leases() {
-    let site = Site::new(SHARED.url(), "ten leases");
-    crate::suite::queue::keep_order_through(&site, SHORT_LEASE * 10).await;
+    let fixture = Fixture::new(SHARED.url(), "ten leases");
+    crate::suite::queue::keep_order_through(&fixture, SHORT_LEASE * 10).await;
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_release_at_each_step_of_a_waiters_set_up_reaches_it() {
-    let site = Site::new(SHARED.url(), "set-up");
-    let (far_site, proxy) = site.behind_proxy();
-    let (far, near) = (far_site.client().await, site.client().await);
+    let fixture = Fixture::new(SHARED.url(), "set-up");
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
+    let (proxied, direct) = (proxied_fixture.client().await, fixture.client().await);
     for hold in [testkit::Proxy::hold_requests, testkit::Proxy::hold_replies] {
-        let guard = site.lock(&near).await;
+        let guard = fixture.lock(&direct).await;
         hold(&proxy);
-        let waiter = site.spawn_waiter(&far);
+        let waiter = fixture.spawn_waiter(&proxied);
         eventually("the step is reached", async || proxy.is_holding("")).await;
         guard.unlock().await.unwrap();
         proxy.heal();
@@ -107,32 +108,35 @@ async fn a_release_at_each_step_of_a_waiters_set_up_reaches_it() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn an_acquire_that_timed_out_on_a_paused_server_is_undone() {
-    let (redis, site) = own_server(&[]);
-    let (a, b) = (site.client().await, site.client().await);
-    site.lock(&a).await.unlock().await.unwrap();
+    let (redis, fixture) = own_server(&[]);
+    let (a, b) = (fixture.client().await, fixture.client().await);
+    fixture.lock(&a).await.unlock().await.unwrap();
     redis.freeze();
     let outcome = in_time("the failure", a.mutex("m").lock()).await;
     assert!(matches!(outcome, Err(LockError::Unavailable(_))));
     redis.thaw();
     a_moment().await;
-    site.lock(&b).await.unlock().await.unwrap();
+    fixture.lock(&b).await.unlock().await.unwrap();
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_grant_that_arrives_after_its_lease_gives_no_guard() {
-    let site = Site::new(SHARED.url(), "late grant");
-    let (far_site, proxy) = site.behind_proxy();
+    let fixture = Fixture::new(SHARED.url(), "late grant");
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
     let brief = Locks::builder().lease(Duration::from_millis(200));
-    let (far, near) = (far_site.client_with(brief).await, site.client().await);
-    site.lock(&near).await.unlock().await.unwrap();
+    let (proxied, direct) = (
+        proxied_fixture.client_with(brief).await,
+        fixture.client().await,
+    );
+    fixture.lock(&direct).await.unlock().await.unwrap();
     a_moment().await;
 
     proxy.hold_replies();
-    let mutex = far.mutex(&site.name);
+    let mutex = proxied.mutex(&fixture.name);
     let attempt = tokio::spawn(async move { mutex.try_lock().await });
     eventually("the grant is held", async || proxy.is_holding("")).await;
-    let _rival = site.lock(&near).await;
+    let _rival = fixture.lock(&direct).await;
     proxy.heal();
     assert!(!matches!(attempt.await.unwrap(), Ok(Some(_))));
 }
@@ -140,23 +144,23 @@ async fn a_grant_that_arrives_after_its_lease_gives_no_guard() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs redis-server"]
 async fn cancelled_waits_on_many_names_leave_nothing() {
-    let (redis, site) = own_server(&[]);
-    let (a, b) = (site.client().await, site.client().await);
+    let (redis, fixture) = own_server(&[]);
+    let (a, b) = (fixture.client().await, fixture.client().await);
     let names = || (0..10_000).map(|name| name.to_string());
     let take = async |name| a.mutex(name).lock().await.unwrap();
     let guards = join_all(names().map(take)).await;
     let waiters: Vec<_> = names()
-        .map(|name| Site::new("", &name).spawn_waiter(&b))
+        .map(|name| Fixture::new("", &name).spawn_waiter(&b))
         .collect();
     let all_wait = async || a.list().await.unwrap().iter().all(|l| l.waiters.len() == 1);
-    eventually_within(TOIL, "all are queued", all_wait).await;
+    eventually_within(BULK_PATIENCE, "all are queued", all_wait).await;
 
     let channels: Vec<String> = redis.query(&["PUBSUB", "CHANNELS"]);
     let connections: String = redis.query(&["CLIENT", "LIST", "TYPE", "pubsub"]);
     assert_eq!((channels.len(), connections.lines().count()), (2, 2));
     waiters.iter().for_each(|waiter| waiter.abort());
     drop(guards);
-    eventually_within(TOIL, "nothing is stored", async || {
+    eventually_within(BULK_PATIENCE, "nothing is stored", async || {
         locks_stored(&redis) == 0
     })
     .await;
@@ -165,37 +169,40 @@ async fn cancelled_waits_on_many_names_leave_nothing() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn locks_of_a_dead_client_are_swept_though_nobody_asks_for_them() {
-    let (redis, site) = own_server(&[]);
-    let (far_site, proxy) = site.behind_proxy();
-    let (far, near) = (far_site.short_lease_client().await, site.client().await);
-    let take = async |name: u32| far.mutex(name.to_string()).lock().await.unwrap();
+    let (redis, fixture) = own_server(&[]);
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
+    let (proxied, direct) = (
+        proxied_fixture.short_lease_client().await,
+        fixture.client().await,
+    );
+    let take = async |name: u32| proxied.mutex(name.to_string()).lock().await.unwrap();
     let _guards = join_all((0..1000).map(take)).await;
     proxy.black_hole();
-    eventually("expiry", async || near.list().await.unwrap().is_empty()).await;
+    eventually("expiry", async || direct.list().await.unwrap().is_empty()).await;
 
-    let _newcomer = site.client().await;
+    let _new_client = fixture.client().await;
     eventually("the sweep", async || locks_stored(&redis) == 0).await;
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_server_that_may_evict_any_key_is_refused_unless_allowed() {
-    let (_redis, site) = own_server(&["--maxmemory-policy", "allkeys-lru"]);
-    let Err(ConnectError::Unfit { source, .. }) = Locks::connect(&site.url).await else {
+    let (_redis, fixture) = own_server(&["--maxmemory-policy", "allkeys-lru"]);
+    let Err(ConnectError::Unfit { source, .. }) = Locks::connect(&fixture.url).await else {
         panic!("accepted");
     };
     assert!(source.to_string().contains("allkeys-lru"));
-    let allowed = site
+    let allowed = fixture
         .client_with(Locks::builder().allow_eviction(true))
         .await;
-    assert!(!site.is_busy(&allowed).await);
+    assert!(!fixture.is_busy(&allowed).await);
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn the_eviction_policy_is_checked_again_after_a_reconnect() {
-    let (redis, site) = own_server(&[]);
-    let locks = site.client().await;
+    let (redis, fixture) = own_server(&[]);
+    let locks = fixture.client().await;
     redis.run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-random"]);
     redis.run(&["CLIENT", "KILL", "TYPE", "pubsub"]);
     let outcome = locks.mutex("m").lock().await;
@@ -208,26 +215,27 @@ async fn the_eviction_policy_is_checked_again_after_a_reconnect() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_server_that_evicts_volatile_keys_keeps_the_lock() {
-    let (redis, site) = own_server(&["--maxmemory", "3mb", "--maxmemory-policy", "volatile-lru"]);
-    let (a, b) = (site.client().await, site.client().await);
-    let guard = site.lock(&a).await;
+    let (redis, fixture) =
+        own_server(&["--maxmemory", "3mb", "--maxmemory-policy", "volatile-lru"]);
+    let (a, b) = (fixture.client().await, fixture.client().await);
+    let guard = fixture.lock(&a).await;
     fill(&redis, &["EX", "1000"]);
     assert_ne!(redis.info("evicted_keys").unwrap(), "0");
-    assert!(site.is_busy(&b).await);
+    assert!(fixture.is_busy(&b).await);
     guard.unlock().await.unwrap();
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_full_server_refuses_new_locks_but_renews_and_hands_over() {
-    let (redis, site) = own_server(&[]);
+    let (redis, fixture) = own_server(&[]);
     let (a, b) = (
-        site.short_lease_client().await,
-        site.short_lease_client().await,
+        fixture.short_lease_client().await,
+        fixture.short_lease_client().await,
     );
-    let guard = site.lock(&a).await;
-    let waiter = site.spawn_waiter(&b);
-    site.until_waiting(&a, 1).await;
+    let guard = fixture.lock(&a).await;
+    let waiter = fixture.spawn_waiter(&b);
+    fixture.until_waiting(&a, 1).await;
     redis.run(&["CONFIG", "SET", "maxmemory", "1"]);
 
     assert!(matches!(
@@ -242,39 +250,39 @@ async fn a_full_server_refuses_new_locks_but_renews_and_hands_over() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn tokens_rise_across_a_flush_and_a_restart_and_the_holder_is_told() {
-    let (mut redis, site) = own_server(&[]);
-    let flushed = site.lock(&site.short_lease_client().await).await;
+    let (mut redis, fixture) = own_server(&[]);
+    let flushed = fixture.lock(&fixture.short_lease_client().await).await;
     redis.run(&["FLUSHALL"]);
     redis.run(&["SCRIPT", "FLUSH"]);
-    let restarted = site.lock(&site.client().await).await;
+    let restarted = fixture.lock(&fixture.client().await).await;
     assert!(restarted.token() > flushed.token());
     in_time("the next renewal", flushed.lost()).await;
 
     redis.restart();
     in_time("the reconnect", restarted.lost()).await;
-    assert!(site.lock(&site.client().await).await.token() > restarted.token());
+    assert!(fixture.lock(&fixture.client().await).await.token() > restarted.token());
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs redis-server"]
 async fn a_lock_missing_from_a_snapshot_stays_with_its_holder() {
-    let (mut redis, site) = own_server(&[]);
-    let (far_site, proxy) = site.behind_proxy();
+    let (mut redis, fixture) = own_server(&[]);
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
     let settings = Locks::builder().lease(SHORT_LEASE * 3);
-    let holder = far_site.client_with(settings.clone()).await;
-    site.lock(&holder).await.unlock().await.unwrap();
+    let holder = proxied_fixture.client_with(settings.clone()).await;
+    fixture.lock(&holder).await.unlock().await.unwrap();
     redis.run(&["SAVE"]);
-    let guard = site.lock(&holder).await;
+    let guard = fixture.lock(&holder).await;
 
     proxy.refuse();
     redis.restart_from_snapshot();
-    let rival = site.client_with(settings).await;
+    let rival = fixture.client_with(settings).await;
     let attempt = rival.mutex("m").try_lock().await;
     assert!(
         matches!(attempt, Err(LockError::Unavailable(_))),
         "{attempt:?}"
     );
-    let waiter = site.spawn_waiter(&rival);
+    let waiter = fixture.spawn_waiter(&rival);
     proxy.heal();
 
     // Granted when the pause in grants is over.
@@ -294,60 +302,63 @@ async fn a_lock_missing_from_a_snapshot_stays_with_its_holder() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn namespaces_keep_locks_apart() {
-    let site = Site::new(SHARED.url(), "namespaced");
+    let fixture = Fixture::new(SHARED.url(), "namespaced");
     let other = Locks::builder().lease(LONG_LEASE).namespace("other");
-    let _guard = site.lock(&site.client().await).await;
-    assert!(!site.is_busy(&site.client_with(other).await).await);
+    let _guard = fixture.lock(&fixture.client().await).await;
+    assert!(!fixture.is_busy(&fixture.client_with(other).await).await);
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_wrong_password_is_named_but_not_shown() {
-    let (_redis, site) = own_server(&["--requirepass", "right"]);
-    let error = Locks::connect(&site.url.replace("right", "hunter2"))
+    let (_redis, fixture) = own_server(&["--requirepass", "right"]);
+    let error = Locks::connect(&fixture.url.replace("right", "hunter2"))
         .await
         .unwrap_err();
     assert!(matches!(error, ConnectError::Credentials { .. }));
     assert!(!format!("{error} {error:?}").contains("hunter2"));
-    assert!(!site.is_busy(&site.client().await).await);
+    assert!(!fixture.is_busy(&fixture.client().await).await);
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_seawall_has_locks_in_its_namespace_and_releases_them_at_shutdown() {
-    let site = Site::new(SHARED.url(), "of a wall");
+    let fixture = Fixture::new(SHARED.url(), "of a wall");
     let settings = seawall::Seawall::builder().namespace("shop:é");
-    let wall = settings.connect(&site.url).await.unwrap();
-    let other = site.client_with(Locks::builder().namespace("shop:é")).await;
+    let url = without_restart_wait(&fixture.url);
+    let wall = settings.connect(&url).await.unwrap();
+    let other = fixture
+        .client_with(Locks::builder().namespace("shop:é"))
+        .await;
     let locks = std::thread::scope(|away| away.spawn(|| wall.locks()).join().unwrap());
-    let guard = site.lock(&locks).await;
-    assert!(site.is_busy(&other).await);
+    let guard = fixture.lock(&locks).await;
+    assert!(fixture.is_busy(&other).await);
     assert_eq!(wall.locks().stats().held, 1);
     wall.shutdown().await.unwrap();
-    assert!(!guard.is_valid() && !site.is_busy(&other).await);
+    assert!(!guard.is_valid() && !fixture.is_busy(&other).await);
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_restart_of_long_ago_causes_no_pause() {
     let mut redis = Redis::start();
-    let sites = ["", "?layout=redisson"].map(|layout| Site::new(redis.url() + layout, "m"));
-    for site in &sites {
-        assert!(!site.is_busy(&site.short_lease_client().await).await);
+    let fixtures = ["", "?layout=redisson"].map(|layout| Fixture::new(redis.url() + layout, "m"));
+    for fixture in &fixtures {
+        assert!(!fixture.is_busy(&fixture.short_lease_client().await).await);
     }
     redis.run(&["SAVE"]);
     redis.restart_from_snapshot();
     tokio::time::sleep(SHORT_LEASE + Duration::from_secs(2)).await;
-    for site in &sites {
-        assert!(!site.is_busy(&site.short_lease_client().await).await);
+    for fixture in &fixtures {
+        assert!(!fixture.is_busy(&fixture.short_lease_client().await).await);
     }
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn in_an_outage_the_tasks_of_one_mutex_fail_together() {
-    let (mut redis, site) = own_server(&[]);
-    let mutex = site.client().await.mutex("m");
+    let (mut redis, fixture) = own_server(&[]);
+    let mutex = fixture.client().await.mutex("m");
     redis.stop();
     let outcomes = in_time("all failures", join_all((0..300).map(|_| mutex.lock()))).await;
     assert!(
@@ -362,9 +373,46 @@ async fn in_an_outage_the_tasks_of_one_mutex_fail_together() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs redis-server"]
 async fn a_long_queue_is_served_to_its_end() {
-    let (redis, site) = own_server(&[]);
-    let semaphore = site.client().await.semaphore("m", 100);
+    let (redis, fixture) = own_server(&[]);
+    let semaphore = fixture.client().await.semaphore("m", 100);
     let pass = async |_| semaphore.acquire().await?.unlock().await;
-    let outcomes = timeout(TOIL, join_all((0..1500).map(pass))).await.unwrap();
+    let outcomes = timeout(BULK_PATIENCE, join_all((0..1500).map(pass)))
+        .await
+        .unwrap();
     assert!(outcomes.iter().all(Result::is_ok) && locks_stored(&redis) == 0);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_records_of_periods_that_are_over_do_not_pile_up() {
+    let (redis, fixture) = own_server(&[]);
+    let locks = fixture.client().await;
+    for job in 0..50 {
+        let run = locks
+            .once_per(job.to_string(), Duration::from_millis(1))
+            .await;
+        assert!(run.unwrap().is_some());
+    }
+    a_moment().await;
+    assert!(
+        locks
+            .once_per("last", long_period())
+            .await
+            .unwrap()
+            .is_some()
+    );
+    let jobs: Vec<String> = redis.query(&["ZRANGE", "seawall:periods:v1", "0", "-1"]);
+    assert_eq!(jobs, ["last"]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_leader_waits_out_an_outage() {
+    let (mut redis, fixture) = own_server(&[]);
+    let locks = fixture.client().await;
+    redis.stop();
+    let mut leading = Box::pin(locks.lead("m", async |token| token));
+    assert!(timeout(Duration::from_secs(2), &mut leading).await.is_err());
+    redis.restart();
+    in_time("the lead", leading).await.unwrap();
 }

@@ -9,7 +9,10 @@ use sqlx::pool::PoolOptions;
 use tempfile::TempDir;
 use testkit::{MariaDb, PgBouncer, Postgres, eventually};
 
-use crate::site::{LONG_LEASE, Site, a_moment, answered, granted};
+use crate::fixture::{
+    Fixture, LONG_LEASE, SHORT_LEASE, a_moment, granted, retry_while_unavailable,
+};
+use crate::suite::jobs::long_period;
 
 static POSTGRES: LazyLock<Postgres> = LazyLock::new(Postgres::start);
 static MARIADB: LazyLock<MariaDb> = LazyLock::new(MariaDb::start);
@@ -61,22 +64,22 @@ mod sqlite {
     }
 }
 
-/// Holds one lock and awaits another through a pool of one connection, which must stay free.
+/// Holds one lock and awaits another through a pool of one connection, which must hold free.
 async fn share_a_pool_of_one<DB: sqlx::Database>(url: &str)
 where
     sqlx::Pool<DB>: Into<LockPool>,
 {
-    let site = Site::new(url, "pool of one");
+    let fixture = Fixture::new(url, "pool of one");
     let pool = PoolOptions::<DB>::new().max_connections(1);
     let pool = pool.connect(url).await.unwrap();
     let settings = Locks::builder().lease(LONG_LEASE);
-    let lent = settings.connect_pool(pool.clone()).await.unwrap();
-    let other = site.client().await;
+    let borrowing = settings.connect_pool(pool.clone()).await.unwrap();
+    let other = fixture.client().await;
 
-    let held = lent.mutex("held through a pool").lock().await.unwrap();
-    let guard = site.lock(&other).await;
-    let waiter = site.spawn_waiter(&lent);
-    site.until_waiting(&other, 1).await;
+    let held = borrowing.mutex("held through a pool").lock().await.unwrap();
+    let guard = fixture.lock(&other).await;
+    let waiter = fixture.spawn_waiter(&borrowing);
+    fixture.until_waiting(&other, 1).await;
     drop(pool.acquire().await.unwrap());
     guard.unlock().await.unwrap();
     granted(waiter).await.unlock().await.unwrap();
@@ -99,14 +102,14 @@ async fn the_callers_pool_is_not_held_while_a_lock_is_held_or_awaited() {
 
 /// Also has several clients create the tables at once.
 async fn survive(url: &str, restart: impl FnOnce()) {
-    let site = Site::new(url, "m");
-    let clients = join_all([(); 6].map(|()| site.client())).await;
-    let guard = site.lock(&clients[0]).await;
-    let waiter = site.spawn_waiter(&clients[1]);
-    site.until_waiting(&clients[0], 1).await;
+    let fixture = Fixture::new(url, "m");
+    let clients = join_all([(); 6].map(|()| fixture.client())).await;
+    let guard = fixture.lock(&clients[0]).await;
+    let waiter = fixture.spawn_waiter(&clients[1]);
+    fixture.until_waiting(&clients[0], 1).await;
 
     restart();
-    assert!(site.is_busy(&clients[2]).await);
+    assert!(fixture.is_busy(&clients[2]).await);
     let token = guard.token();
     guard.unlock().await.unwrap();
     assert!(granted(waiter).await.token() > token);
@@ -131,9 +134,9 @@ async fn tokens_rise_when_a_sqlite_file_is_made_anew() {
     let mut last = 0;
     for _ in 0..2 {
         let directory = testkit::quick_directory();
-        let site = Site::new(sqlite_url(&directory), "m");
-        let clients = join_all([(); 6].map(|()| site.client())).await;
-        let token = site.lock(&clients[0]).await.token();
+        let fixture = Fixture::new(sqlite_url(&directory), "m");
+        let clients = join_all([(); 6].map(|()| fixture.client())).await;
+        let token = fixture.lock(&clients[0]).await.token();
         assert!(token > std::mem::replace(&mut last, token));
     }
 }
@@ -141,12 +144,12 @@ async fn tokens_rise_when_a_sqlite_file_is_made_anew() {
 #[tokio::test]
 #[ignore = "needs postgresql"]
 async fn a_waiter_on_postgres_is_notified_and_does_not_poll() {
-    let site = Site::new(POSTGRES.url() + "?application_name=notified", "notified");
-    let (far_site, proxy) = site.behind_proxy();
-    let (far, near) = (far_site.client().await, site.client().await);
-    let guard = site.lock(&near).await;
-    let waiter = site.spawn_waiter(&far);
-    site.until_waiting(&near, 1).await;
+    let fixture = Fixture::new(POSTGRES.url() + "?application_name=notified", "notified");
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
+    let (proxied, direct) = (proxied_fixture.client().await, fixture.client().await);
+    let guard = fixture.lock(&direct).await;
+    let waiter = fixture.spawn_waiter(&proxied);
+    fixture.until_waiting(&direct, 1).await;
     let listeners = "SELECT count(*) FROM pg_stat_activity \
         WHERE application_name = 'notified' AND state = 'idle' AND query LIKE 'LISTEN%'";
     eventually("the waiter listens", async || {
@@ -177,8 +180,8 @@ async fn a_user_who_may_not_create_tables_can_use_those_of_the_manual() {
     let postgres = Postgres::start();
     postgres.query("REVOKE CREATE ON SCHEMA public FROM PUBLIC; CREATE USER app");
     postgres.query("ALTER USER app SET default_transaction_isolation = serializable");
-    let site = Site::new(postgres.url().replace("//postgres@", "//app@"), "m");
-    let Err(ConnectError::Unfit { source, .. }) = Locks::connect(&site.url).await else {
+    let fixture = Fixture::new(postgres.url().replace("//postgres@", "//app@"), "m");
+    let Err(ConnectError::Unfit { source, .. }) = Locks::connect(&fixture.url).await else {
         panic!("connected without tables");
     };
     assert!(matches!(source, LockError::Refused(cause) if cause.to_string().contains("denied")));
@@ -186,7 +189,8 @@ async fn a_user_who_may_not_create_tables_can_use_those_of_the_manual() {
     let manual = include_str!("../../../../docs/locks-sql.md");
     let mut blocks = manual.split("```").filter_map(|b| b.strip_prefix("sql"));
     postgres.query(blocks.next().unwrap());
-    crate::suite::storm::a_mutex_keeps_its_promises_under_random_cancellation(&site).await;
+    crate::suite::stress::a_mutex_keeps_its_promises_under_random_cancellation(&fixture).await;
+    crate::suite::jobs::one_of_many_callers_runs_in_a_period(&fixture).await;
 }
 
 #[tokio::test]
@@ -216,19 +220,99 @@ async fn many_locks_are_listed_and_those_of_a_dead_client_are_swept() {
         (postgres.url(), ask_postgres),
         (mariadb.url(), &|sql| mariadb.query(sql)),
     ] {
-        let site = Site::new(url, "");
+        let fixture = Fixture::new(url, "");
         let settings = Locks::builder().lease(LONG_LEASE).namespace("swept");
-        let locks = site.client_with(settings.clone()).await;
+        let locks = fixture.client_with(settings.clone()).await;
         let take = async |name: u32| {
             let mutex = locks.mutex(name.to_string());
-            answered(|| mutex.lock()).await.unwrap()
+            retry_while_unavailable(|| mutex.lock()).await.unwrap()
         };
         let _guards = join_all((0..1200).map(take)).await;
         assert_eq!(locks.list().await.unwrap().len(), 1200);
 
         query("UPDATE seawall_claims_v1 SET expires_at = 0 WHERE namespace = 'swept'");
-        let _newcomer = site.client_with(settings).await;
+        let _new_client = fixture.client_with(settings).await;
         let count = "SELECT count(*) FROM seawall_claims_v1 WHERE namespace = 'swept'";
         eventually("the sweep", async || query(count) == "0").await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs mariadb-server"]
+async fn a_waiter_rides_out_a_read_only_mysql_and_a_row_lock_timeout() {
+    let mariadb = MariaDb::start();
+    // `read_only` does not apply to root.
+    let database = mariadb.query("SELECT database()");
+    mariadb.query(&format!(
+        "CREATE USER app@'127.0.0.1'; GRANT ALL ON {database}.* TO app@'127.0.0.1'; \
+         SET GLOBAL innodb_lock_wait_timeout = 0"
+    ));
+    let fixture = Fixture::new(mariadb.url().replace("root@", "app@"), "m");
+    let (a, b) = (fixture.client().await, fixture.client().await);
+    let guard = fixture.lock(&a).await;
+    // It asks again every few seconds, and so meets each error.
+    let waiting = b.mutex("m").lease(SHORT_LEASE * 3);
+    let waiter = tokio::spawn(async move { waiting.lock().await });
+    fixture.until_waiting(&a, 1).await;
+    let fails_for_now = async |number: &str| {
+        let outcome = a.rwlock("m").try_read().await;
+        let Err(LockError::Unavailable(cause)) = outcome else {
+            panic!("{outcome:?}");
+        };
+        assert!(cause.to_string().contains(number), "{cause}");
+    };
+
+    let root = sqlx::MySqlPool::connect(&mariadb.url()).await.unwrap();
+    let mut transaction = root.begin().await.unwrap();
+    let lock_rows = sqlx::raw_sql("SELECT * FROM seawall_stripes_v1 FOR UPDATE");
+    lock_rows.execute(&mut *transaction).await.unwrap();
+    fails_for_now("1205").await;
+    transaction.rollback().await.unwrap();
+
+    mariadb.query("SET GLOBAL read_only = 1");
+    tokio::join!(fails_for_now("1290"), tokio::time::sleep(SHORT_LEASE));
+    mariadb.query("SET GLOBAL read_only = 0");
+    guard.unlock().await.unwrap();
+    granted(waiter).await.unlock().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs postgresql"]
+async fn a_pool_that_is_used_up_costs_no_lock() {
+    let pool = PoolOptions::<sqlx::Postgres>::new().max_connections(1);
+    let pool = pool.connect(&POSTGRES.url()).await.unwrap();
+    let locks = Locks::builder()
+        .lease(SHORT_LEASE)
+        .connect_pool(pool.clone());
+    let guard = Fixture::new("", "used up")
+        .lock(&locks.await.unwrap())
+        .await;
+    let only_connection = pool.acquire().await.unwrap();
+    tokio::time::sleep(SHORT_LEASE * 3 / 2).await;
+    drop(only_connection);
+    guard.unlock().await.unwrap();
+}
+
+#[tokio::test]
+async fn the_records_of_periods_that_are_over_do_not_pile_up() {
+    let directory = testkit::quick_directory();
+    let fixture = Fixture::new(sqlite_url(&directory), "");
+    let locks = fixture.client().await;
+    for job in 0..50 {
+        let run = locks
+            .once_per(job.to_string(), Duration::from_millis(1))
+            .await;
+        assert!(run.unwrap().is_some());
+    }
+    a_moment().await;
+    assert!(
+        locks
+            .once_per("last", long_period())
+            .await
+            .unwrap()
+            .is_some()
+    );
+    let pool = sqlx::SqlitePool::connect(&fixture.url).await.unwrap();
+    let count = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM seawall_periods_v1");
+    assert_eq!(count.fetch_one(&pool).await.unwrap(), 1);
 }

@@ -47,8 +47,9 @@ macro_rules! in_each_layout {
                 #[ignore = "needs redis-server and openssl"]
                 async fn the_other_layouts_wake_their_waiters_too() {
                     for url in [SECURE.url(), with_layout(SECURE.url(), "redisson")] {
-                        let site = crate::site::Site::new(url, "other layouts");
-                        crate::suite::rwlock::a_downgrade_admits_readers_and_no_writer(&site).await;
+                        let fixture = crate::fixture::Fixture::new(url, "other layouts");
+                        crate::suite::rwlock::a_downgrade_admits_readers_and_no_writer(&fixture)
+                            .await;
                     }
                 }
             }

@@ -9,7 +9,8 @@ use testkit::{ZooKeeper, eventually, in_time};
 use tokio::task::block_in_place;
 use zookeeper_client::{Acls, Client, CreateMode, Error};
 
-use crate::site::{SHORT_LEASE, Site, a_moment, granted};
+use crate::fixture::{Fixture, SHORT_LEASE, a_moment, granted};
+use crate::suite::jobs::long_period;
 
 pub static SHARED: LazyLock<ZooKeeper> = LazyLock::new(ZooKeeper::start);
 
@@ -22,52 +23,52 @@ crate::suite::conformance! {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs zookeeper"]
 async fn a_node_whose_reply_was_lost_is_adopted() {
-    let site = Site::new(SHARED.url(), "adopted");
-    let (far_site, proxy) = site.behind_proxy();
-    let (far, near) = (far_site.client().await, site.client().await);
-    let guard = site.lock(&near).await;
+    let fixture = Fixture::new(SHARED.url(), "adopted");
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
+    let (proxied, direct) = (proxied_fixture.client().await, fixture.client().await);
+    let guard = fixture.lock(&direct).await;
     proxy.hold_replies();
-    let waiter = site.spawn_waiter(&far);
-    site.until_waiting(&near, 1).await;
-    let queued = near.inspect(&site.name).await.unwrap().waiters[0].since;
+    let waiter = fixture.spawn_waiter(&proxied);
+    fixture.until_waiting(&direct, 1).await;
+    let queued = direct.inspect(&fixture.name).await.unwrap().waiters[0].since;
     proxy.cut();
     proxy.heal();
 
     guard.unlock().await.unwrap();
     let _guard = granted(waiter).await;
-    let lock = near.inspect(&site.name).await.unwrap();
+    let lock = direct.inspect(&fixture.name).await.unwrap();
     assert_eq!((lock.holders[0].since, lock.waiters.len()), (queued, 0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs zookeeper"]
 async fn a_delete_that_was_cut_off_completes_after_the_reconnect() {
-    let site = Site::new(SHARED.url(), "cut delete");
-    let (far_site, proxy) = site.behind_proxy();
-    let (far, near) = (far_site.client().await, site.client().await);
-    let guard = site.lock(&far).await;
+    let fixture = Fixture::new(SHARED.url(), "cut delete");
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
+    let (proxied, direct) = (proxied_fixture.client().await, fixture.client().await);
+    let guard = fixture.lock(&proxied).await;
     proxy.refuse();
     proxy.cut();
     assert!(matches!(
         guard.unlock().await,
         Err(LockError::Unavailable(_))
     ));
-    assert!(site.is_busy(&near).await);
+    assert!(fixture.is_busy(&direct).await);
     proxy.heal();
-    site.lock(&near).await.unlock().await.unwrap();
+    fixture.lock(&direct).await.unlock().await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs zookeeper"]
 async fn tokens_rise_when_a_locks_node_is_made_anew() {
-    let site = Site::new(SHARED.url(), "reaped");
+    let fixture = Fixture::new(SHARED.url(), "reaped");
     let (locks, raw) = (
-        site.client().await,
+        fixture.client().await,
         Client::connect(&SHARED.host(0)).await.unwrap(),
     );
     let mut last = 0;
     for _ in 0..3 {
-        let guard = site.lock(&locks).await;
+        let guard = fixture.lock(&locks).await;
         assert!(std::mem::replace(&mut last, guard.token()) < last);
         guard.unlock().await.unwrap();
         // The server does this to an empty container, once a minute.
@@ -80,13 +81,13 @@ async fn tokens_rise_when_a_locks_node_is_made_anew() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs zookeeper"]
 async fn creation_order_holds_when_sequence_numbers_wrap() {
-    let site = Site::new(SHARED.url(), "wrapped");
+    let fixture = Fixture::new(SHARED.url(), "wrapped");
     let (locks, raw) = (
-        site.client().await,
+        fixture.client().await,
         Client::connect(&SHARED.host(0)).await.unwrap(),
     );
     let anyone = |mode: CreateMode| mode.with_acls(Acls::anyone_all());
-    let first = site.lock(&locks).await;
+    let first = fixture.lock(&locks).await;
     let [before, after] =
         ["2147483647", "-2147483648"].map(|n| format!("/locks/wrapped/_c_x-lock-{n}"));
     for path in [&before, &after] {
@@ -100,7 +101,7 @@ async fn creation_order_holds_when_sequence_numbers_wrap() {
     );
     first.unlock().await.unwrap();
 
-    let last = site.spawn_waiter(&locks);
+    let last = fixture.spawn_waiter(&locks);
     for path in [before, after] {
         a_moment().await;
         assert!(!last.is_finished());
@@ -112,13 +113,13 @@ async fn creation_order_holds_when_sequence_numbers_wrap() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs zookeeper"]
 async fn each_waiter_watches_only_the_one_before_it() {
-    let site = Site::new(SHARED.url(), "watched");
-    let locks = site.client().await;
-    let _guard = site.lock(&locks).await;
-    let clients = join_all([(); 4].map(|()| site.client())).await;
+    let fixture = Fixture::new(SHARED.url(), "watched");
+    let locks = fixture.client().await;
+    let _guard = fixture.lock(&locks).await;
+    let clients = join_all([(); 4].map(|()| fixture.client())).await;
     let _waiters: Vec<_> = clients
         .iter()
-        .map(|client| site.spawn_waiter(client))
+        .map(|client| fixture.spawn_waiter(client))
         .collect();
     let watchers = || {
         let report = SHARED.ask(0, "wchp");
@@ -137,8 +138,8 @@ async fn each_waiter_watches_only_the_one_before_it() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs zookeeper"]
 async fn a_lock_and_the_locks_below_its_path_are_apart() {
-    let site = Site::new(SHARED.url() + "/tree", "orders");
-    let locks = site.client().await;
+    let fixture = Fixture::new(SHARED.url() + "/tree", "orders");
+    let locks = fixture.client().await;
     let _inner = locks.mutex("orders/7").lock().await.unwrap();
     let _outer = locks.mutex("orders").try_lock().await.unwrap().unwrap();
     let listed = locks.list().await.unwrap();
@@ -155,12 +156,12 @@ async fn a_lock_and_the_locks_below_its_path_are_apart() {
 async fn locks_made_with_a_password_are_closed_to_others() {
     // Or the first client here would make the other tests' parent, for itself alone.
     let url = SHARED.url().replace("/locks", "/private");
-    let as_user = |user: &str| Site::new(url.replace("//", &format!("//{user}@")), "m");
-    let site = as_user("app:s%40fe");
-    let _guard = site.lock(&site.client().await).await;
-    assert!(site.is_busy(&site.client().await).await);
+    let as_user = |user: &str| Fixture::new(url.replace("//", &format!("//{user}@")), "m");
+    let fixture = as_user("app:s%40fe");
+    let _guard = fixture.lock(&fixture.client().await).await;
+    assert!(fixture.is_busy(&fixture.client().await).await);
 
-    for stranger in [as_user("app:hunter2"), Site::new(&url, "m")] {
+    for stranger in [as_user("app:hunter2"), Fixture::new(&url, "m")] {
         let locks = stranger.client().await;
         let error = locks.mutex("m").lock().await.unwrap_err();
         assert!(matches!(error, LockError::Refused(_)), "{error:?}");
@@ -179,7 +180,7 @@ async fn tls_needs_a_good_certificate_on_both_sides() {
         testkit::Certificates::generate(),
     );
     let (_zookeeper, url) = ZooKeeper::start_secure(&certificates);
-    crate::suite::mutex::a_dropped_guard_wakes_the_waiter(&Site::new(&url, "m")).await;
+    crate::suite::mutex::a_dropped_guard_wakes_the_waiter(&Fixture::new(&url, "m")).await;
 
     let (place, _) = url.split_once('?').unwrap();
     let (anonymous, _) = url.split_once('&').unwrap();
@@ -213,24 +214,24 @@ async fn a_bad_url_is_named() {
 async fn a_session_shorter_than_the_lease_shortens_the_guard() {
     let zookeeper =
         ZooKeeper::start_with(&format!("maxSessionTimeout={}", SHORT_LEASE.as_millis()));
-    let site = Site::new(zookeeper.url(), "m");
-    let (far_site, proxy) = site.behind_proxy();
-    let old = site.lock(&far_site.client().await).await;
+    let fixture = Fixture::new(zookeeper.url(), "m");
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
+    let old = fixture.lock(&proxied_fixture.client().await).await;
     proxy.black_hole();
     // An ensemble's leader may time the session from a third of its timeout earlier.
     tokio::time::sleep(SHORT_LEASE * 2 / 3).await;
     assert!(!old.is_valid());
-    assert!(site.lock(&site.client().await).await.token() > old.token());
+    assert!(fixture.lock(&fixture.client().await).await.token() > old.token());
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs zookeeper"]
 async fn an_ensemble_keeps_locks_through_a_new_leader_and_renews_none_without_a_quorum() {
     let mut ensemble = block_in_place(ZooKeeper::start_ensemble);
-    let site = Site::new(ensemble.url(), "m");
-    let (a, b) = (site.client().await, site.client().await);
-    let guard = site.lock(&a).await;
-    let waiter = site.spawn_waiter(&b);
+    let fixture = Fixture::new(ensemble.url(), "m");
+    let (a, b) = (fixture.client().await, fixture.client().await);
+    let guard = fixture.lock(&a).await;
+    let waiter = fixture.spawn_waiter(&b);
     let is_watched = |server| ensemble.ask(server, "wchp").contains("/locks/m/");
     eventually("the waiter has its place", async || (0..3).any(is_watched)).await;
     a_moment().await;
@@ -238,7 +239,7 @@ async fn an_ensemble_keeps_locks_through_a_new_leader_and_renews_none_without_a_
     let old_leader = ensemble.leader();
     ensemble.stop(old_leader);
     let leader = block_in_place(|| ensemble.leader());
-    site.until_waiting(&a, 1).await;
+    fixture.until_waiting(&a, 1).await;
     assert!(!waiter.is_finished());
     let token = guard.token();
     guard.unlock().await.unwrap();
@@ -248,11 +249,11 @@ async fn an_ensemble_keeps_locks_through_a_new_leader_and_renews_none_without_a_
 
     // The follower goes on answering reads for 5 s, which must not count as renewals.
     let follower = 3 - old_leader - leader;
-    let near = Site::new(
+    let direct = Fixture::new(
         format!("zookeeper://{}/locks", ensemble.host(follower)),
         "m",
     );
-    let guard = site.lock(&near.short_lease_client().await).await;
+    let guard = fixture.lock(&direct.short_lease_client().await).await;
     ensemble.freeze(leader);
     tokio::time::sleep(SHORT_LEASE).await;
     assert!(!guard.is_valid());
@@ -270,10 +271,10 @@ async fn an_ensemble_keeps_locks_through_a_new_leader_and_renews_none_without_a_
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs zookeeper"]
 async fn a_server_that_is_slow_over_the_first_session_is_waited_for() {
-    let (site, proxy) = Site::new(SHARED.url(), "slow start").behind_proxy();
+    let (fixture, proxy) = Fixture::new(SHARED.url(), "slow start").behind_proxy();
     proxy.hold_replies();
     let settings = Locks::builder().lease(SHORT_LEASE);
-    let connecting = tokio::spawn(async move { settings.connect(&site.url).await });
+    let connecting = tokio::spawn(async move { settings.connect(&fixture.url).await });
     tokio::time::sleep(SHORT_LEASE / 2).await;
     proxy.heal();
     in_time("the session", connecting).await.unwrap().unwrap();
@@ -284,17 +285,57 @@ async fn a_server_that_is_slow_over_the_first_session_is_waited_for() {
 #[ignore = "needs zookeeper"]
 async fn an_unanswered_node_is_deleted_after_a_break_that_outlasts_the_lease() {
     let zookeeper = ZooKeeper::start_with("minSessionTimeout=600000");
-    let site = Site::new(zookeeper.url(), "m");
-    let (far_site, proxy) = site.behind_proxy();
-    let (far, near) = (far_site.short_lease_client().await, site.client().await);
-    let _guard = site.lock(&near).await;
+    let fixture = Fixture::new(zookeeper.url(), "m");
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
+    let (proxied, direct) = (
+        proxied_fixture.short_lease_client().await,
+        fixture.client().await,
+    );
+    let _guard = fixture.lock(&direct).await;
     proxy.hold_replies();
-    let waiter = site.spawn_waiter(&far);
-    site.until_waiting(&near, 1).await;
+    let waiter = fixture.spawn_waiter(&proxied);
+    fixture.until_waiting(&direct, 1).await;
     proxy.refuse();
     proxy.cut();
     waiter.abort();
     tokio::time::sleep(SHORT_LEASE * 2).await;
     proxy.heal();
-    site.until_waiting(&near, 0).await;
+    fixture.until_waiting(&direct, 0).await;
+}
+
+/// A server that is starting accepts connections and closes them, as the proxy does here.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs zookeeper"]
+async fn a_server_that_listens_but_does_not_serve_yet_is_waited_for() {
+    let (fixture, proxy) = Fixture::new(SHARED.url(), "not serving").behind_proxy();
+    proxy.hold_requests();
+    let connecting = tokio::spawn(async move { Locks::connect(&fixture.url).await });
+    for _ in 0..3 {
+        eventually("an attempt", async || proxy.is_holding("")).await;
+        proxy.cut();
+        a_moment().await;
+    }
+    proxy.heal();
+    in_time("the session", connecting).await.unwrap().unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs zookeeper"]
+async fn the_records_of_periods_that_are_over_are_swept() {
+    let (fixture, settings) = (
+        Fixture::new(SHARED.url(), ""),
+        Locks::builder().namespace("swept"),
+    );
+    let locks = fixture.client_with(settings.clone()).await;
+    for (job, period) in [
+        ("over", Duration::from_millis(1)),
+        ("current", long_period()),
+    ] {
+        assert!(locks.once_per(job, period).await.unwrap().is_some());
+    }
+    a_moment().await;
+    let _new_client = fixture.client_with(settings).await;
+    let raw = Client::connect(&SHARED.host(0)).await.unwrap();
+    let jobs = async || raw.list_children("/locks/%periods-v1:swept").await.unwrap();
+    eventually("the sweep", async || jobs().await == ["current"]).await;
 }

@@ -89,7 +89,7 @@ async fn locks_name_the_command_that_they_miss() {
         "hset",
     ] {
         for redis in servers_without(command) {
-            let failure = match Locks::connect(&redis.url()).await {
+            let failure = match Locks::connect(&testkit::without_restart_wait(&redis.url())).await {
                 Ok(locks) => format!("{:?}", locks.mutex("m").lock().await.unwrap_err()),
                 Err(error) => error.to_string(),
             };

@@ -68,7 +68,7 @@ async fn rotated_credentials_are_fetched_for_the_next_connection() {
             async move { password.map(|password| Credentials::new("app", password)) }
         }
     };
-    let url = format!("redis://127.0.0.1:{}", redis.port());
+    let url = format!("redis://127.0.0.1:{}?restart_wait=off", redis.port());
     let wall = Seawall::builder().credentials(fetch.clone()).connect(&url);
     let invalidator = wall.await.unwrap().invalidator("rows").unwrap();
     let builder = Locks::builder().credentials(fetch);

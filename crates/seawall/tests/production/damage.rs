@@ -35,7 +35,9 @@ async fn no_damage_panics_or_hangs_and_a_flush_mends_it() {
     let (redis, shop) = (Redis::start(), Shop::with_rows(8));
     let (url, mut connection) = (redis.url(), redis.connection());
     let (writer, reader) = (shop.member(&url).await, shop.member(&url).await);
-    let locks = Locks::connect(&url).await.unwrap();
+    let locks = Locks::connect(&testkit::without_restart_wait(&url))
+        .await
+        .unwrap();
     let mut random = fastrand::Rng::with_seed(1);
 
     for round in 0..300 {

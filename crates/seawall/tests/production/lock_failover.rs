@@ -4,14 +4,18 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use seawall::{Guard, Locks};
-use testkit::{Access, Deployment, Redis, Topology, eventually, in_time};
+use testkit::{Access, Deployment, Redis, Topology, eventually, in_time, without_restart_wait};
 use tokio::task::block_in_place;
 
 /// The default. A shorter one leaves a busy machine little time beside a silent node.
 const LEASE: Duration = Duration::from_secs(10);
 
 async fn client(url: &str, lease: Duration) -> Locks {
-    Locks::builder().lease(lease).connect(url).await.unwrap()
+    Locks::builder()
+        .lease(lease)
+        .connect(&without_restart_wait(url))
+        .await
+        .unwrap()
 }
 
 /// Enough names to reach every shard.
@@ -38,7 +42,10 @@ async fn client_of_each_layout(url: &str) -> Vec<Locks> {
         .enumerate();
     let connect = async |(index, layout): (usize, &str)| {
         let settings = Locks::builder().lease(LEASE).namespace(index.to_string());
-        settings.connect(&format!("{url}{layout}")).await.unwrap()
+        settings
+            .connect(&without_restart_wait(&format!("{url}{layout}")))
+            .await
+            .unwrap()
     };
     join_all(layouts.map(connect)).await
 }

@@ -23,7 +23,9 @@ async fn works(url: &str) {
     shop.until_confirmed(&writer).await;
     shop.assert_current(&reader).await;
 
-    let locks = Locks::connect(url).await.unwrap();
+    let locks = Locks::connect(&testkit::without_restart_wait(url))
+        .await
+        .unwrap();
     let guard = locks.mutex("m").lock().await.unwrap();
     guard.unlock().await.unwrap();
 }

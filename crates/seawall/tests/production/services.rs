@@ -16,7 +16,8 @@ const LONG_LEASE: Duration = Duration::from_secs(600);
 async fn lock_client(service: &Service) -> Locks {
     // ElastiCache Serverless reports no eviction policy.
     let settings = Locks::builder().lease(LONG_LEASE).allow_eviction(true);
-    settings.connect(&service.url()).await.unwrap()
+    let url = testkit::without_restart_wait(&service.url());
+    settings.connect(&url).await.unwrap()
 }
 
 async fn hold(locks: &Locks) -> Guard {

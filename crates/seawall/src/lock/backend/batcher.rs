@@ -54,7 +54,7 @@ impl<A: Apply> Batcher<A> {
 
     pub async fn send(&self, operation: A::Operation) -> Result<A::Reply> {
         let callers = self.callers.clone();
-        // A lone caller does its own work: going through the task would wake a second thread.
+        // A lone caller sends its own operation, because going through the task would wake a second thread.
         if Arc::strong_count(&callers) == 2 {
             let replies = Box::pin(self.store.apply(&[operation])).await;
             return replies?.pop().ok_or_else(LockError::malformed);

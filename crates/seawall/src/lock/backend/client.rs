@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
-use crate::lock::engine::{Claims, Lease};
+use crate::lock::claim_table::ClaimTable;
+use crate::lock::lease::LeaseTime;
 use crate::process;
 
 /// What a backend knows of the client that it serves.
@@ -11,13 +12,13 @@ pub(in crate::lock) struct Client {
     pub host: String,
     pub pid: u32,
     pub namespace: String,
-    pub lease: Lease,
+    pub lease: LeaseTime,
     pub allow_eviction: bool,
-    pub claims: Arc<Claims>,
+    pub claims: Arc<ClaimTable>,
 }
 
 impl Client {
-    pub fn new(namespace: &str, lease: Lease, allow_eviction: bool) -> Self {
+    pub fn new(namespace: &str, lease: LeaseTime, allow_eviction: bool) -> Self {
         Self {
             id: process::random_id(),
             host: process::host(),
@@ -29,8 +30,17 @@ impl Client {
         }
     }
 
-    /// A lock's name in another client's layout, which knows no namespaces. In the default
-    /// namespace it stays as it is.
+    /// The same client as a standby connection sees it. That only renews, so it has no waiters to wake.
+    #[cfg(any(feature = "redis", feature = "sql"))]
+    pub fn for_standby(&self) -> Self {
+        Self {
+            claims: Arc::default(),
+            ..self.clone()
+        }
+    }
+
+    /// A lock's name in another client's layout, which knows no namespaces. The namespace becomes a
+    /// prefix, except for the default one.
     #[cfg(any(feature = "redis", feature = "zookeeper"))]
     pub fn shared_name<'a>(&self, name: &'a str) -> std::borrow::Cow<'a, str> {
         match self.namespace == crate::name::DEFAULT_NAMESPACE {

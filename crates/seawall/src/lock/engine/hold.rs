@@ -1,94 +1,81 @@
+//! What a guard owns: a granted claim and a fencing token.
+
 use std::sync::Arc;
+use std::time::Duration;
 
-use tracing::Instrument;
-
-use super::finish::finish;
-use super::lane::{Seat, first_token};
-use super::retry::{CALLER_PATIENCE, persist};
-use super::spell::{Stay, Wait};
-use super::ticket::Ticket;
-use super::{Claim, Engine};
-use crate::lock::LockMode;
-use crate::lock::backend::IfBusy;
+use super::claim_guard::{ClaimGuard, Request};
+use super::dispatcher::Dispatcher;
+use super::local_queue::{LocalQueues, QueueHead};
+use super::timers::HoldTimer;
+use crate::lock::claim::Claim;
 use crate::lock::error::{LockError, Result};
+use crate::lock::info::LockMode;
+use crate::lock::retry::{CALLER_RETRY_TIME, retry};
+use crate::lock::stats::Counters;
+use crate::lock::token::first_token;
 
-/// One stay in a lock, with its token. The guards of an owner that re-enters share it.
+/// One time that a lock is held. The guards of an owner that re-enters the lock share it.
 pub(in crate::lock) struct Hold {
-    // First, so that it ends before the claim is released or passed on.
-    stay: Stay,
+    // This is the first field, so that it is dropped before the claim is released or passed on.
+    timer: HoldTimer,
     pub token: u64,
-    tenure: Tenure,
+    ownership: Ownership,
 }
 
-enum Tenure {
-    Own(Ticket),
-    /// The claim belongs to the lane, and may go on to the next task.
-    Lane(Seat),
+enum Ownership {
+    Sole(ClaimGuard),
+    /// The claim belongs to a mutex's local queue, and may pass to its next task.
+    LocalQueue(QueueHead),
 }
 
 impl Hold {
-    pub async fn acquire(
-        engine: &Arc<Engine>,
-        name: &Arc<str>,
-        mode: LockMode,
-        if_busy: IfBusy,
+    pub(super) async fn acquire(
+        dispatcher: &Arc<Dispatcher>,
+        local_queues: &LocalQueues,
+        counters: &Arc<Counters>,
+        request: Request<'_>,
     ) -> Result<Option<Self>> {
-        let _wait = Wait::begin(&engine.counters);
-        let span = tracing::info_span!("lock_wait", lock = ?name, %mode);
-        Self::wait_for(engine, name, mode, if_busy)
-            .instrument(span)
-            .await
-    }
-
-    pub fn claim(&self) -> &Arc<Claim> {
-        &self.stay.claim
-    }
-
-    async fn wait_for(
-        engine: &Arc<Engine>,
-        name: &Arc<str>,
-        mode: LockMode,
-        if_busy: IfBusy,
-    ) -> Result<Option<Self>> {
-        let granted = if mode == LockMode::Mutex {
-            let seated = Seat::acquire(engine, name, if_busy).await?;
-            seated.map(|(seat, claim, token)| (claim, token, Tenure::Lane(seat)))
+        let granted = if request.mode == LockMode::Mutex {
+            let granted = local_queues.acquire(dispatcher, request).await?;
+            granted.map(|(head, claim, token)| (claim, token, Ownership::LocalQueue(head)))
         } else {
-            let mut place = None;
-            let grant = Ticket::acquire(&mut place, engine, name, mode, if_busy).await?;
-            let granted = grant.map(first_token).zip(place);
-            granted.map(|(token, ticket)| (ticket.claim.clone(), token, Tenure::Own(ticket)))
+            let mut slot = None;
+            let grant = ClaimGuard::acquire(&mut slot, dispatcher, request).await?;
+            let granted = grant.map(first_token).zip(slot);
+            granted.map(|(token, own)| (own.claim.clone(), token, Ownership::Sole(own)))
         };
-        Ok(granted.map(|(claim, token, tenure)| {
-            if let Some(longest) = engine.max_hold {
-                claim.allow_for(longest);
-            }
+        Ok(granted.map(|(claim, token, ownership)| {
+            claim.restart_max_hold();
             Self {
-                stay: Stay::begin(&engine.counters, claim),
+                timer: HoldTimer::start(counters, claim),
                 token,
-                tenure,
+                ownership,
             }
         }))
     }
 
+    pub fn claim(&self) -> &Arc<Claim> {
+        &self.timer.claim
+    }
+
     pub async fn release(self) -> Result<()> {
-        let was_valid = self.claim().is_valid();
-        drop(self.stay);
-        let ticket = match self.tenure {
-            Tenure::Own(ticket) => Some(ticket),
-            Tenure::Lane(seat) => seat.leave(),
+        let (was_valid, counters) = (self.claim().is_valid(), self.timer.counters.clone());
+        drop(self.timer);
+        let to_release = match self.ownership {
+            Ownership::Sole(own) => Some(own),
+            Ownership::LocalQueue(head) => head.leave(),
         };
-        let found = match ticket {
-            Some(ticket) => {
-                let found = ticket.release().await;
-                if was_valid && matches!(found, Ok(false)) {
-                    ticket.engine.counters.note_loss(&ticket.claim.name);
+        let was_found = match to_release {
+            Some(own) => {
+                let was_found = own.release().await;
+                if was_valid && matches!(was_found, Ok(false)) {
+                    counters.record_loss(&own.claim.name);
                 }
-                found
+                was_found
             }
             None => Ok(true),
         };
-        if was_valid && found? {
+        if was_valid && was_found? {
             Ok(())
         } else {
             Err(LockError::Lost)
@@ -97,39 +84,34 @@ impl Hold {
 
     /// Turns a write claim into a read claim in place. Other modes stay as they are.
     pub async fn downgrade(&self) -> Result<()> {
-        match self.begin_downgrade(true) {
-            Some((engine, downgrade)) => finish(engine, downgrade).await,
+        match self.begin_downgrade(CALLER_RETRY_TIME) {
+            Some((dispatcher, downgrade)) => dispatcher.run_to_completion(downgrade).await,
             None => Ok(()),
         }
     }
 
     pub fn downgrade_in_background(&self) {
-        if let Some((engine, downgrade)) = self.begin_downgrade(false) {
-            engine.spawn(downgrade);
+        if let Some((dispatcher, downgrade)) = self.begin_downgrade(self.claim().lease().length()) {
+            dispatcher.spawn_release(&self.claim().name, downgrade);
         }
     }
 
     /// If the request fails, the backend goes on excluding readers, which is safe.
     fn begin_downgrade(
         &self,
-        is_awaited: bool,
-    ) -> Option<(&Engine, impl Future<Output = Result<()>> + use<>)> {
-        let (Tenure::Own(ticket), LockMode::Write) = (&self.tenure, self.claim().mode()) else {
+        retry_time: Duration,
+    ) -> Option<(&Dispatcher, impl Future<Output = Result<()>> + use<>)> {
+        let (Ownership::Sole(own), LockMode::Write) = (&self.ownership, self.claim().mode()) else {
             return None;
         };
         self.claim().set_mode(LockMode::Read);
-        let (engine, claim) = (ticket.engine.clone(), self.claim().clone());
+        let (dispatcher, claim) = (own.dispatcher.clone(), self.claim().clone());
         let downgrade = async move {
-            let patience = if is_awaited {
-                CALLER_PATIENCE
-            } else {
-                engine.lease.length()
-            };
-            if !persist(patience, || engine.backend.downgrade(&claim)).await? {
+            if !retry(retry_time, || dispatcher.backend.downgrade(&claim)).await? {
                 claim.end();
             }
             Ok(())
         };
-        Some((&ticket.engine, downgrade))
+        Some((&own.dispatcher, downgrade))
     }
 }

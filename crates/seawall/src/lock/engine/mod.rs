@@ -1,47 +1,44 @@
-//! What every kind of lock and every backend share: claims, their leases, and the local queue.
+//! Acquires, renews and releases claims, for every kind of lock and on every backend.
+//!
+//! Each module depends only on those listed below it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | this one | Starts and stops the parts of one client. |
+//! | `renewer` | Renews the granted claims. |
+//! | `hold`, `timers` | What a guard owns: a granted claim, with its token. |
+//! | `local_queue` | Lets the tasks of one process share one claim on a mutex. |
+//! | `claim_guard` | Owns one claim, from its first request to its release. |
+//! | `dispatcher` | Finishes requests to the backend that no caller waits for. |
 
-mod by_name;
-mod claim;
-mod claims;
-mod finish;
+mod claim_guard;
+mod dispatcher;
 mod hold;
-mod lane;
-mod lease;
-mod retry;
-mod spell;
-mod ticket;
-mod watchdog;
+mod local_queue;
+mod renewer;
+mod timers;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::runtime::Handle;
-use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
-pub(super) use self::by_name::{ByName, Named};
-pub(super) use self::claim::Claim;
-pub(super) use self::claims::Claims;
+pub(super) use self::claim_guard::Request;
+use self::dispatcher::Dispatcher;
 pub(super) use self::hold::Hold;
-use self::lane::Lane;
-pub(super) use self::lane::first_token;
-pub(super) use self::lease::Lease;
-pub(super) use self::retry::persist;
+use self::local_queue::LocalQueues;
+use self::renewer::Renewer;
+use self::timers::WaitTimer;
 use super::backend::{Backend, Client};
+use super::error::{LockError, Result};
+use super::lease::{LeaseTime, TimeLimits};
 use super::stats::Counters;
 
 pub(super) struct Engine {
-    pub backend: Box<dyn Backend>,
     pub counters: Arc<Counters>,
-    claims: Arc<Claims>,
-    lanes: ByName<Lane>,
-    lease: Lease,
-    max_hold: Option<Duration>,
-    /// Guards may be dropped on any thread, so releases cannot rely on a current runtime.
-    runtime: Handle,
-    /// Releases and acquires under way, which a shutdown waits for.
-    unfinished: TaskTracker,
-    stop_watchdog: DropGuard,
+    dispatcher: Arc<Dispatcher>,
+    local_queues: Arc<LocalQueues>,
+    default_limits: TimeLimits,
 }
 
 impl Engine {
@@ -50,59 +47,79 @@ impl Engine {
         client: &Client,
         max_hold: Option<Duration>,
     ) -> Arc<Self> {
-        let (claims, lease) = (
-            client.claims.clone(),
-            backend.lease().unwrap_or(client.lease),
-        );
-        let stopped = CancellationToken::new();
-        let engine = Arc::new(Self {
-            backend,
+        let lease = backend.session_lease().unwrap_or(client.lease);
+        let engine = Self {
             counters: Arc::default(),
-            claims: claims.clone(),
-            lanes: ByName::default(),
+            dispatcher: Dispatcher::new(backend, client.claims.clone()),
+            local_queues: Arc::default(),
+            default_limits: TimeLimits { lease, max_hold },
+        };
+        let renewer = Renewer {
+            dispatcher: Arc::downgrade(&engine.dispatcher),
+            claims: client.claims.clone(),
+            local_queues: engine.local_queues.clone(),
+            counters: engine.counters.clone(),
             lease,
-            max_hold,
-            runtime: Handle::current(),
-            unfinished: TaskTracker::new(),
-            stop_watchdog: stopped.clone().drop_guard(),
-        });
-        let watch = watchdog::watch(Arc::downgrade(&engine), claims);
-        tokio::spawn(stopped.run_until_cancelled_owned(watch));
-        engine
+        };
+        renewer.spawn(&engine.dispatcher);
+        Arc::new(engine)
     }
 
-    pub async fn shutdown(self: &Arc<Self>) {
-        self.stop_watchdog.token().cancel();
-        for claim in self.claims.close() {
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.dispatcher.backend
+    }
+
+    /// Checks the settings of one lock, and fills in the client's where it has none.
+    pub fn limits(
+        &self,
+        lease: Option<Duration>,
+        max_hold: Option<Duration>,
+    ) -> Result<TimeLimits> {
+        let lease = match lease.map(LeaseTime::new) {
+            None => self.default_limits.lease,
+            Some(None) => return Err(LockError::Invalid("a lease lasts 100 ms to an hour")),
+            Some(Some(_)) if self.backend().session_lease().is_some() => {
+                return Err(LockError::Unsupported(
+                    "on ZooKeeper all locks of a client have its session's lease: \
+                     connect another client for another lease",
+                ));
+            }
+            Some(Some(lease)) => lease,
+        };
+        if max_hold == Some(Duration::ZERO) {
+            return Err(LockError::Invalid("max_hold must not be zero"));
+        }
+        let max_hold = max_hold.or(self.default_limits.max_hold);
+        Ok(TimeLimits { lease, max_hold })
+    }
+
+    /// Returns `None` if the lock is busy and the request is not to wait.
+    pub async fn acquire(&self, request: Request<'_>) -> Result<Option<Hold>> {
+        let _timer = WaitTimer::start(&self.counters);
+        let span = tracing::info_span!("lock_wait", lock = ?request.name, mode = %request.mode);
+        Hold::acquire(
+            &self.dispatcher,
+            &self.local_queues,
+            &self.counters,
+            request,
+        )
+        .instrument(span)
+        .await
+    }
+
+    pub async fn shutdown(&self) {
+        self.dispatcher.stop.token().cancel();
+        for claim in self.dispatcher.claims.close() {
             claim.set_guarded(false);
             claim.end();
-            Lane::break_up(self, &claim.name);
-            // Waiters wake up and withdraw their own claims, after their request under way.
+            self.local_queues.replace(&claim.name);
+            // A waiter wakes up and withdraws its own claim, once its request in flight has returned.
             if claim.grant().is_some() {
-                self.withdraw(&claim);
+                self.dispatcher.withdraw(&claim);
             }
         }
-        self.unfinished.close();
-        // Past one lease the backend has dropped the claims by itself.
-        _ = tokio::time::timeout(self.lease.length(), self.unfinished.wait()).await;
-    }
-
-    /// Releases a claim in the background, unless that has been done.
-    fn withdraw(self: &Arc<Self>, claim: &Arc<Claim>) {
-        if !self.claims.remove(claim) {
-            return;
-        }
-        claim.end();
-        let (engine, claim) = (self.clone(), claim.clone());
-        self.spawn(async move {
-            let release = || engine.backend.release(&claim);
-            if let Err(error) = persist(engine.lease.length(), release).await {
-                tracing::warn!(lock = ?claim.name, %error, "a claim is left to expire");
-            }
-        });
-    }
-
-    fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
-        self.unfinished.spawn_on(task, &self.runtime);
+        // After a lease the backend has dropped the claims by itself.
+        let lease = self.default_limits.lease.length();
+        _ = tokio::time::timeout(lease, self.dispatcher.drained()).await;
     }
 }

@@ -9,15 +9,15 @@
 //! | `count MODE FILE` | has threads add one to the file under it; writers read in between | `done` |
 //! | `stop` | ends those | how much they added |
 
-mod scenes;
+mod scenarios;
 
 use std::process::Command;
 use std::sync::LazyLock;
 
 use testkit::{Access, Child, Deployment, PATIENCE, Redis, Role, Topology};
 
+use crate::fixture::Fixture;
 use crate::layouts::with_layout;
-use crate::site::Site;
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/locks/peers");
 
@@ -79,29 +79,29 @@ impl Peer {
         self.0.hear().await
     }
 
-    async fn turn_to(&mut self, url: &str, name: &str) -> Site {
+    async fn use_lock(&mut self, url: &str, name: &str) -> Fixture {
         self.ask(&format!("use {name}")).await;
-        Site::new(url, name)
+        Fixture::new(url, name)
     }
 }
 
-/// One peer serves all scenes, since it is slow to start. The last scene kills it.
+/// One peer serves all scenarios, since it is slow to start. The last scenario kills it.
 async fn share_everything(url: &str, peer: &mut Peer, modes: &[&str]) {
     // On a busy machine, Java may need more than the usual patience to start.
     peer.0.say("use nothing");
     let started = tokio::time::timeout(4 * PATIENCE, peer.0.next_line()).await;
     assert_eq!(started.unwrap().as_deref(), Some("done"));
     for mode in modes {
-        let name = |scene| format!("{scene} {mode}");
-        scenes::hand_over(&peer.turn_to(url, &name("over")).await, peer, mode).await;
-        scenes::count(&peer.turn_to(url, &name("{count}")).await, peer, mode).await;
+        let name = |scenario| format!("{scenario} {mode}");
+        scenarios::hand_over(&peer.use_lock(url, &name("over")).await, peer, mode).await;
+        scenarios::count(&peer.use_lock(url, &name("{count}")).await, peer, mode).await;
     }
     if modes.contains(&"write") {
-        scenes::read_together(&peer.turn_to(url, "read").await, peer).await;
-        scenes::downgrade(&peer.turn_to(url, "downgrade").await, peer).await;
+        scenarios::read_together(&peer.use_lock(url, "read").await, peer).await;
+        scenarios::downgrade(&peer.use_lock(url, "downgrade").await, peer).await;
     }
-    scenes::kill_ours(&peer.turn_to(url, "ours killed").await, peer).await;
-    scenes::kill_theirs(&peer.turn_to(url, "theirs killed").await, peer).await;
+    scenarios::kill_ours(&peer.use_lock(url, "ours killed").await, peer).await;
+    scenarios::kill_theirs(&peer.use_lock(url, "theirs killed").await, peer).await;
 }
 
 macro_rules! peer_test {
@@ -110,7 +110,7 @@ macro_rules! peer_test {
         #[ignore = $needs]
         async fn $name() {
             match Role::current() {
-                Some(role) => crate::actor::play(role).await,
+                Some(role) => crate::child_client::run(role).await,
                 None => $body,
             }
         }

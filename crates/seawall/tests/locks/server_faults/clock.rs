@@ -4,8 +4,8 @@ use seawall::Guard;
 use testkit::{Clock, Redis, eventually, in_time};
 use tokio::time::sleep;
 
+use crate::fixture::{Fixture, SHORT_LEASE};
 use crate::layouts::with_layout;
-use crate::site::{SHORT_LEASE, Site};
 
 /// Longer than any lease here.
 const HOUR: i64 = 3600;
@@ -17,35 +17,37 @@ enum Tokens {
 }
 
 /// A guard whose client is as good as dead from now on.
-async fn abandon(site: &Site) -> Guard {
-    let (far_site, proxy) = site.behind_proxy();
-    let guard = site.lock(&far_site.short_lease_client().await).await;
+async fn abandon(fixture: &Fixture) -> Guard {
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
+    let guard = fixture
+        .lock(&proxied_fixture.short_lease_client().await)
+        .await;
     drop(proxy);
     guard
 }
 
 async fn ahead_makes_an_overlap(clock: &Clock, url: &str) {
-    let site = Site::new(url, "not renewed");
-    let rival = site.client().await;
-    let old = site.lock(&site.client().await).await;
+    let fixture = Fixture::new(url, "not renewed");
+    let rival = fixture.client().await;
+    let old = fixture.lock(&fixture.client().await).await;
     clock.set_off_by(HOUR);
-    let new = site.lock(&rival).await;
+    let new = fixture.lock(&rival).await;
     assert!(old.is_valid() && new.is_valid() && new.token() > old.token());
 
     // A renewal that comes before the rival may mend the lease, so it can take another step.
-    let (site, mut offset) = (Site::new(url, "renewed"), HOUR);
-    let old = site.lock(&site.short_lease_client().await).await;
+    let (fixture, mut offset) = (Fixture::new(url, "renewed"), HOUR);
+    let old = fixture.lock(&fixture.short_lease_client().await).await;
     eventually("the rival gets in", async || {
         offset += HOUR;
         clock.set_off_by(offset);
-        !site.is_busy(&rival).await
+        !fixture.is_busy(&rival).await
     })
     .await;
     in_time("the next renewal", old.lost()).await;
 }
 
 async fn back_makes_the_dead_linger(clock: &Clock, url: &str, tokens: Tokens) {
-    let [live, dead] = ["live", "dead"].map(|name| Site::new(url, name));
+    let [live, dead] = ["live", "dead"].map(|name| Fixture::new(url, name));
     let (holder, rival) = (live.short_lease_client().await, live.client().await);
     let old = live.lock(&holder).await;
     let _abandoned = abandon(&dead).await;
@@ -110,14 +112,14 @@ async fn zookeeper_keeps_every_promise() {
 
     let clock = Clock::off_by(0);
     let zookeeper = testkit::ZooKeeper::start_on(&clock);
-    let [live, dead] = ["live", "dead"].map(|name| Site::new(zookeeper.url(), name));
+    let [live, dead] = ["live", "dead"].map(|name| Fixture::new(zookeeper.url(), name));
     let (rival, holder) = (live.client().await, live.short_lease_client().await);
     for offset in [HOUR, -HOUR] {
         let old = live.lock(&holder).await;
         let abandoned = abandon(&dead).await;
         clock.set_off_by(offset);
-        let heir = dead.lock(&rival).await;
-        assert!(!abandoned.is_valid() && heir.token() > abandoned.token());
+        let next = dead.lock(&rival).await;
+        assert!(!abandoned.is_valid() && next.token() > abandoned.token());
         assert!(live.is_busy(&rival).await);
 
         let since = rival.inspect("dead").await.unwrap().holders[0].since;
@@ -125,10 +127,10 @@ async fn zookeeper_keeps_every_promise() {
         let is_ahead = error.is_ok();
         let error = error.unwrap_or_else(|behind| behind.duration());
         assert!(
-            is_ahead == (offset > 0) && error > crate::site::LONG_LEASE,
+            is_ahead == (offset > 0) && error > crate::fixture::LONG_LEASE,
             "the step had no effect"
         );
         old.unlock().await.unwrap();
-        heir.unlock().await.unwrap();
+        next.unlock().await.unwrap();
     }
 }

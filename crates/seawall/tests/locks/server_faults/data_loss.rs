@@ -5,25 +5,25 @@ use testkit::{MariaDb, Postgres, ZooKeeper, eventually, in_time, quick_directory
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
-use crate::site::{SHORT_LEASE, Site};
+use crate::fixture::{Fixture, SHORT_LEASE};
 
 /// Runs `fault` with the lock held, and returns the two guards that are then valid.
 ///
 /// The holder's client is not due to renew within the test, so the overlap cannot end too soon.
-async fn overlap(site: &Site, holder: &Locks, fault: impl FnOnce()) -> (Guard, Guard) {
-    let old = site.lock(holder).await;
+async fn overlap(fixture: &Fixture, holder: &Locks, fault: impl FnOnce()) -> (Guard, Guard) {
+    let old = fixture.lock(holder).await;
     block_in_place(fault);
-    let new = site.lock(&site.client().await).await;
+    let new = fixture.lock(&fixture.client().await).await;
     assert!(old.is_valid() && new.is_valid());
     (old, new)
 }
 
 /// Tokens rise, a holder is told when it renews, and its client goes on with no restart.
 async fn overlap_on_sql(url: &str, fault: impl FnOnce()) {
-    let [site, other] = ["m", "renewed"].map(|name| Site::new(url, name));
+    let [fixture, other] = ["m", "renewed"].map(|name| Fixture::new(url, name));
     let renewer = other.short_lease_client().await;
     let renewed = other.lock(&renewer).await;
-    let (old, new) = overlap(&site, &site.client().await, fault).await;
+    let (old, new) = overlap(&fixture, &fixture.client().await, fault).await;
     assert!(new.token() > old.token());
 
     in_time("the next renewal", renewed.lost()).await;
@@ -36,12 +36,12 @@ async fn overlap_on_sql(url: &str, fault: impl FnOnce()) {
 #[ignore = "needs postgresql"]
 async fn postgres_fails_over_to_a_lagging_replica() {
     let mut primary = Postgres::start();
-    let (site, name) = Site::new(primary.url(), "").behind_proxy();
+    let (fixture, name) = Fixture::new(primary.url(), "").behind_proxy();
     // The tables are older than the lag.
-    site.client().await;
+    fixture.client().await;
     let mut replica = primary.start_replica();
     replica.stall();
-    overlap_on_sql(&site.url, || {
+    overlap_on_sql(&fixture.url, || {
         primary.stop();
         replica.promote();
         name.redirect(&format!("127.0.0.1:{}", replica.port()));
@@ -54,7 +54,7 @@ async fn postgres_fails_over_to_a_lagging_replica() {
 async fn postgres_restarts_from_an_old_snapshot_or_empty() {
     let mut postgres = Postgres::start();
     let (url, empty) = (postgres.url(), postgres.save());
-    Site::new(&url, "").client().await;
+    Fixture::new(&url, "").client().await;
     for snapshot in [postgres.save(), empty] {
         overlap_on_sql(&url, || postgres.restart_from(snapshot)).await;
     }
@@ -64,12 +64,12 @@ async fn postgres_restarts_from_an_old_snapshot_or_empty() {
 #[ignore = "needs postgresql"]
 async fn a_replaced_postgres_makes_two_holders_while_it_is_used() {
     let primary = Postgres::start();
-    let (site, name) = Site::new(primary.url(), "m").behind_proxy();
+    let (fixture, name) = Fixture::new(primary.url(), "m").behind_proxy();
     let replica = primary.start_replica();
-    let old = site.lock(&site.short_lease_client().await).await;
+    let old = fixture.lock(&fixture.short_lease_client().await).await;
     block_in_place(|| replica.promote());
 
-    let promoted = Site::new(replica.url(), "m");
+    let promoted = Fixture::new(replica.url(), "m");
     let new = promoted.lock(&promoted.client().await).await;
     sleep(SHORT_LEASE).await;
     assert!(old.is_valid() && new.is_valid());
@@ -87,9 +87,9 @@ async fn a_running_client_makes_lost_tables_anew() {
     let sqlite = crate::sql::sqlite_url(&directory);
     sqlx::any::install_default_drivers();
     for url in [postgres.url(), mariadb.url(), sqlite] {
-        let site = Site::new(&url, "m");
-        let locks = site.client().await;
-        let old = site.lock(&locks).await;
+        let fixture = Fixture::new(&url, "m");
+        let locks = fixture.client().await;
+        let old = fixture.lock(&locks).await;
         let drop_tables = "DROP TABLE seawall_claims_v1; DROP TABLE seawall_stripes_v1";
         let pool = sqlx::AnyPool::connect(&url).await.unwrap();
         sqlx::raw_sql(drop_tables).execute(&pool).await.unwrap();
@@ -104,15 +104,15 @@ async fn a_running_client_makes_lost_tables_anew() {
 #[ignore = "needs zookeeper"]
 async fn zookeeper_restarts_from_an_old_snapshot_or_empty() {
     let mut zookeeper = ZooKeeper::start();
-    let [site, other] = ["m", "renewed"].map(|name| Site::new(zookeeper.url(), name));
+    let [fixture, other] = ["m", "renewed"].map(|name| Fixture::new(zookeeper.url(), name));
     for snapshot in [Some(zookeeper.save(0)), None] {
-        let (holder, renewer) = (site.client().await, other.short_lease_client().await);
+        let (holder, renewer) = (fixture.client().await, other.short_lease_client().await);
         // More writes than the restarted server will have seen when it grants.
         for _ in 0..50 {
-            site.lock(&holder).await.unlock().await.unwrap();
+            fixture.lock(&holder).await.unlock().await.unwrap();
         }
         let renewed = other.lock(&renewer).await;
-        let (old, new) = overlap(&site, &holder, || match snapshot {
+        let (old, new) = overlap(&fixture, &holder, || match snapshot {
             Some(snapshot) => zookeeper.restart_from(0, snapshot),
             None => zookeeper.restart_empty(0),
         })

@@ -3,7 +3,7 @@
 //! A backend cannot miss a part by accident: [`conformance!`] does not compile unless it is told
 //! `yes` or `no` for each, and a case that is not listed here is dead code, which fails the lints.
 
-pub mod lacking;
+pub mod jobs;
 pub mod lease;
 pub mod mutex;
 pub mod network;
@@ -11,7 +11,8 @@ pub mod process;
 pub mod queue;
 pub mod rwlock;
 pub mod semaphore;
-pub mod storm;
+pub mod stress;
+pub mod unsupported;
 
 /// Makes the suite's tests for the backend at `$url`. The parts that a backend may lack are those
 /// in the table of `docs/lock-backends.md`.
@@ -25,6 +26,7 @@ macro_rules! conformance {
             [yes] mutex::{
                 a_holder_excludes_others_until_it_unlocks,
                 a_dropped_guard_wakes_the_waiter,
+                a_try_succeeds_just_after_the_clients_own_drop,
                 a_timeout_leaves_nothing_behind,
                 tokens_rise_within_and_across_clients,
                 an_owner_reenters_and_others_stay_out,
@@ -39,8 +41,15 @@ macro_rules! conformance {
                 a_live_holder_outlasts_its_lease,
                 force_unlock_tells_the_holder_before_the_next_grant,
                 the_longest_hold_ends_a_guard_that_is_kept,
+                a_holder_that_blocks_its_runtime_keeps_its_lock_up_to_max_hold,
             }
-            [yes] storm::{
+            [yes] jobs::{
+                one_of_many_callers_runs_in_a_period,
+                runs_never_outnumber_their_periods,
+                a_run_that_outlasts_its_period_is_not_joined_by_another,
+                a_leader_that_loses_its_lock_is_stopped_and_stands_again,
+            }
+            [yes] stress::{
                 cancelling_at_any_step_leaves_the_lock_free,
                 a_mutex_keeps_its_promises_under_random_cancellation,
             }
@@ -50,15 +59,15 @@ macro_rules! conformance {
                 an_owner_reenters_both_sides,
                 an_upgrade_is_an_error,
             }
-            [$rwlock] storm::{ a_rwlock_keeps_its_promises_under_random_cancellation, }
-            [not $rwlock] lacking::{ a_rwlock_is_a_clear_error, }
+            [$rwlock] stress::{ a_rwlock_keeps_its_promises_under_random_cancellation, }
+            [not $rwlock] unsupported::{ a_rwlock_is_a_clear_error, }
             [$semaphore] semaphore::{
                 no_more_than_the_limit_is_given_out,
                 another_limit_is_an_error_while_the_name_is_in_use,
                 a_large_claim_is_not_overtaken,
             }
-            [$semaphore] storm::{ a_semaphore_keeps_its_promises_under_random_cancellation, }
-            [not $semaphore] lacking::{ a_semaphore_is_a_clear_error, }
+            [$semaphore] stress::{ a_semaphore_keeps_its_promises_under_random_cancellation, }
+            [not $semaphore] unsupported::{ a_semaphore_is_a_clear_error, }
             [$queue] queue::{
                 waiters_are_served_in_order_after_a_long_hold,
                 a_reader_between_two_writers_goes_second,
@@ -73,13 +82,14 @@ macro_rules! conformance {
             [$processes $rwlock] process::{ a_killed_reader_lets_the_writer_in, }
             [$processes $semaphore] process::{ a_killed_process_gives_its_permits_back, }
             [$processes $queue] process::{ killed_waiters_drop_out_together, }
-            [$network] storm::{ a_lock_that_changes_hands_all_the_time_can_be_inspected, }
+            [$network] stress::{ a_lock_that_changes_hands_all_the_time_can_be_inspected, }
             [$network] network::{
                 an_acquire_dropped_before_its_reply_leaves_the_lock_free,
                 a_release_sent_again_harms_nobody,
                 a_short_break_costs_no_lock,
                 a_release_during_the_waiters_reconnect_is_noticed,
                 a_cut_off_holder_is_told_before_a_rival_is_granted,
+                one_lock_can_have_a_lease_of_its_own,
                 a_wrong_wall_clock_cannot_take_a_live_lock,
             }
         }
@@ -99,10 +109,11 @@ macro_rules! case {
         $(#[$needs])?
         async fn $case() {
             match testkit::Role::current() {
-                Some(role) => $crate::actor::play(role).await,
+                Some(role) => $crate::child_client::run(role).await,
                 None => {
-                    let site = $crate::site::Site::new($url, stringify!($case));
-                    $crate::suite::$part::$case(&site).await;
+                    let name = concat!(module_path!(), "::", stringify!($case));
+                    let fixture = $crate::fixture::Fixture::new($url, name);
+                    $crate::suite::$part::$case(&fixture).await;
                 }
             }
         }

@@ -7,21 +7,21 @@ use seawall::{LockError, LockMode};
 use testkit::{eventually, in_time};
 use tokio::task::{JoinSet, yield_now};
 
-use crate::site::{Site, a_moment, granted};
+use crate::fixture::{Fixture, a_moment, granted};
 
-pub async fn a_holder_excludes_others_until_it_unlocks(site: &Site) {
-    let (a, b) = (site.client().await, site.client().await);
-    let guard = site.lock(&a).await;
-    assert!(site.is_busy(&a).await && site.is_busy(&b).await);
+pub async fn a_holder_excludes_others_until_it_unlocks(fixture: &Fixture) {
+    let (a, b) = (fixture.client().await, fixture.client().await);
+    let guard = fixture.lock(&a).await;
+    assert!(fixture.is_busy(&a).await && fixture.is_busy(&b).await);
     assert_eq!(guard.run(async { 7 }).await.unwrap(), 7);
     guard.unlock().await.unwrap();
-    assert!(!site.is_busy(&b).await);
+    assert!(!fixture.is_busy(&b).await);
 }
 
-pub async fn a_dropped_guard_wakes_the_waiter(site: &Site) {
-    let (a, b) = (site.client().await, site.client().await);
-    let guard = site.lock(&a).await;
-    let waiter = site.spawn_waiter(&b);
+pub async fn a_dropped_guard_wakes_the_waiter(fixture: &Fixture) {
+    let (a, b) = (fixture.client().await, fixture.client().await);
+    let guard = fixture.lock(&a).await;
+    let waiter = fixture.spawn_waiter(&b);
     a_moment().await;
     assert!(!waiter.is_finished());
     // Away from any runtime, as in a destructor or a blocking thread.
@@ -29,35 +29,48 @@ pub async fn a_dropped_guard_wakes_the_waiter(site: &Site) {
     assert!(granted(waiter).await.is_valid());
 }
 
-pub async fn a_timeout_leaves_nothing_behind(site: &Site) {
-    let (a, b) = (site.client().await, site.client().await);
+pub async fn a_try_succeeds_just_after_the_clients_own_drop(fixture: &Fixture) {
+    let mutex = fixture.client().await.mutex(&fixture.name);
+    for _ in 0..20 {
+        drop(
+            mutex
+                .try_lock()
+                .await
+                .unwrap()
+                .expect("the last guard was dropped"),
+        );
+    }
+}
+
+pub async fn a_timeout_leaves_nothing_behind(fixture: &Fixture) {
+    let (a, b) = (fixture.client().await, fixture.client().await);
     let guard = a
-        .mutex(&site.name)
+        .mutex(&fixture.name)
         .lock_timeout(Duration::ZERO)
         .await
         .unwrap();
     for limit in [0, 50].map(Duration::from_millis) {
-        let outcome = b.mutex(&site.name).lock_timeout(limit).await;
+        let outcome = b.mutex(&fixture.name).lock_timeout(limit).await;
         assert!(matches!(outcome, Err(LockError::TimedOut)));
     }
     guard.unlock().await.unwrap();
-    site.until_free(&a).await;
+    fixture.until_free(&a).await;
 }
 
-pub async fn tokens_rise_within_and_across_clients(site: &Site) {
-    let clients = [site.client().await, site.client().await];
+pub async fn tokens_rise_within_and_across_clients(fixture: &Fixture) {
+    let clients = [fixture.client().await, fixture.client().await];
     let mut last = 0;
     for client in [0, 0, 1, 0, 1, 1] {
-        let guard = site.lock(&clients[client]).await;
+        let guard = fixture.lock(&clients[client]).await;
         assert!(guard.token() > last && i64::try_from(guard.token()).is_ok());
         last = guard.token();
         guard.unlock().await.unwrap();
     }
 }
 
-pub async fn an_owner_reenters_and_others_stay_out(site: &Site) {
-    let (a, b) = (site.client().await, site.client().await);
-    let mutex = a.owner().mutex(&site.name);
+pub async fn an_owner_reenters_and_others_stay_out(fixture: &Fixture) {
+    let (a, b) = (fixture.client().await, fixture.client().await);
+    let mutex = a.owner().mutex(&fixture.name);
     let both = in_time("re-entry", join_all([mutex.lock(), mutex.lock()])).await;
     let [outer, inner] = both
         .try_into()
@@ -66,7 +79,7 @@ pub async fn an_owner_reenters_and_others_stay_out(site: &Site) {
     assert_eq!(outer.token(), inner.token());
     assert!(
         a.owner()
-            .mutex(&site.name)
+            .mutex(&fixture.name)
             .try_lock()
             .await
             .unwrap()
@@ -74,13 +87,13 @@ pub async fn an_owner_reenters_and_others_stay_out(site: &Site) {
     );
 
     outer.unlock().await.unwrap();
-    assert!(inner.is_valid() && site.is_busy(&b).await);
+    assert!(inner.is_valid() && fixture.is_busy(&b).await);
     inner.unlock().await.unwrap();
-    assert!(!site.is_busy(&b).await);
+    assert!(!fixture.is_busy(&b).await);
 }
 
-pub async fn any_name_is_a_lock_of_its_own(site: &Site) {
-    let (a, b) = (site.client().await, site.client().await);
+pub async fn any_name_is_a_lock_of_its_own(fixture: &Fixture) {
+    let (a, b) = (fixture.client().await, fixture.client().await);
     let longest = "é".repeat(512);
     let names = [
         "a",
@@ -115,13 +128,13 @@ pub async fn any_name_is_a_lock_of_its_own(site: &Site) {
     }
 }
 
-pub async fn opposite_orders_of_lock_all_do_not_deadlock(site: &Site) {
-    let [x, y, z] = ["x", "y", "z"].map(|end| format!("{}:{end}", site.name));
+pub async fn opposite_orders_of_lock_all_do_not_deadlock(fixture: &Fixture) {
+    let [x, y, z] = ["x", "y", "z"].map(|end| format!("{}:{end}", fixture.name));
     let inside = Arc::new(AtomicU32::new(0));
     let mut tasks = JoinSet::new();
     for order in [[&x, &y, &z], [&z, &y, &x], [&y, &x, &y]] {
         let (locks, names, inside) = (
-            site.client().await,
+            fixture.client().await,
             order.map(String::clone),
             inside.clone(),
         );
@@ -141,9 +154,9 @@ pub async fn opposite_orders_of_lock_all_do_not_deadlock(site: &Site) {
     tasks.join_all().await;
 }
 
-pub async fn try_lock_all_takes_all_or_none(site: &Site) {
-    let (a, b) = (site.client().await, site.client().await);
-    let names = ["x", "y"].map(|end| format!("{}:{end}", site.name));
+pub async fn try_lock_all_takes_all_or_none(fixture: &Fixture) {
+    let (a, b) = (fixture.client().await, fixture.client().await);
+    let names = ["x", "y"].map(|end| format!("{}:{end}", fixture.name));
     let _second = a.mutex(&names[1]).lock().await.unwrap();
     assert!(b.try_lock_all(&names).await.unwrap().is_none());
     assert!(a.inspect(&names[0]).await.unwrap().is_free());
@@ -158,12 +171,12 @@ pub async fn try_lock_all_takes_all_or_none(site: &Site) {
         .unwrap();
 }
 
-pub async fn a_busy_client_does_not_starve_another(site: &Site) {
-    let (busy, other) = (site.client().await, site.client().await);
+pub async fn a_busy_client_does_not_starve_another(fixture: &Fixture) {
+    let (busy, other) = (fixture.client().await, fixture.client().await);
     let sections = Arc::new(AtomicU32::new(0));
     let mut tasks = JoinSet::new();
     for _ in 0..4 {
-        let (mutex, sections) = (busy.mutex(&site.name), sections.clone());
+        let (mutex, sections) = (busy.mutex(&fixture.name), sections.clone());
         tasks.spawn(async move {
             while let Ok(_guard) = mutex.lock().await {
                 sections.fetch_add(1, SeqCst);
@@ -177,22 +190,22 @@ pub async fn a_busy_client_does_not_starve_another(site: &Site) {
             sections.load(SeqCst) > before + 8
         })
         .await;
-        site.lock(&other).await.unlock().await.unwrap();
+        fixture.lock(&other).await.unlock().await.unwrap();
     }
 }
 
-pub async fn the_holder_can_be_inspected_and_listed(site: &Site) {
-    let (a, b) = (site.client().await, site.client().await);
-    assert!(b.inspect(&site.name).await.unwrap().is_free());
-    let guard = site.lock(&a).await;
-    let lock = b.inspect(&site.name).await.unwrap();
+pub async fn the_holder_can_be_inspected_and_listed(fixture: &Fixture) {
+    let (a, b) = (fixture.client().await, fixture.client().await);
+    assert!(b.inspect(&fixture.name).await.unwrap().is_free());
+    let guard = fixture.lock(&a).await;
+    let lock = b.inspect(&fixture.name).await.unwrap();
     assert_eq!(lock.holders.len(), 1);
     assert_eq!(lock.holders[0].mode, LockMode::Mutex);
     assert_eq!(lock.holders[0].pid, Some(std::process::id()));
 
     let is_listed = async || match b.list().await {
-        Ok(locks) => Some(locks.iter().any(|lock| lock.name == site.name)),
-        Err(LockError::Unsupported(_)) if site.url.contains("layout=") => None,
+        Ok(locks) => Some(locks.iter().any(|lock| lock.name == fixture.name)),
+        Err(LockError::Unsupported(_)) if fixture.url.contains("layout=") => None,
         Err(error) => panic!("{error}"),
     };
     assert_ne!(is_listed().await, Some(false));
@@ -200,15 +213,15 @@ pub async fn the_holder_can_be_inspected_and_listed(site: &Site) {
     assert_ne!(is_listed().await, Some(true));
 }
 
-pub async fn shutdown_releases_holders_and_fails_waiters(site: &Site) {
-    let (a, b) = (site.client().await, site.client().await);
-    let guard = site.lock(&a).await;
-    let waiter = site.spawn_waiter(&a);
+pub async fn shutdown_releases_holders_and_fails_waiters(fixture: &Fixture) {
+    let (a, b) = (fixture.client().await, fixture.client().await);
+    let guard = fixture.lock(&a).await;
+    let waiter = fixture.spawn_waiter(&a);
     a_moment().await;
     in_time("the shutdown", a.shutdown()).await;
 
     assert!(!guard.is_valid());
     let outcome = in_time("the waiter's failure", waiter).await.unwrap();
     assert!(matches!(outcome, Err(LockError::Closed)));
-    assert!(b.inspect(&site.name).await.unwrap().is_free());
+    assert!(b.inspect(&fixture.name).await.unwrap().is_free());
 }

@@ -5,16 +5,16 @@ use std::time::{Duration, UNIX_EPOCH};
 use seawall::{LockError, Locks};
 use testkit::{Clock, eventually, in_time};
 
-use crate::actor;
-use crate::site::{LONG_LEASE, SHORT_LEASE, Site, a_moment, granted};
+use crate::child_client;
+use crate::fixture::{Fixture, LONG_LEASE, SHORT_LEASE, a_moment, granted};
 
-pub async fn an_acquire_dropped_before_its_reply_leaves_the_lock_free(site: &Site) {
-    let (far_site, proxy) = site.behind_proxy();
-    let (far, near) = (far_site.client().await, site.client().await);
-    site.lock(&far).await.unlock().await.unwrap();
+pub async fn an_acquire_dropped_before_its_reply_leaves_the_lock_free(fixture: &Fixture) {
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
+    let (proxied, direct) = (proxied_fixture.client().await, fixture.client().await);
+    fixture.lock(&proxied).await.unlock().await.unwrap();
     for reply_is_lost in [false, true] {
         proxy.hold_replies();
-        let waiter = site.spawn_waiter(&far);
+        let waiter = fixture.spawn_waiter(&proxied);
         eventually("a reply is held", async || proxy.is_holding("")).await;
         waiter.abort();
         assert!(waiter.await.unwrap_err().is_cancelled());
@@ -23,15 +23,15 @@ pub async fn an_acquire_dropped_before_its_reply_leaves_the_lock_free(site: &Sit
         }
         proxy.heal();
         a_moment().await;
-        site.lock(&near).await.unlock().await.unwrap();
+        fixture.lock(&direct).await.unlock().await.unwrap();
     }
 }
 
-pub async fn a_release_sent_again_harms_nobody(site: &Site) {
-    let (far_site, proxy) = site.behind_proxy();
-    let (far, near) = (far_site.client().await, site.client().await);
-    let old = site.lock(&far).await;
-    let waiter = site.spawn_waiter(&near);
+pub async fn a_release_sent_again_harms_nobody(fixture: &Fixture) {
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
+    let (proxied, direct) = (proxied_fixture.client().await, fixture.client().await);
+    let old = fixture.lock(&proxied).await;
+    let waiter = fixture.spawn_waiter(&direct);
     proxy.hold_replies();
     let unlock = tokio::spawn(old.unlock());
     eventually("a reply is held", async || proxy.is_holding("")).await;
@@ -41,22 +41,24 @@ pub async fn a_release_sent_again_harms_nobody(site: &Site) {
 
     let new = granted(waiter).await;
     assert!(!matches!(unlock.await.unwrap(), Err(LockError::Lost)));
-    far.shutdown().await;
-    assert!(site.is_busy(&site.client().await).await);
+    proxied.shutdown().await;
+    assert!(fixture.is_busy(&fixture.client().await).await);
     new.unlock().await.unwrap();
 }
 
-pub async fn a_short_break_costs_no_lock(site: &Site) {
+pub async fn a_short_break_costs_no_lock(fixture: &Fixture) {
     let lease = SHORT_LEASE * 3 / 2;
-    let (far_site, proxy) = site.behind_proxy();
-    let far = far_site.client_with(Locks::builder().lease(lease)).await;
-    let before = site.lock(&far).await;
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
+    let proxied = proxied_fixture
+        .client_with(Locks::builder().lease(lease))
+        .await;
+    let before = fixture.lock(&proxied).await;
     proxy.refuse();
     proxy.cut();
     tokio::time::sleep(Duration::from_millis(400)).await;
     proxy.heal();
 
-    let later = far.mutex(format!("{}:later", site.name));
+    let later = proxied.mutex(format!("{}:later", fixture.name));
     let mut after = None;
     eventually("a lock after the break", async || {
         after = later.lock().await.ok();
@@ -68,14 +70,14 @@ pub async fn a_short_break_costs_no_lock(site: &Site) {
     after.unwrap().unlock().await.unwrap();
 }
 
-pub async fn a_release_during_the_waiters_reconnect_is_noticed(site: &Site) {
-    let (far_site, proxy) = site.behind_proxy();
-    let (far, near) = (far_site.client().await, site.client().await);
-    let guard = site.lock(&near).await;
-    let waiter = site.spawn_waiter(&far);
+pub async fn a_release_during_the_waiters_reconnect_is_noticed(fixture: &Fixture) {
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
+    let (proxied, direct) = (proxied_fixture.client().await, fixture.client().await);
+    let guard = fixture.lock(&direct).await;
+    let waiter = fixture.spawn_waiter(&proxied);
     // Other clients' layouts have no queue in which to see the waiter.
-    if !site.url.contains("layout=") {
-        site.until_waiting(&near, 1).await;
+    if !fixture.url.contains("layout=") {
+        fixture.until_waiting(&direct, 1).await;
     }
     tokio::time::sleep(Duration::from_millis(500)).await;
     proxy.refuse();
@@ -86,36 +88,57 @@ pub async fn a_release_during_the_waiters_reconnect_is_noticed(site: &Site) {
     granted(waiter).await.unlock().await.unwrap();
 }
 
-pub async fn a_cut_off_holder_is_told_before_a_rival_is_granted(site: &Site) {
-    let (far_site, proxy) = site.behind_proxy();
-    let (far, near) = (far_site.short_lease_client().await, site.client().await);
-    let old = site.lock(&far).await;
+pub async fn a_cut_off_holder_is_told_before_a_rival_is_granted(fixture: &Fixture) {
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
+    let (proxied, direct) = (
+        proxied_fixture.short_lease_client().await,
+        fixture.client().await,
+    );
+    let old = fixture.lock(&proxied).await;
     proxy.black_hole();
-    let new = site.lock(&near).await;
+    let new = fixture.lock(&direct).await;
     assert!(!old.is_valid());
-    in_time("the news", old.lost()).await;
+    in_time("the loss", old.lost()).await;
 
     proxy.heal();
     drop(old);
     new.unlock().await.unwrap();
-    let is_back = async || matches!(far.mutex(&site.name).try_lock().await, Ok(Some(_)));
+    let is_back = async || matches!(proxied.mutex(&fixture.name).try_lock().await, Ok(Some(_)));
     eventually("the client is back", is_back).await;
 }
 
-pub async fn a_wrong_wall_clock_cannot_take_a_live_lock(site: &Site) {
-    let locks = site.client().await;
-    let guard = site.lock(&locks).await;
+pub async fn one_lock_can_have_a_lease_of_its_own(fixture: &Fixture) {
+    let (proxied_fixture, proxy) = fixture.behind_proxy();
+    let (proxied, direct) = (proxied_fixture.client().await, fixture.client().await);
+    let usual = Fixture::new("", &format!("{}:usual", fixture.name));
+    let brief = proxied.mutex(&fixture.name).lease(SHORT_LEASE);
+    let (brief, usual_guard) = tokio::join!(brief.lock(), usual.lock(&proxied));
+    if fixture.url.starts_with("zookeeper") {
+        return assert!(matches!(brief, Err(LockError::Unsupported(_))));
+    }
+    let brief = brief.unwrap();
+    tokio::time::sleep(SHORT_LEASE).await;
+    assert!(brief.is_valid() && fixture.is_busy(&direct).await);
+
+    proxy.black_hole();
+    let _next = fixture.lock(&direct).await;
+    assert!(!brief.is_valid() && usual_guard.is_valid() && usual.is_busy(&direct).await);
+}
+
+pub async fn a_wrong_wall_clock_cannot_take_a_live_lock(fixture: &Fixture) {
+    let locks = fixture.client().await;
+    let guard = fixture.lock(&locks).await;
     let clock = Clock::off_by(3600);
-    let mut actor = actor::spawn_on(&clock, site);
-    actor.say("time?");
-    let its_time = Duration::from_secs(actor.hear().await.parse().unwrap());
+    let mut child = child_client::spawn_on(&clock, fixture);
+    child.say("time?");
+    let its_time = Duration::from_secs(child.hear().await.parse().unwrap());
     assert!(its_time > UNIX_EPOCH.elapsed().unwrap() + LONG_LEASE);
-    actor.say("try");
-    actor.expect("busy").await;
+    child.say("try");
+    child.expect("busy").await;
 
     let token = guard.token();
     guard.unlock().await.unwrap();
     clock.set_off_by(-3600);
-    assert!(actor::take(&mut actor, "lock").await > token);
-    assert!(site.is_busy(&locks).await);
+    assert!(child_client::take(&mut child, "lock").await > token);
+    assert!(fixture.is_busy(&locks).await);
 }

@@ -5,24 +5,24 @@ use std::time::Instant;
 
 use testkit::{eventually, in_time};
 
-use crate::actor;
-use crate::site::{SHORT_LEASE, Site, a_moment, granted};
+use crate::child_client;
+use crate::fixture::{Fixture, SHORT_LEASE, a_moment, granted};
 
-pub async fn a_killed_holder_frees_the_lock(site: &Site) {
-    let (locks, mut holder) = (site.client().await, actor::spawn(site));
-    let token = actor::take(&mut holder, "lock").await;
-    let waiter = site.spawn_waiter(&locks);
+pub async fn a_killed_holder_frees_the_lock(fixture: &Fixture) {
+    let (locks, mut holder) = (fixture.client().await, child_client::spawn(fixture));
+    let token = child_client::take(&mut holder, "lock").await;
+    let waiter = fixture.spawn_waiter(&locks);
     a_moment().await;
     assert!(!waiter.is_finished());
     holder.kill();
     assert!(granted(waiter).await.token() > token);
 }
 
-pub async fn a_paused_holder_wakes_up_invalid_and_fenced(site: &Site) {
-    let (locks, mut holder) = (site.client().await, actor::spawn(site));
-    let token = actor::take(&mut holder, "lock").await;
+pub async fn a_paused_holder_wakes_up_invalid_and_fenced(fixture: &Fixture) {
+    let (locks, mut holder) = (fixture.client().await, child_client::spawn(fixture));
+    let token = child_client::take(&mut holder, "lock").await;
     holder.freeze();
-    let guard = site.lock(&locks).await;
+    let guard = fixture.lock(&locks).await;
     assert!(guard.token() > token);
 
     holder.say("valid?");
@@ -35,9 +35,12 @@ pub async fn a_paused_holder_wakes_up_invalid_and_fenced(site: &Site) {
     guard.unlock().await.unwrap();
 }
 
-pub async fn a_killed_reader_lets_the_writer_in(site: &Site) {
-    let (mut reader, lock) = (actor::spawn(site), site.client().await.rwlock(&site.name));
-    let token = actor::take(&mut reader, "read").await;
+pub async fn a_killed_reader_lets_the_writer_in(fixture: &Fixture) {
+    let (mut reader, lock) = (
+        child_client::spawn(fixture),
+        fixture.client().await.rwlock(&fixture.name),
+    );
+    let token = child_client::take(&mut reader, "read").await;
     assert!(lock.try_write().await.unwrap().is_none());
     reader.kill();
     // Readers who come and go must not keep the dead one's hold alive.
@@ -55,10 +58,10 @@ pub async fn a_killed_reader_lets_the_writer_in(site: &Site) {
     );
 }
 
-pub async fn a_killed_process_gives_its_permits_back(site: &Site) {
-    let semaphore = site.client().await.semaphore(&site.name, 3);
-    let mut holder = actor::spawn(site);
-    actor::take(&mut holder, "permits").await;
+pub async fn a_killed_process_gives_its_permits_back(fixture: &Fixture) {
+    let semaphore = fixture.client().await.semaphore(&fixture.name, 3);
+    let mut holder = child_client::spawn(fixture);
+    child_client::take(&mut holder, "permits").await;
     assert!(semaphore.try_acquire_many(2).await.unwrap().is_none());
     holder.kill();
     assert!(
@@ -68,16 +71,16 @@ pub async fn a_killed_process_gives_its_permits_back(site: &Site) {
     );
 }
 
-pub async fn killed_waiters_drop_out_together(site: &Site) {
-    let (a, b) = (site.client().await, site.short_lease_client().await);
-    let guard = site.lock(&a).await;
-    let mut doomed: Vec<_> = (0..5).map(|_| actor::spawn(site)).collect();
-    doomed.iter_mut().for_each(|actor| actor.say("lock"));
-    site.until_waiting(&a, 5).await;
-    let sixth = site.spawn_waiter(&b);
-    site.until_waiting(&a, 6).await;
+pub async fn killed_waiters_drop_out_together(fixture: &Fixture) {
+    let (a, b) = (fixture.client().await, fixture.short_lease_client().await);
+    let guard = fixture.lock(&a).await;
+    let mut killed: Vec<_> = (0..5).map(|_| child_client::spawn(fixture)).collect();
+    killed.iter_mut().for_each(|child| child.say("lock"));
+    fixture.until_waiting(&a, 5).await;
+    let sixth = fixture.spawn_waiter(&b);
+    fixture.until_waiting(&a, 6).await;
 
-    drop(doomed);
+    drop(killed);
     let killed = Instant::now();
     guard.unlock().await.unwrap();
     granted(sixth).await.unlock().await.unwrap();

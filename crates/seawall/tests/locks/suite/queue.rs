@@ -4,46 +4,49 @@ use std::time::{Duration, SystemTime};
 
 use seawall::{Guard, LockMode, Locks};
 
-use crate::site::{SHORT_LEASE, Site, Waiter, a_moment, granted};
+use crate::fixture::{Fixture, SHORT_LEASE, Waiter, a_moment, granted};
 
-fn spawn_reader(site: &Site, locks: &Locks) -> Waiter {
-    let lock = locks.rwlock(&site.name);
+fn spawn_reader(fixture: &Fixture, locks: &Locks) -> Waiter {
+    let lock = locks.rwlock(&fixture.name);
     tokio::spawn(async move { lock.read().await })
 }
 
-fn spawn_writer(site: &Site, locks: &Locks) -> Waiter {
-    let lock = locks.rwlock(&site.name);
+fn spawn_writer(fixture: &Fixture, locks: &Locks) -> Waiter {
+    let lock = locks.rwlock(&fixture.name);
     tokio::spawn(async move { lock.write().await.map(Guard::from) })
 }
 
-pub async fn waiters_are_served_in_order_after_a_long_hold(site: &Site) {
-    keep_order_through(site, SHORT_LEASE * 3 / 2).await;
+pub async fn waiters_are_served_in_order_after_a_long_hold(fixture: &Fixture) {
+    keep_order_through(fixture, SHORT_LEASE * 3 / 2).await;
 }
 
-pub async fn keep_order_through(site: &Site, hold: Duration) {
-    let locks = site.short_lease_client().await;
-    let mut guard = granted(spawn_writer(site, &locks)).await;
-    let (observer, mut waiters) = (site.client().await, Vec::new());
+pub async fn keep_order_through(fixture: &Fixture, hold: Duration) {
+    let locks = fixture.short_lease_client().await;
+    let mut guard = granted(spawn_writer(fixture, &locks)).await;
+    let (observer, mut waiters) = (fixture.client().await, Vec::new());
     for count in 1..=4 {
-        waiters.push(spawn_writer(site, &site.short_lease_client().await));
-        site.until_waiting(&observer, count).await;
+        waiters.push(spawn_writer(fixture, &fixture.short_lease_client().await));
+        fixture.until_waiting(&observer, count).await;
     }
-    let queue = observer.inspect(&site.name).await.unwrap().waiters;
+    let queue = observer.inspect(&fixture.name).await.unwrap().waiters;
     tokio::time::sleep(hold).await;
-    assert_eq!(observer.inspect(&site.name).await.unwrap().waiters, queue);
+    assert_eq!(
+        observer.inspect(&fixture.name).await.unwrap().waiters,
+        queue
+    );
     for waiter in waiters {
         guard.unlock().await.unwrap();
         guard = granted(waiter).await;
     }
 }
 
-pub async fn a_reader_between_two_writers_goes_second(site: &Site) {
-    let (a, b) = (site.client().await, site.client().await);
-    let first = granted(spawn_writer(site, &a)).await;
-    let reader = spawn_reader(site, &b);
-    site.until_waiting(&a, 1).await;
-    let last = spawn_writer(site, &a);
-    site.until_waiting(&a, 2).await;
+pub async fn a_reader_between_two_writers_goes_second(fixture: &Fixture) {
+    let (a, b) = (fixture.client().await, fixture.client().await);
+    let first = granted(spawn_writer(fixture, &a)).await;
+    let reader = spawn_reader(fixture, &b);
+    fixture.until_waiting(&a, 1).await;
+    let last = spawn_writer(fixture, &a);
+    fixture.until_waiting(&a, 2).await;
 
     drop(first);
     let reading = granted(reader).await;
@@ -53,39 +56,39 @@ pub async fn a_reader_between_two_writers_goes_second(site: &Site) {
     granted(last).await.unlock().await.unwrap();
 }
 
-pub async fn readers_cannot_starve_a_writer(site: &Site) {
-    let (a, b) = (site.client().await, site.client().await);
-    let early = granted(spawn_reader(site, &a)).await;
-    let writer = spawn_writer(site, &b);
-    site.until_waiting(&a, 1).await;
-    assert!(a.rwlock(&site.name).try_read().await.unwrap().is_none());
-    let late = spawn_reader(site, &a);
-    site.until_waiting(&a, 2).await;
+pub async fn readers_cannot_starve_a_writer(fixture: &Fixture) {
+    let (a, b) = (fixture.client().await, fixture.client().await);
+    let early = granted(spawn_reader(fixture, &a)).await;
+    let writer = spawn_writer(fixture, &b);
+    fixture.until_waiting(&a, 1).await;
+    assert!(a.rwlock(&fixture.name).try_read().await.unwrap().is_none());
+    let late = spawn_reader(fixture, &a);
+    fixture.until_waiting(&a, 2).await;
 
     drop(early);
     granted(writer).await.unlock().await.unwrap();
     granted(late).await.unlock().await.unwrap();
 }
 
-pub async fn a_cancelled_writer_lets_the_readers_behind_it_in(site: &Site) {
-    let (a, b) = (site.client().await, site.client().await);
-    let _early = granted(spawn_reader(site, &a)).await;
-    let writer = spawn_writer(site, &b);
-    site.until_waiting(&a, 1).await;
-    let late = spawn_reader(site, &a);
-    site.until_waiting(&a, 2).await;
+pub async fn a_cancelled_writer_lets_the_readers_behind_it_in(fixture: &Fixture) {
+    let (a, b) = (fixture.client().await, fixture.client().await);
+    let _early = granted(spawn_reader(fixture, &a)).await;
+    let writer = spawn_writer(fixture, &b);
+    fixture.until_waiting(&a, 1).await;
+    let late = spawn_reader(fixture, &a);
+    fixture.until_waiting(&a, 2).await;
     writer.abort();
     granted(late).await.unlock().await.unwrap();
 }
 
-pub async fn inspection_names_holders_and_waiters(site: &Site) {
-    let (a, b) = (site.client().await, site.client().await);
+pub async fn inspection_names_holders_and_waiters(fixture: &Fixture) {
+    let (a, b) = (fixture.client().await, fixture.client().await);
     let began = SystemTime::now() - Duration::from_secs(1);
-    let reading = granted(spawn_reader(site, &a)).await;
-    let _writer = spawn_writer(site, &b);
-    site.until_waiting(&a, 1).await;
+    let reading = granted(spawn_reader(fixture, &a)).await;
+    let _writer = spawn_writer(fixture, &b);
+    fixture.until_waiting(&a, 1).await;
 
-    let lock = b.inspect(&site.name).await.unwrap();
+    let lock = b.inspect(&fixture.name).await.unwrap();
     let ([holder], [waiter]) = (&lock.holders[..], &lock.waiters[..]) else {
         panic!("{lock:?}");
     };

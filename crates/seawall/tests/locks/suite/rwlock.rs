@@ -1,11 +1,11 @@
 use seawall::LockError;
 use testkit::in_time;
 
-use crate::site::{Site, a_moment, granted};
+use crate::fixture::{Fixture, a_moment, granted};
 
-pub async fn readers_share_and_a_writer_is_alone(site: &Site) {
-    let a = site.client().await.rwlock(&site.name);
-    let b = site.client().await.rwlock(&site.name);
+pub async fn readers_share_and_a_writer_is_alone(fixture: &Fixture) {
+    let a = fixture.client().await.rwlock(&fixture.name);
+    let b = fixture.client().await.rwlock(&fixture.name);
     let first = a.read().await.unwrap();
     let second = b.try_read().await.unwrap().unwrap();
     let last_token = first.token().max(second.token());
@@ -19,9 +19,9 @@ pub async fn readers_share_and_a_writer_is_alone(site: &Site) {
     assert!(b.try_write().await.unwrap().is_none());
 }
 
-pub async fn a_downgrade_admits_readers_and_no_writer(site: &Site) {
-    let a = site.client().await.rwlock(&site.name);
-    let b = site.client().await.rwlock(&site.name);
+pub async fn a_downgrade_admits_readers_and_no_writer(fixture: &Fixture) {
+    let a = fixture.client().await.rwlock(&fixture.name);
+    let b = fixture.client().await.rwlock(&fixture.name);
     let writer = a.write().await.unwrap();
     let token = writer.token();
     let reader = tokio::spawn({
@@ -39,9 +39,9 @@ pub async fn a_downgrade_admits_readers_and_no_writer(site: &Site) {
     assert!(b.try_write().await.unwrap().is_some());
 }
 
-pub async fn an_owner_reenters_both_sides(site: &Site) {
-    let own = site.client().await.owner().rwlock(&site.name);
-    let other = site.client().await.rwlock(&site.name);
+pub async fn an_owner_reenters_both_sides(fixture: &Fixture) {
+    let own = fixture.client().await.owner().rwlock(&fixture.name);
+    let other = fixture.client().await.rwlock(&fixture.name);
     let outer = own.write().await.unwrap();
     let inner = own.try_write().await.unwrap().unwrap();
     let reading = inner.downgrade().await.unwrap();
@@ -64,8 +64,8 @@ pub async fn an_owner_reenters_both_sides(site: &Site) {
     granted(writer).await.unlock().await.unwrap();
 }
 
-pub async fn an_upgrade_is_an_error(site: &Site) {
-    let own = site.client().await.owner().rwlock(&site.name);
+pub async fn an_upgrade_is_an_error(fixture: &Fixture) {
+    let own = fixture.client().await.owner().rwlock(&fixture.name);
     let reading = own.read().await.unwrap();
     let outcome = in_time("the refusal", own.write()).await;
     assert!(matches!(outcome, Err(LockError::Upgrade)));

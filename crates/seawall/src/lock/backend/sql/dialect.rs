@@ -2,44 +2,48 @@
 
 pub(super) struct Dialect {
     pub schema: &'static str,
+    pub periods_schema: &'static str,
     /// Begins a transaction in which each statement sees all that was committed before it.
     pub begin: &'static str,
     /// The database's clock, in microseconds since 1970.
     pub now: &'static str,
     pub greatest: &'static str,
-    /// Makes an insert of a stripe that exists an update.
-    pub or_update: &'static str,
+    /// Whether an upsert names the key that may conflict.
+    names_conflict: bool,
     /// What stands before and after the hexadecimal digits of a byte string.
     pub bytes: (&'static str, &'static str),
     pub can_notify: bool,
 }
 
 const POSTGRES: Dialect = Dialect {
-    schema: include_str!("postgres.sql"),
+    schema: include_str!("schema/postgres.sql"),
+    periods_schema: include_str!("schema/postgres_periods.sql"),
     begin: "BEGIN ISOLATION LEVEL READ COMMITTED",
     now: "(date_part('epoch', statement_timestamp()) * 1000000::float8)::bigint",
     greatest: "GREATEST",
-    or_update: "ON CONFLICT (stripe) DO UPDATE SET",
+    names_conflict: true,
     bytes: (r"E'\\x", "'::bytea"),
     can_notify: true,
 };
 
 const MYSQL: Dialect = Dialect {
-    schema: include_str!("mysql.sql"),
+    schema: include_str!("schema/mysql.sql"),
+    periods_schema: include_str!("schema/mysql_periods.sql"),
     begin: "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION",
     now: "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))",
     greatest: "GREATEST",
-    or_update: "ON DUPLICATE KEY UPDATE",
+    names_conflict: false,
     bytes: ("x'", "'"),
     can_notify: false,
 };
 
 const SQLITE: Dialect = Dialect {
-    schema: include_str!("sqlite.sql"),
+    schema: include_str!("schema/sqlite.sql"),
+    periods_schema: include_str!("schema/sqlite_periods.sql"),
     begin: "BEGIN IMMEDIATE",
     now: "CAST(unixepoch('subsec') * 1000000 AS INTEGER)",
     greatest: "max",
-    or_update: "ON CONFLICT (stripe) DO UPDATE SET",
+    names_conflict: true,
     bytes: ("x'", "'"),
     can_notify: false,
 };
@@ -51,6 +55,14 @@ impl Dialect {
             "mysql" | "mariadb" => Some(&MYSQL),
             "sqlite" => Some(&SQLITE),
             _ => None,
+        }
+    }
+
+    /// The clause that turns an insert into an update if a row with the same `key` exists.
+    pub fn or_update(&self, key: &str) -> String {
+        match self.names_conflict {
+            true => format!("ON CONFLICT ({key}) DO UPDATE SET"),
+            false => "ON DUPLICATE KEY UPDATE".into(),
         }
     }
 

@@ -5,24 +5,25 @@ use std::time::Duration;
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
 use tokio::time::{sleep, timeout};
 
-use super::lookout::Lookout;
+use super::poller::QueuePoller;
 use super::table::Table;
 use crate::BoxError;
+use crate::backoff::Backoff;
 
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
-const PROBE_LIMIT: Duration = Duration::from_secs(5);
-const PAUSE_BEHIND_POOLER: Duration = Duration::from_secs(600);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY_BEHIND_POOLER: Duration = Duration::from_secs(600);
 
-pub(super) async fn keep_listening(table: &Table, lookout: &Lookout) {
+pub(super) async fn keep_listening(table: &Table, poller: &QueuePoller) {
     let Some(options) = &table.pool.listen_at else {
         return;
     };
-    lookout.needed.wait().await;
+    poller.needed.wait().await;
+    let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
     loop {
-        let outcome = listen(options, table, lookout).await;
-        lookout.set_notified(false);
+        let outcome = listen(options, table, poller, &mut backoff).await;
+        poller.set_notified(false);
         tracing::debug!(?outcome, "waiters poll for their locks");
-        sleep(outcome.map_or(PAUSE_AFTER_FAILURE, |()| PAUSE_BEHIND_POOLER)).await;
+        sleep(outcome.map_or_else(|_| backoff.next_delay(), |()| RETRY_BEHIND_POOLER)).await;
     }
 }
 
@@ -30,16 +31,17 @@ pub(super) async fn keep_listening(table: &Table, lookout: &Lookout) {
 async fn listen(
     options: &PgConnectOptions,
     table: &Table,
-    lookout: &Lookout,
+    poller: &QueuePoller,
+    backoff: &mut Backoff,
 ) -> Result<(), BoxError> {
     let pool = PgPoolOptions::new().max_connections(1);
     let mut listener = PgListener::connect_with(&pool.connect_lazy_with(options.clone())).await?;
     listener.eager_reconnect(false);
     let channel = table.sql.channel();
-    timeout(PROBE_LIMIT, listener.listen(&channel)).await??;
+    timeout(PROBE_TIMEOUT, listener.listen(&channel)).await??;
     table.run(format!("NOTIFY {channel}")).await?;
     let probe = async {
-        // A pooler may pass on what was meant for another user of the server's connection.
+        // A pooler may pass on notifications that were meant for another of its clients.
         while let Some(notification) = listener.try_recv().await? {
             if notification.channel() == channel && notification.payload().is_empty() {
                 return Ok(());
@@ -47,14 +49,15 @@ async fn listen(
         }
         Err(BoxError::from("the connection closed"))
     };
-    let Ok(probed) = timeout(PROBE_LIMIT, probe).await else {
+    let Ok(probed) = timeout(PROBE_TIMEOUT, probe).await else {
         return Ok(());
     };
     probed?;
 
-    lookout.set_notified(true);
+    backoff.reset();
+    poller.set_notified(true);
     while let Some(notification) = listener.try_recv().await? {
-        lookout.changed(str::from_utf8(&hex::decode(notification.payload())?)?);
+        poller.changed(str::from_utf8(&hex::decode(notification.payload())?)?);
     }
     Err("the connection closed".into())
 }

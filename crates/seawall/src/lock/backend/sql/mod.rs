@@ -1,12 +1,13 @@
 //! Locks in a table of PostgreSQL, MySQL or SQLite: a row for each claim.
 //!
-//! Nothing records a grant. A claim holds the lock when the rows before it leave room, and its
-//! place in the queue, which only rises, is its token.
+//! A grant is not stored. A claim holds the lock when the rows before it leave room. Its `place` in
+//! the queue is a number that only rises, so it serves as the grant's number too.
 
 mod dialect;
+mod errors;
 #[cfg(feature = "postgres")]
 mod listener;
-mod lookout;
+mod poller;
 mod pool;
 mod row;
 mod source;
@@ -18,54 +19,54 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::lookout::Lookout;
+use self::poller::QueuePoller;
 pub use self::pool::LockPool;
 use self::row::Row;
-use self::statements::Verb;
+use self::statements::Action;
 use self::table::Table;
 use super::batcher::{Apply, Batcher};
-use super::{Backend, Client, IfBusy, Opener, Standing, opener};
+use super::{Backend, ClaimStatus, Client, Connector, IfBusy, PeriodState, connector};
 use crate::ConnectError;
-use crate::lock::LockInfo;
-use crate::lock::engine::Claim;
-use crate::lock::error::Result;
+use crate::lock::claim::Claim;
+use crate::lock::error::{LockError, Result};
+use crate::lock::info::LockInfo;
 
-const PAGE: usize = 500;
+const PAGE_SIZE: usize = 500;
 
 struct Sql {
     table: Arc<Table>,
     batcher: Batcher<Table>,
-    lookout: Arc<Lookout>,
-    _watch: AbortOnDropHandle<()>,
+    poller: Arc<QueuePoller>,
+    _polling: AbortOnDropHandle<()>,
 }
 
 impl LockPool {
-    pub(in crate::lock) fn into_opener(self) -> Opener {
-        opener(|client| Sql::start(self, client))
+    pub(in crate::lock) fn into_connector(self) -> Connector {
+        connector(|client| Sql::start(self, client))
     }
 }
 
 impl Sql {
     fn start(pool: LockPool, client: Client) -> Self {
-        let (table, lookout) = (
+        let (table, poller) = (
             Arc::new(Table::new(pool, client)),
-            Arc::<Lookout>::default(),
+            Arc::<QueuePoller>::default(),
         );
         let batcher = Batcher::start(table.clone());
-        let _watch = AbortOnDropHandle::new(tokio::spawn(watch(table.clone(), lookout.clone())));
+        let _polling = AbortOnDropHandle::new(tokio::spawn(poll(table.clone(), poller.clone())));
         Self {
             table,
             batcher,
-            lookout,
-            _watch,
+            poller,
+            _polling,
         }
     }
 
-    /// Sends an operation that may let this client's own waiters in.
-    async fn make_room(&self, verb: Verb, claim: &Arc<Claim>) -> Result<bool> {
-        let reply = self.batcher.send((verb, claim.clone())).await?;
-        self.lookout.changed(&claim.name);
-        Ok(reply.in_force)
+    /// Sends an operation that may grant the lock to this client's own waiters, and has them checked.
+    async fn send_and_poll(&self, action: Action, claim: &Arc<Claim>) -> Result<bool> {
+        let reply = self.batcher.send((action, claim.clone())).await?;
+        self.poller.changed(&claim.name);
+        Ok(reply.is_active)
     }
 
     async fn live_queue(&self, name: &str) -> Result<Vec<Row>> {
@@ -77,11 +78,11 @@ impl Sql {
     }
 }
 
-async fn watch(table: Arc<Table>, lookout: Arc<Lookout>) {
-    let watch = lookout.keep_watch(&table);
+async fn poll(table: Arc<Table>, poller: Arc<QueuePoller>) {
+    let polling = poller.run(&table);
     #[cfg(feature = "postgres")]
-    let watch = futures_util::future::join(watch, listener::keep_listening(&table, &lookout));
-    watch.await;
+    let polling = futures_util::future::join(polling, listener::keep_listening(&table, &poller));
+    polling.await;
 }
 
 #[async_trait]
@@ -90,35 +91,43 @@ impl Backend for Sql {
         self.table.set_up().await
     }
 
-    async fn request(&self, claim: &Arc<Claim>, if_busy: IfBusy) -> Result<Standing> {
+    fn open_standby(&self) -> Option<Box<dyn Backend>> {
+        let Table { pool, sql, .. } = &*self.table;
+        Some(Box::new(Self::start(
+            pool.separate(),
+            sql.client.for_standby(),
+        )))
+    }
+
+    async fn request(&self, claim: &Arc<Claim>, if_busy: IfBusy) -> Result<ClaimStatus> {
         if if_busy == IfBusy::Wait {
-            self.lookout.add(claim);
+            self.poller.add(claim);
         }
-        let operation = (Verb::Request(if_busy), claim.clone());
+        let operation = (Action::Request(if_busy), claim.clone());
         let reply = self.batcher.send(operation).await?;
-        let standing = reply.standing?;
-        match (standing, if_busy) {
-            (Standing::Waiting { .. }, IfBusy::Wait) => self.lookout.rouse(),
-            // An earlier request, which did wait, has queued it.
-            (Standing::Waiting { .. }, _) if reply.in_force => _ = self.release(claim).await?,
-            _ => _ = self.lookout.remove(&claim.name, claim.serial),
+        let status = reply.status?;
+        match (status, if_busy) {
+            (ClaimStatus::Waiting { .. }, IfBusy::Wait) => self.poller.start_waiting(),
+            // The claim was queued by an earlier request that was willing to wait.
+            (ClaimStatus::Waiting { .. }, _) if reply.is_active => _ = self.release(claim).await?,
+            _ => _ = self.poller.remove(&claim.name, claim.serial),
         }
-        Ok(standing)
+        Ok(status)
     }
 
     async fn renew(&self, claims: &[Arc<Claim>]) -> Result<Vec<Result<bool>>> {
-        let renewals: Vec<_> = claims.iter().map(|c| (Verb::Renew, c.clone())).collect();
+        let renewals: Vec<_> = claims.iter().map(|c| (Action::Renew, c.clone())).collect();
         let replies = self.table.apply(&renewals).await?;
-        Ok(replies.iter().map(|reply| Ok(reply.in_force)).collect())
+        Ok(replies.iter().map(|reply| Ok(reply.is_active)).collect())
     }
 
     async fn downgrade(&self, claim: &Arc<Claim>) -> Result<bool> {
-        self.make_room(Verb::Downgrade, claim).await
+        self.send_and_poll(Action::Downgrade, claim).await
     }
 
     async fn release(&self, claim: &Arc<Claim>) -> Result<bool> {
-        self.lookout.remove(&claim.name, claim.serial);
-        self.make_room(Verb::Release, claim).await
+        self.poller.remove(&claim.name, claim.serial);
+        self.send_and_poll(Action::Release, claim).await
     }
 
     async fn revoke(&self, name: &str) -> Result<usize> {
@@ -138,7 +147,7 @@ impl Backend for Sql {
     async fn list(&self) -> Result<Vec<LockInfo>> {
         let (mut locks, mut after) = (Vec::new(), String::new());
         loop {
-            let page = self.table.sql.read_page(&after, PAGE);
+            let page = self.table.sql.read_page(&after, PAGE_SIZE);
             let mut rows = self.table.run(page).await?;
             match rows.iter().map(|row| &row.name).max() {
                 Some(last) if *last > after => after = last.clone(),
@@ -149,15 +158,31 @@ impl Backend for Sql {
         }
     }
 
+    async fn read_period(&self, name: &str) -> Result<PeriodState> {
+        let selected = self
+            .table
+            .run_on_periods(self.table.sql.read_period(name))
+            .await?;
+        selected.period.ok_or_else(LockError::malformed)
+    }
+
+    async fn use_period(&self, name: &str, end_ms: u64) -> Result<()> {
+        let upsert = self.table.sql.use_period(name, end_ms);
+        self.table.run_on_periods(upsert).await.map(drop)
+    }
+
     async fn sweep(&self) -> Result<()> {
         loop {
-            let expired = self.table.run(self.table.sql.read_expired(PAGE)).await?;
+            let expired = self
+                .table
+                .run(self.table.sql.read_expired(PAGE_SIZE))
+                .await?;
             if !expired.is_empty() {
                 let names = expired.iter().map(|row| row.name.as_str());
                 let deletion = self.table.sql.delete_expired(names);
                 self.table.run(deletion).await?;
             }
-            if expired.len() < PAGE {
+            if expired.len() < PAGE_SIZE {
                 return Ok(());
             }
         }

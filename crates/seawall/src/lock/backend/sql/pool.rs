@@ -1,9 +1,11 @@
+//! The database that a URL or a caller's pool leads to.
+
 use std::fmt;
 
 use sqlx::{AnyPool, ConnectOptions, Connection, Database, Pool};
 
 use super::dialect::Dialect;
-use super::source::{Driver, Own, Source};
+use super::source::{Driver, OwnConnections, Source};
 use crate::ConnectError;
 use crate::address::Address;
 
@@ -12,9 +14,9 @@ use crate::address::Address;
 pub struct LockPool {
     pub(super) source: Box<dyn Source>,
     pub(super) dialect: &'static Dialect,
-    /// For messages: it has no password.
+    /// Names the database in messages, without a password.
     pub(super) server: String,
-    /// A new SQLite file, which is ours to set up.
+    /// Whether this is a SQLite file that did not exist, whose journal mode is ours to choose.
     pub(super) is_new_file: bool,
     #[cfg(feature = "postgres")]
     pub(super) listen_at: Option<sqlx::postgres::PgConnectOptions>,
@@ -40,7 +42,7 @@ impl LockPool {
 
     #[cfg(feature = "postgres")]
     fn postgres(address: &Address) -> Result<Self, ConnectError> {
-        // PgBouncer turns away a client that asks for these digits.
+        // PgBouncer refuses a client that sends `extra_float_digits` at startup.
         let options = options::<Options<sqlx::Postgres>>(address)?.extra_float_digits(None);
         Ok(Self {
             listen_at: Some(options.clone()),
@@ -58,7 +60,7 @@ impl LockPool {
             ));
         }
         let is_new_file = !file.exists();
-        // Enough for locks: a power cut that loses the last commits ends their holders too.
+        // This is durable enough, because a power cut that loses the last commits kills their holders too.
         let options = options.synchronous(sqlx::sqlite::SqliteSynchronous::Normal);
         Ok(Self {
             is_new_file,
@@ -66,11 +68,23 @@ impl LockPool {
         })
     }
 
-    fn own<DB: Driver>(options: Options<DB>) -> Self {
-        Self::new(Own::<DB>::new(options), DB::URL_SCHEMES[0])
+    /// The same database, over connections of its own.
+    pub(super) fn separate(&self) -> Self {
+        Self {
+            source: self.source.separate(),
+            dialect: self.dialect,
+            server: self.server.clone(),
+            is_new_file: false,
+            #[cfg(feature = "postgres")]
+            listen_at: None,
+        }
     }
 
-    fn lent<DB: Driver>(pool: Pool<DB>) -> Self {
+    fn own<DB: Driver>(options: Options<DB>) -> Self {
+        Self::new(OwnConnections::<DB>::new(options), DB::URL_SCHEMES[0])
+    }
+
+    fn borrowed<DB: Driver>(pool: Pool<DB>) -> Self {
         Self::new(pool, DB::URL_SCHEMES[0])
     }
 
@@ -96,7 +110,7 @@ impl From<sqlx::PgPool> for LockPool {
     fn from(pool: sqlx::PgPool) -> Self {
         Self {
             listen_at: Some((*pool.connect_options()).clone()),
-            ..Self::lent(pool)
+            ..Self::borrowed(pool)
         }
     }
 }
@@ -104,14 +118,14 @@ impl From<sqlx::PgPool> for LockPool {
 #[cfg(feature = "mysql")]
 impl From<sqlx::MySqlPool> for LockPool {
     fn from(pool: sqlx::MySqlPool) -> Self {
-        Self::lent(pool)
+        Self::borrowed(pool)
     }
 }
 
 #[cfg(feature = "sqlite")]
 impl From<sqlx::SqlitePool> for LockPool {
     fn from(pool: sqlx::SqlitePool) -> Self {
-        Self::lent(pool)
+        Self::borrowed(pool)
     }
 }
 

@@ -1,18 +1,20 @@
+//! Stored claims, and the queues that they form.
+
 use std::time::{Duration, SystemTime};
 
 use sqlx::{ColumnIndex, Database, Decode};
 
-use crate::lock::backend::queue::admitted;
-use crate::lock::engine::first_token;
-use crate::lock::{ClaimInfo, LockInfo, LockMode};
+use crate::lock::backend::queue::count_holders;
+use crate::lock::info::{ClaimInfo, LockInfo, LockMode};
+use crate::lock::token::first_token;
 
-/// A stored claim. A query gives these columns, and then the time.
+/// The columns of a claim. A query selects these, and then the database's time.
 pub(super) const COLUMNS: &str = "name, host, place, client, number, mode, permits, permit_limit, \
                                   queued_at, expires_at, revoked, pid";
 
 pub(super) struct Row {
     pub name: String,
-    /// Orders the lock's queue, and is the claim's grant once it is admitted.
+    /// Orders the lock's queue, and is the claim's grant once it holds the lock.
     pub place: u64,
     pub client: i64,
     pub serial: u64,
@@ -63,7 +65,7 @@ pub(super) fn queues(rows: &mut Vec<Row>) -> impl Iterator<Item = &[Row]> {
 }
 
 pub(super) fn holders(queue: &[Row]) -> &[Row] {
-    &queue[..admitted(queue.iter().map(|row| row.mode))]
+    &queue[..count_holders(queue.iter().map(|row| row.mode))]
 }
 
 pub(super) fn describe(name: &str, queue: &[Row]) -> LockInfo {
@@ -76,5 +78,5 @@ pub(super) fn describe(name: &str, queue: &[Row]) -> LockInfo {
         token: (position < holding).then(|| first_token(row.place)),
         is_revoked: row.revoked,
     });
-    LockInfo::of(name, claims)
+    LockInfo::from_queue(name, claims)
 }

@@ -9,37 +9,48 @@ use sqlx::{AssertSqlSafe, ColumnIndex, Connection, Database, Decode, Executor, P
 use tokio::sync::Semaphore;
 
 use super::row::Row;
+use crate::lock::backend::PeriodState;
 
-/// Two batches, the watchdog and the lookout.
+/// Enough for two batches, the renewer and the poller.
 const OWN_CONNECTIONS: usize = 4;
+
+/// The rows that some statements have selected.
+#[derive(Default)]
+pub(super) struct Selected {
+    pub claims: Vec<Row>,
+    pub period: Option<PeriodState>,
+}
 
 #[async_trait]
 pub(super) trait Source: Send + Sync {
-    /// Runs one or more statements, and returns the claims that they select.
-    async fn run(&self, sql: String) -> sqlx::Result<Vec<Row>>;
+    /// Runs one or more statements.
+    async fn run(&self, sql: String) -> sqlx::Result<Selected>;
+
+    /// A source for the same database that shares no connection with this one.
+    fn separate(&self) -> Box<dyn Source>;
 }
 
-/// Not a sqlx pool: that pings after every use, without a time limit.
-pub(super) struct Own<DB: Database> {
+/// This is not a sqlx pool, because that pings a connection after every use, without a time limit.
+pub(super) struct OwnConnections<DB: Database> {
     options: <DB::Connection as Connection>::Options,
     idle: Mutex<Vec<DB::Connection>>,
-    room: Semaphore,
+    permits: Semaphore,
 }
 
-impl<DB: Database> Own<DB> {
+impl<DB: Database> OwnConnections<DB> {
     pub fn new(options: <DB::Connection as Connection>::Options) -> Self {
         Self {
             options: sqlx::ConnectOptions::disable_statement_logging(options),
             idle: Mutex::default(),
-            room: Semaphore::new(OWN_CONNECTIONS),
+            permits: Semaphore::new(OWN_CONNECTIONS),
         }
     }
 }
 
 #[async_trait]
-impl<DB: Driver> Source for Own<DB> {
-    async fn run(&self, sql: String) -> sqlx::Result<Vec<Row>> {
-        let _room = self.room.acquire().await;
+impl<DB: Driver> Source for OwnConnections<DB> {
+    async fn run(&self, sql: String) -> sqlx::Result<Selected> {
+        let _permit = self.permits.acquire().await;
         let idle = self.idle.lock().pop();
         let mut connection = match idle {
             Some(connection) => connection,
@@ -53,23 +64,33 @@ impl<DB: Driver> Source for Own<DB> {
             .push(connection);
         Ok(rows)
     }
+
+    fn separate(&self) -> Box<dyn Source> {
+        Box::new(Self::new(self.options.clone()))
+    }
 }
 
 #[async_trait]
 impl<DB: Driver> Source for Pool<DB> {
-    async fn run(&self, sql: String) -> sqlx::Result<Vec<Row>> {
+    async fn run(&self, sql: String) -> sqlx::Result<Selected> {
         let close = |connection: PoolConnection<DB>| drop(connection.detach());
         let mut connection = scopeguard::guard(self.acquire().await?, close);
         let rows = DB::run(&mut connection, sql).await?;
         scopeguard::ScopeGuard::into_inner(connection);
         Ok(rows)
     }
+
+    /// The pool's options are kept, since its `after_connect` may choose the schema.
+    fn separate(&self) -> Box<dyn Source> {
+        let options = self.options().clone().min_connections(0).max_connections(1);
+        Box::new(options.connect_lazy_with((*self.connect_options()).clone()))
+    }
 }
 
-/// Gathers what we need of a sqlx database under one name.
+/// Collects the trait bounds that a sqlx database must meet.
 #[async_trait]
 pub(super) trait Driver: Database {
-    async fn run(connection: &mut Self::Connection, sql: String) -> sqlx::Result<Vec<Row>>;
+    async fn run(connection: &mut Self::Connection, sql: String) -> sqlx::Result<Selected>;
 }
 
 #[async_trait]
@@ -80,10 +101,23 @@ where
     i64: for<'r> Decode<'r, DB>,
     Vec<u8>: for<'r> Decode<'r, DB>,
 {
-    async fn run(connection: &mut DB::Connection, sql: String) -> sqlx::Result<Vec<Row>> {
+    async fn run(connection: &mut DB::Connection, sql: String) -> sqlx::Result<Selected> {
         let rows = connection.fetch_all(AssertSqlSafe(sql)).await?;
-        // `pg_notify` and pragmas give rows of one column.
-        let claims = rows.iter().filter(|row| row.len() > 1);
-        claims.map(Row::decode).collect()
+        let mut selected = Selected::default();
+        for row in &rows {
+            match row.len() {
+                // `pg_notify` and pragmas give rows of one column.
+                1 => {}
+                2 => {
+                    let time = |column: usize| row.try_get_unchecked::<i64, _>(column);
+                    selected.period = Some(PeriodState {
+                        now_ms: time(0)? as u64 / 1000,
+                        used_until_ms: time(1)? as u64 / 1000,
+                    });
+                }
+                _ => selected.claims.push(Row::decode(row)?),
+            }
+        }
+        Ok(selected)
     }
 }

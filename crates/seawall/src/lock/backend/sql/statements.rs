@@ -11,26 +11,29 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::dialect::Dialect;
 use super::row::COLUMNS;
-use crate::lock::LockMode;
 use crate::lock::backend::queue::MAX_QUEUE;
 use crate::lock::backend::{Client, IfBusy};
-use crate::lock::engine::Claim;
+use crate::lock::claim::Claim;
+use crate::lock::info::LockMode;
+use crate::lock::lease::LeaseTime;
 
 const CLAIMS: &str = "seawall_claims_v1";
+const PERIODS: &str = "seawall_periods_v1";
 const STRIPES: &str = "seawall_stripes_v1";
-/// Part of the stored format: clients that disagreed on a name's stripe would not take turns.
+/// Each name belongs to a stripe, whose row serves as a mutex for writing the name's queue. The count
+/// is part of the stored format, since all clients must agree on a name's stripe.
 const STRIPE_COUNT: u64 = 64;
 const IS_EXCLUSIVE: &str = "mode < 3";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verb {
+pub(super) enum Action {
     Request(IfBusy),
     Renew,
     Downgrade,
     Release,
 }
 
-pub(super) type Operation = (Verb, Arc<Claim>);
+pub(super) type Operation = (Action, Arc<Claim>);
 
 pub(super) struct Statements {
     pub dialect: &'static Dialect,
@@ -64,47 +67,56 @@ impl Statements {
     /// Returns the queues of the locks that are requested, and the other operations' own claims
     /// as they were before their release.
     pub fn apply(&self, operations: &[Operation]) -> String {
-        let having = |wanted: fn(Verb) -> bool| {
-            let picked = operations.iter().filter(|(verb, _)| wanted(*verb));
+        let having = |wanted: fn(Action) -> bool| {
+            let picked = operations.iter().filter(|(action, _)| wanted(*action));
             let claims: Vec<&Claim> = picked.map(|(_, claim)| &**claim).collect();
             (!claims.is_empty()).then_some(claims)
         };
         let locks = |claims: Vec<&Claim>| self.named(claims.iter().map(|claim| &*claim.name));
-        let requested = having(|verb| matches!(verb, Verb::Request(_))).map(locks);
+        let requested = having(|action| matches!(action, Action::Request(_))).map(locks);
         let now = self.dialect.now;
 
         let names = operations.iter().map(|(_, claim)| &*claim.name);
         let mut sql = vec![self.begin(names, operations.len())];
-        if let Some(claims) = having(|verb| !matches!(verb, Verb::Request(_))) {
+        if let Some(claims) = having(|action| !matches!(action, Action::Request(_))) {
             sql.push(self.select(&self.own(&claims)));
         }
-        if let Some(claims) = having(|verb| verb == Verb::Release) {
+        if let Some(claims) = having(|action| action == Action::Release) {
             sql.push(format!("DELETE FROM {CLAIMS} WHERE {}", self.own(&claims)));
         }
-        if let Some(claims) = having(|verb| verb == Verb::Downgrade) {
+        if let Some(claims) = having(|action| action == Action::Downgrade) {
             let read = LockMode::Read.to_parts().0;
             sql.push(self.update(&format!("mode = {read}"), &claims));
         }
-        if let Some(claims) = having(|verb| matches!(verb, Verb::Request(_) | Verb::Renew)) {
-            sql.push(self.update(&format!("expires_at = {}", self.lease_end()), &claims));
+        if let Some(claims) = having(|action| matches!(action, Action::Request(_) | Action::Renew))
+        {
+            for lease in BTreeSet::from_iter(claims.iter().map(|claim| claim.lease())) {
+                let claims: Vec<_> = claims
+                    .iter()
+                    .copied()
+                    .filter(|c| c.lease() == lease)
+                    .collect();
+                sql.push(self.update(&format!("expires_at = {}", self.lease_end(lease)), &claims));
+            }
         }
         if let Some(locks) = &requested {
             sql.push(format!(
                 "DELETE FROM {CLAIMS} WHERE {locks} AND expires_at <= {now}"
             ));
         }
-        for ((verb, claim), later) in operations.iter().zip((0..operations.len()).rev()) {
-            if let Verb::Request(if_busy) = verb {
+        for ((action, claim), later) in operations.iter().zip((0..operations.len()).rev()) {
+            if let Action::Request(if_busy) = action {
                 sql.push(self.enqueue(claim, *if_busy, later));
             }
         }
         if self.dialect.can_notify
-            && let Some(claims) = having(|verb| matches!(verb, Verb::Release | Verb::Downgrade))
+            && let Some(claims) =
+                having(|action| matches!(action, Action::Release | Action::Downgrade))
         {
             sql.push(self.notify(&locks(claims)));
         }
         sql.push("COMMIT".into());
-        // Afterwards, so that a long reply to a slow client keeps no stripe locked.
+        // This comes after the commit, so that a long reply to a slow client keeps no stripe locked.
         sql.extend(requested.map(|locks| self.select(&locks)));
         sql.join(";\n")
     }
@@ -142,16 +154,40 @@ impl Statements {
         format!("{begin}; DELETE FROM {CLAIMS} WHERE {locks} AND expires_at <= {now}; COMMIT")
     }
 
-    /// Every write first takes its names' stripes, in order, so writers take turns and cannot
-    /// deadlock. That also sets aside `places` numbers in each, which end at its `last_place`.
+    /// Selects the time, and the end of the last period in which the job has had its run.
+    pub fn read_period(&self, name: &str) -> String {
+        let (now, job) = (self.dialect.now, self.named([name]));
+        format!("SELECT {now}, coalesce((SELECT ends_at FROM {PERIODS} WHERE {job}), 0)")
+    }
+
+    /// Also deletes the records of periods that are over.
+    pub fn use_period(&self, name: &str, end_ms: u64) -> String {
+        let Dialect {
+            begin,
+            now,
+            greatest,
+            ..
+        } = self.dialect;
+        let (namespace, name) = (&self.client.namespace, self.dialect.literal(name));
+        let (or_update, end) = (self.dialect.or_update("namespace, name"), end_ms * 1000);
+        format!(
+            "{begin}; DELETE FROM {PERIODS} WHERE namespace = '{namespace}' AND ends_at <= {now}; \
+             INSERT INTO {PERIODS} (namespace, name, ends_at) VALUES ('{namespace}', {name}, {end}) \
+             {or_update} ends_at = {greatest}({PERIODS}.ends_at, {end}); COMMIT"
+        )
+    }
+
+    /// Begins a transaction by updating the rows of its names' stripes, in order. Writers of one
+    /// lock therefore run one after the other, and cannot deadlock. The update also reserves `places`
+    /// numbers in each stripe, of which the last is the stripe's new `last_place`.
     fn begin<'a>(&self, names: impl IntoIterator<Item = &'a str>, places: usize) -> String {
         let Dialect {
             begin,
             now,
             greatest,
-            or_update,
             ..
         } = self.dialect;
+        let or_update = self.dialect.or_update("stripe");
         let stripes: BTreeSet<u64> = names.into_iter().map(stripe).collect();
         let rows = list(stripes.iter().map(|stripe| format!("({stripe}, {now})")));
         format!(
@@ -177,7 +213,11 @@ impl Statements {
             dialect.literal(&self.client.host),
         );
         let (serial, stripe) = (claim.serial, stripe(&claim.name));
-        let (now, lease_end, lock) = (dialect.now, self.lease_end(), self.named([&*claim.name]));
+        let (now, lease_end, lock) = (
+            dialect.now,
+            self.lease_end(claim.lease()),
+            self.named([&*claim.name]),
+        );
         format!(
             "INSERT INTO {CLAIMS} (namespace, {COLUMNS}) \
              SELECT '{namespace}', {name}, {host}, \
@@ -211,9 +251,8 @@ impl Statements {
         format!("UPDATE {CLAIMS} SET {change} WHERE {own} AND revoked = 0")
     }
 
-    fn lease_end(&self) -> String {
-        let lease = self.client.lease.length().as_micros();
-        format!("{} + {lease}", self.dialect.now)
+    fn lease_end(&self, lease: LeaseTime) -> String {
+        format!("{} + {}", self.dialect.now, lease.length().as_micros())
     }
 
     fn own(&self, claims: &[&Claim]) -> String {

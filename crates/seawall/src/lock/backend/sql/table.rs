@@ -1,22 +1,26 @@
+//! Runs the statements, creates missing tables, and turns rows into replies.
+
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::error::DatabaseError;
 use tokio::time::timeout;
 
-use super::LockPool;
+use super::errors::{is_login_refused, is_wrong_password, lacks_table, lock_error};
+use super::pool::LockPool;
 use super::row::{self, Row};
-use super::statements::{Operation, Statements, Verb};
+use super::source::Selected;
+use super::statements::{Action, Operation, Statements};
 use crate::ConnectError;
 use crate::lock::backend::batcher::Apply;
-use crate::lock::backend::queue::check_entry;
-use crate::lock::backend::{Client, Standing};
-use crate::lock::engine::{Claim, persist};
+use crate::lock::backend::queue::check_can_join;
+use crate::lock::backend::{ClaimStatus, Client};
+use crate::lock::claim::Claim;
 use crate::lock::error::{LockError, Result};
+use crate::lock::retry::retry;
 
-const SET_UP_LIMIT: Duration = Duration::from_secs(10);
+const SETUP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The database's table of claims.
 pub(super) struct Table {
@@ -27,9 +31,9 @@ pub(super) struct Table {
 /// What became of one operation.
 pub(super) struct Reply {
     /// Whether the claim is stored, or was until its release, and is not revoked.
-    pub in_force: bool,
-    /// For a request.
-    pub standing: Result<Standing>,
+    pub is_active: bool,
+    /// This means something only for a request.
+    pub status: Result<ClaimStatus>,
 }
 
 impl Table {
@@ -43,8 +47,21 @@ impl Table {
         match self.run_within(limit, sql).await {
             // The database has lost its data. With new tables, the call is worth sending again.
             Err(error) if lacks_table(&error) => {
-                self.create().await?;
+                self.create(self.pool.dialect.schema, self.sql.probe())
+                    .await?;
                 Err(LockError::Unavailable(Arc::new(error)))
+            }
+            outcome => Ok(outcome.map_err(lock_error)?.claims),
+        }
+    }
+
+    /// Runs statements on the table of periods. That is created only when it is first needed, so
+    /// that a user who may not create tables can do without it.
+    pub async fn run_on_periods(&self, sql: String) -> Result<Selected> {
+        let limit = self.sql.client.lease.call_timeout();
+        match self.run_within(limit, sql.clone()).await {
+            Err(error) if lacks_table(&error) => {
+                self.create(self.pool.dialect.periods_schema, sql).await
             }
             outcome => outcome.map_err(lock_error),
         }
@@ -53,12 +70,13 @@ impl Table {
     /// Creates the tables only if they are missing, since not every user may.
     pub async fn set_up(&self) -> Result<(), ConnectError> {
         let server = self.pool.server.clone();
-        match self.run_within(SET_UP_LIMIT, self.sql.probe()).await {
+        match self.run_within(SETUP_TIMEOUT, self.sql.probe()).await {
             Ok(_) if !self.pool.is_new_file => return Ok(()),
-            Err(error) if state(&error).starts_with("28") => {
+            Err(error) if is_wrong_password(&error) => {
                 return Err(ConnectError::Credentials { server });
             }
-            Ok(_) | Err(sqlx::Error::Database(_)) => {}
+            Ok(_) => {}
+            Err(error @ sqlx::Error::Database(_)) if !is_login_refused(&error) => {}
             Err(error) => {
                 let source = error.into();
                 return Err(ConnectError::Unreachable { server, source });
@@ -68,41 +86,42 @@ impl Table {
             if self.pool.is_new_file {
                 self.run("PRAGMA journal_mode = WAL".into()).await?;
             }
-            self.create().await
+            self.create(self.pool.dialect.schema, self.sql.probe())
+                .await
         };
-        let created = persist(SET_UP_LIMIT, create).await;
-        created.map_err(|source| ConnectError::Unfit { server, source })
-    }
-
-    async fn create(&self) -> Result<()> {
-        let schema = self.pool.dialect.schema;
-        let created = self.run_within(SET_UP_LIMIT, schema.into()).await;
-        // Of two clients that create a table at once, PostgreSQL fails one.
-        let found = self.run_within(SET_UP_LIMIT, self.sql.probe()).await;
-        found
+        let created = retry(SETUP_TIMEOUT, create).await;
+        created
             .map(drop)
-            .map_err(|missing| lock_error(created.err().unwrap_or(missing)))
+            .map_err(|source| ConnectError::Unfit { server, source })
     }
 
-    fn standing(&self, claim: &Claim, queue: &[Row]) -> Result<Standing> {
+    /// Creates tables, and then runs `sql` on them.
+    async fn create(&self, schema: &str, sql: String) -> Result<Selected> {
+        let created = self.run_within(SETUP_TIMEOUT, schema.into()).await;
+        // If two clients create a table at once, PostgreSQL fails one, though the table then exists.
+        let selected = self.run_within(SETUP_TIMEOUT, sql).await;
+        selected.map_err(|missing| lock_error(created.err().unwrap_or(missing)))
+    }
+
+    fn status(&self, claim: &Claim, queue: &[Row]) -> Result<ClaimStatus> {
         let is_own = |row: &Row| (row.client, row.serial) == (self.sql.id, claim.serial);
         let Some(position) = queue.iter().position(is_own) else {
-            check_entry(claim.mode(), queue.first().map(|row| row.mode), queue.len())?;
+            check_can_join(claim.mode(), queue.first().map(|row| row.mode), queue.len())?;
             let recheck = Duration::ZERO;
-            return Ok(Standing::Waiting { recheck });
+            return Ok(ClaimStatus::Waiting { recheck });
         };
         Ok(if queue[position].revoked {
-            Standing::Revoked
+            ClaimStatus::Revoked
         } else if position < row::holders(queue).len() {
-            Standing::Granted(queue[position].place)
+            ClaimStatus::Granted(queue[position].place)
         } else {
             let ahead = queue[..position].iter().map(|row| row.time_left);
             let recheck = ahead.min().unwrap_or_default();
-            Standing::Waiting { recheck }
+            ClaimStatus::Waiting { recheck }
         })
     }
 
-    async fn run_within(&self, limit: Duration, sql: String) -> sqlx::Result<Vec<Row>> {
+    async fn run_within(&self, limit: Duration, sql: String) -> sqlx::Result<Selected> {
         let rows = timeout(limit, self.pool.source.run(sql)).await;
         rows.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, format!("{limit:?} passed")))?
     }
@@ -118,14 +137,14 @@ impl Apply for Table {
         let mut rows = self.run(self.sql.apply(operations)).await?;
         let own = rows.iter().filter(|row| row.client == self.sql.id);
         let mut revoked: HashMap<u64, bool> = own.map(|row| (row.serial, row.revoked)).collect();
-        let in_force = operations.iter().map(|(verb, claim)| {
+        let is_active = operations.iter().map(|(action, claim)| {
             let found = revoked.get(&claim.serial) == Some(&false);
-            if *verb == Verb::Release {
+            if *action == Action::Release {
                 revoked.remove(&claim.serial);
             }
             found
         });
-        let in_force: Vec<bool> = in_force.collect();
+        let is_active: Vec<bool> = is_active.collect();
 
         rows.retain(|row| row.client != self.sql.id || revoked.contains_key(&row.serial));
         let queues: HashMap<&str, &[Row]> = row::queues(&mut rows)
@@ -133,53 +152,12 @@ impl Apply for Table {
             .collect();
         let replies = operations
             .iter()
-            .zip(in_force)
-            .map(|((_, claim), in_force)| {
+            .zip(is_active)
+            .map(|((_, claim), is_active)| {
                 let queue = queues.get(&*claim.name).copied().unwrap_or_default();
-                let standing = self.standing(claim, queue);
-                Reply { in_force, standing }
+                let status = self.status(claim, queue);
+                Reply { is_active, status }
             });
         Ok(replies.collect())
-    }
-}
-
-/// The SQLSTATE, or SQLite's result code.
-fn state(error: &sqlx::Error) -> String {
-    let code = error.as_database_error().and_then(|error| error.code());
-    code.unwrap_or_default().into()
-}
-
-fn lacks_table(error: &sqlx::Error) -> bool {
-    // SQLite has no code for it.
-    let on_sqlite = |error: &dyn DatabaseError| error.message().starts_with("no such table");
-    ["42P01", "42S02"].contains(&&*state(error)) || error.as_database_error().is_some_and(on_sqlite)
-}
-
-fn is_passing(error: &sqlx::Error) -> bool {
-    use sqlx::Error::{Io, PoolTimedOut, Protocol, Tls, WorkerCrashed};
-    const SQLITE_BUSY_OR_LOCKED: [u8; 2] = [5, 6];
-    // A lost connection, a read-only standby, a rollback, too many clients, a wait for a row that
-    // timed out, and a server or a connection that is being shut down.
-    const STATES: [&str; 7] = ["08", "25006", "40", "53300", "55P03", "57", "70100"];
-
-    let state = state(error);
-    match state.parse::<u16>() {
-        _ if matches!(
-            error,
-            Io(_) | Tls(_) | Protocol(_) | PoolTimedOut | WorkerCrashed
-        ) =>
-        {
-            true
-        }
-        Ok(code) if state.len() < 5 => SQLITE_BUSY_OR_LOCKED.contains(&(code as u8)),
-        _ => STATES.iter().any(|passing| state.starts_with(passing)),
-    }
-}
-
-fn lock_error(error: sqlx::Error) -> LockError {
-    if is_passing(&error) {
-        LockError::Unavailable(Arc::new(error))
-    } else {
-        LockError::Refused(Arc::new(error))
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use zookeeper_client::Stat;
 
-use crate::lock::LockMode;
+use crate::lock::info::LockMode;
 
 /// What Curator writes to ask a holder to let go.
 pub(super) const REVOKED: &[u8] = b"__REVOKE__";
@@ -70,7 +70,7 @@ pub(super) fn marker(mode: LockMode) -> String {
 
 /// The data of our nodes. Curator's hold an IP address.
 #[derive(Serialize, Deserialize, Clone)]
-pub(super) struct Label {
+pub(super) struct NodeData {
     pub version: u8,
     pub host: String,
     pub pid: u32,
@@ -80,17 +80,17 @@ pub(super) struct Label {
     pub grant: Option<u64>,
 }
 
-impl Label {
+impl NodeData {
     pub fn read(data: &[u8]) -> Option<Self> {
         serde_json::from_slice(data).ok()
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("a label is plain data")
+        serde_json::to_vec(self).expect("the fields are plain data")
     }
 }
 
 pub(super) fn grant(data: &[u8], stat: &Stat) -> u64 {
-    let inherited = Label::read(data).and_then(|label| label.grant);
+    let inherited = NodeData::read(data).and_then(|node_data| node_data.grant);
     inherited.unwrap_or(stat.czxid as u64)
 }

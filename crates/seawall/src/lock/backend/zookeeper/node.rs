@@ -6,24 +6,24 @@ use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use zookeeper_client::{Acls, Client, CreateMode, Error, MultiWriteError};
 
-use super::child::{self, Child, Label};
-use crate::lock::LockMode;
+use super::child::{self, Child, NodeData};
+use crate::lock::info::LockMode;
 
 /// Only a revocation writes to a node, so any other version means that it was revoked.
-pub(super) const UNTOUCHED: i32 = 0;
+pub(super) const FIRST_VERSION: i32 = 0;
 
 pub(super) struct Node {
     pub lock: String,
     pub prefix: String,
-    /// Set when a release has failed: the session then sees to it.
+    /// Set when a release has failed: the session then keeps trying to delete the node.
     pub is_abandoned: AtomicBool,
     /// The task that watches the queue for a waiter.
-    pub follower: parking_lot::Mutex<Option<AbortOnDropHandle<()>>>,
+    pub watch_task: parking_lot::Mutex<Option<AbortOnDropHandle<()>>>,
     state: Mutex<State>,
 }
 
 #[derive(Clone)]
-pub(super) struct Placed {
+pub(super) struct CreatedNode {
     pub path: String,
     pub grant: u64,
 }
@@ -32,7 +32,7 @@ enum State {
     Absent,
     /// A write has gone out, and its reply has not come.
     Unknown,
-    Placed(Placed),
+    Created(CreatedNode),
 }
 
 impl Node {
@@ -41,12 +41,12 @@ impl Node {
             lock,
             prefix,
             is_abandoned: AtomicBool::new(false),
-            follower: parking_lot::Mutex::default(),
+            watch_task: parking_lot::Mutex::default(),
             state: Mutex::new(State::Absent),
         }
     }
 
-    pub async fn placed(&self, zk: &Client) -> Result<Option<Placed>, Error> {
+    pub async fn created_node(&self, zk: &Client) -> Result<Option<CreatedNode>, Error> {
         self.resolve(zk, &mut *self.state.lock().await).await
     }
 
@@ -55,23 +55,23 @@ impl Node {
         &self,
         zk: &Client,
         mode: LockMode,
-        label: &[u8],
+        node_data: &[u8],
         acls: Acls<'static>,
-    ) -> Result<(Placed, Vec<String>), Error> {
+    ) -> Result<(CreatedNode, Vec<String>), Error> {
         let mut state = self.state.lock().await;
         let start = format!("{}/{}{}", self.lock, self.prefix, child::marker(mode));
         loop {
             *state = State::Unknown;
             let created = zk.create(
                 &start,
-                label,
+                node_data,
                 &CreateMode::EphemeralSequential.with_acls(acls),
             );
             let children = zk.list_children(&self.lock);
             let (stat, sequence) = match created.await {
                 Err(Error::NoNode) => {
                     *state = State::Absent;
-                    // The server may reap an empty container between any two steps.
+                    // The server may delete an empty container node between any two steps.
                     match zk
                         .mkdir(&self.lock, &CreateMode::Container.with_acls(acls))
                         .await
@@ -83,9 +83,9 @@ impl Node {
                 created => created?,
             };
             let (path, grant) = (format!("{start}{sequence}"), stat.czxid as u64);
-            let placed = Placed { path, grant };
-            *state = State::Placed(placed.clone());
-            return Ok((placed, children.await?));
+            let created_node = CreatedNode { path, grant };
+            *state = State::Created(created_node.clone());
+            return Ok((created_node, children.await?));
         }
     }
 
@@ -93,11 +93,11 @@ impl Node {
     pub async fn downgrade(
         &self,
         zk: &Client,
-        label: &Label,
+        node_data: &NodeData,
         acls: Acls<'static>,
     ) -> Result<bool, Error> {
         let mut state = self.state.lock().await;
-        let Some(Placed { path, grant }) = self.resolve(zk, &mut state).await? else {
+        let Some(CreatedNode { path, grant }) = self.resolve(zk, &mut state).await? else {
             return Ok(false);
         };
         let [write, read] = [LockMode::Write, LockMode::Read].map(child::marker);
@@ -106,18 +106,18 @@ impl Node {
         if new_path == path {
             return Ok(true);
         }
-        let label = Label {
+        let node_data = NodeData {
             grant: Some(grant),
-            ..label.clone()
+            ..node_data.clone()
         };
         let mut swap = zk.new_multi_writer();
         let options = CreateMode::Ephemeral.with_acls(acls);
-        swap.add_create(&new_path, &label.to_bytes(), &options)?;
-        swap.add_delete(&path, Some(UNTOUCHED))?;
+        swap.add_create(&new_path, &node_data.to_bytes(), &options)?;
+        swap.add_delete(&path, Some(FIRST_VERSION))?;
         *state = State::Unknown;
         match swap.commit().await {
             Ok(_) => {
-                *state = State::Placed(Placed {
+                *state = State::Created(CreatedNode {
                     path: new_path,
                     grant,
                 })
@@ -130,12 +130,12 @@ impl Node {
 
     /// Returns whether the node was there, and not revoked.
     pub async fn delete(&self, zk: &Client) -> Result<bool, Error> {
-        self.follower.lock().take();
+        self.watch_task.lock().take();
         let mut state = self.state.lock().await;
-        let Some(Placed { path, .. }) = self.resolve(zk, &mut state).await? else {
+        let Some(CreatedNode { path, .. }) = self.resolve(zk, &mut state).await? else {
             return Ok(false);
         };
-        let deleted = match zk.delete(&path, Some(UNTOUCHED)).await {
+        let deleted = match zk.delete(&path, Some(FIRST_VERSION)).await {
             Err(Error::BadVersion) => zk.delete(&path, None).await.map(|()| false),
             deleted => deleted.map(|()| true),
         };
@@ -146,21 +146,21 @@ impl Node {
     }
 
     /// Finds the node by its prefix if a reply was lost.
-    async fn resolve(&self, zk: &Client, state: &mut State) -> Result<Option<Placed>, Error> {
+    async fn resolve(&self, zk: &Client, state: &mut State) -> Result<Option<CreatedNode>, Error> {
         if matches!(state, State::Unknown) {
             *state = match self.search(zk).await {
-                Ok(placed) => State::Placed(placed),
+                Ok(created_node) => State::Created(created_node),
                 Err(Error::NoNode) => State::Absent,
                 Err(error) => return Err(error),
             };
         }
         match state {
-            State::Placed(placed) => Ok(Some(placed.clone())),
+            State::Created(created_node) => Ok(Some(created_node.clone())),
             _ => Ok(None),
         }
     }
 
-    async fn search(&self, zk: &Client) -> Result<Placed, Error> {
+    async fn search(&self, zk: &Client) -> Result<CreatedNode, Error> {
         // The server that we have moved to may lag behind the one that took the write.
         zk.sync(&self.lock).await?;
         let children = zk.list_children(&self.lock).await?;
@@ -170,10 +170,10 @@ impl Node {
         for child in own.filter_map(|name| Child::parse(name)) {
             let path = format!("{}/{}", self.lock, child.name);
             let (data, stat) = zk.get_data(&path).await?;
-            // One from an earlier session is about to go.
+            // A node from an earlier session does not count, since it is about to be deleted.
             if stat.ephemeral_owner == zk.session_id().0 {
                 let grant = child::grant(&data, &stat);
-                return Ok(Placed { path, grant });
+                return Ok(CreatedNode { path, grant });
             }
         }
         Err(Error::NoNode)

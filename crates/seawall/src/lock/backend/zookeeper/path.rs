@@ -1,4 +1,5 @@
-//! A lock's name as a path. What ZooKeeper accepts stays as it is, so that Java finds it.
+//! A lock's name as a path. What ZooKeeper accepts stays as it is, so that Curator uses
+//! the same path.
 
 use std::fmt::Write;
 
@@ -12,11 +13,22 @@ pub(super) fn encode(name: &str) -> String {
         !is_reserved && Child::parse(part).is_none()
     };
     let is_path = name.split('/').enumerate().all(is_usable);
+    escape(name, |_| is_path)
+}
 
+/// A name as that of a single node, with no `/`.
+pub(super) fn encode_flat(name: &str) -> String {
+    escape(name, |letter| {
+        !matches!(letter, '/' | '.') && Child::parse(name).is_none()
+    })
+}
+
+/// Percent-encodes the characters that ZooKeeper refuses, and those that may not be kept.
+fn escape(name: &str, may_keep: impl Fn(char) -> bool) -> String {
     let mut path = String::with_capacity(name.len());
     for letter in name.chars() {
         let is_forbidden = matches!(letter, '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
-        if is_path && letter != '%' && !letter.is_control() && !is_forbidden {
+        if may_keep(letter) && letter != '%' && !letter.is_control() && !is_forbidden {
             path.push(letter);
         } else {
             for byte in letter.encode_utf8(&mut [0; 4]).bytes() {

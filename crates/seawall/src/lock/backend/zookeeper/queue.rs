@@ -6,8 +6,8 @@ use futures_util::future::try_join_all;
 use zookeeper_client::{Client, Error, OneshotWatcher, Stat};
 
 use super::child::{self, Child};
-use crate::lock::LockMode;
-use crate::lock::backend::queue::admitted;
+use crate::lock::backend::queue::count_holders;
+use crate::lock::info::LockMode;
 
 /// The claims among the `children` of `lock`, first in line first.
 pub(super) async fn ordered(
@@ -22,7 +22,7 @@ pub(super) async fn ordered(
     }
     let listed = queue.len();
     let mut nodes = read(zk, lock, queue).await?;
-    // A downgrade may have put another in the place of one that has gone.
+    // A node that has gone may have been replaced by a downgrade, so the caller must list them again.
     if nodes.len() < listed {
         return Err(Error::NoNode);
     }
@@ -50,7 +50,7 @@ pub(super) async fn read(
 }
 
 pub(super) fn holders(queue: &[Child]) -> usize {
-    admitted(queue.iter().map(|child| child.mode))
+    count_holders(queue.iter().map(|child| child.mode))
 }
 
 /// Watches what the last claim of `queue` waits for. `None` if that has changed already.

@@ -5,17 +5,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
+use tokio::net::TcpStream;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout};
 use zookeeper_client::{Error, MultiWriteError};
 
+use super::DEFAULT_PORT;
 use super::ensemble::Ensemble;
-use super::node::{Node, UNTOUCHED};
-use crate::lock::engine::{Claims, Lease};
+use super::node::{FIRST_VERSION, Node};
+use crate::address::Address;
+use crate::backoff::Backoff;
+use crate::lock::claim_table::ClaimTable;
+use crate::lock::lease::LeaseTime;
 
-const PAUSE: Duration = Duration::from_millis(250);
-/// A server that has just started may take longer over its first session than a call may last.
+const RETRY_DELAYS: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_millis(500));
+/// How long the first connection waits for a server that is starting. Such a server listens before
+/// it serves: at first it closes connections, and then it is slow to answer.
 const FIRST_CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// Few enough that the longest paths fit into the server's megabyte.
 const CHECKS_PER_WRITE: usize = 200;
@@ -28,7 +35,7 @@ pub(super) struct Session {
 }
 
 /// The present session, or why there is none. `None` until the first attempt has ended.
-pub(super) type Current = Option<Result<Arc<Session>, Error>>;
+pub(super) type SessionState = Option<Result<Arc<Session>, Error>>;
 
 impl Session {
     pub fn node(&self, serial: u64) -> Option<Arc<Node>> {
@@ -40,48 +47,50 @@ impl Session {
         self.abandoned.notify_one();
     }
 
-    /// Says for each claim whether its node is in force.
+    /// Says for each claim whether its node exists and is not revoked.
     ///
-    /// The check is a write. A server that is cut off from the others goes on answering reads,
-    /// while they expire the session.
+    /// The check has to be a write, because a server that is cut off from the others goes on answering
+    /// reads while they expire the session.
     pub async fn confirm(&self, serials: &[u64]) -> Result<Vec<bool>, Error> {
-        let mut in_force = vec![false; serials.len()];
+        let mut is_active = vec![false; serials.len()];
         let mut unchecked: Vec<_> = serials.iter().map(|s| self.node(*s)).enumerate().collect();
         while !unchecked.is_empty() {
             let (mut write, mut checked) = (self.zk.new_multi_writer(), Vec::new());
             let batch = unchecked.split_off(unchecked.len().saturating_sub(CHECKS_PER_WRITE));
             for (index, node) in batch {
                 if let Some(node) = node
-                    && let Some(placed) = node.placed(&self.zk).await?
+                    && let Some(created_node) = node.created_node(&self.zk).await?
                 {
-                    write.add_check_version(&placed.path, UNTOUCHED)?;
-                    checked.push((index, node, placed.path));
+                    write.add_check_version(&created_node.path, FIRST_VERSION)?;
+                    checked.push((index, node, created_node.path));
                 }
             }
             match write.commit().await {
                 Ok(_) => checked
                     .iter()
-                    .for_each(|(index, ..)| in_force[*index] = true),
+                    .for_each(|(index, ..)| is_active[*index] = true),
                 Err(MultiWriteError::RequestFailed { source }) => return Err(source),
                 Err(MultiWriteError::OperationFailed { index, .. }) => {
                     let (_, node, path) = &checked[index];
-                    let now = node.placed(&self.zk).await?;
+                    let now = node.created_node(&self.zk).await?;
                     // A downgrade may have moved the node meanwhile.
-                    if now.is_none_or(|placed| placed.path == *path) {
+                    if now.is_none_or(|created_node| created_node.path == *path) {
                         checked.swap_remove(index);
                     }
                     unchecked.extend(checked.into_iter().map(|(i, node, _)| (i, Some(node))));
                 }
             }
         }
-        Ok(in_force)
+        Ok(is_active)
     }
 
-    /// A node has no lease of its own: left alone, it would last as long as the session.
+    /// Deletes the nodes whose release has failed. They have no lease of their own, and would
+    /// otherwise last as long as the session.
     async fn delete_abandoned(&self) {
+        let mut backoff = RETRY_DELAYS;
         loop {
             self.abandoned.notified().await;
-            sleep(PAUSE).await;
+            backoff.wait().await;
             let mut nodes = self.nodes.lock().clone();
             nodes.retain(|_, node| node.is_abandoned.load(Relaxed));
             for (serial, node) in nodes {
@@ -103,17 +112,23 @@ impl Session {
 
 pub(super) async fn keep_open(
     ensemble: Arc<Ensemble>,
-    lease: Lease,
-    first_lease: Arc<OnceLock<Lease>>,
-    claims: Arc<Claims>,
-    current: watch::Sender<Current>,
+    lease: LeaseTime,
+    first_lease: Arc<OnceLock<LeaseTime>>,
+    claims: Arc<ClaimTable>,
+    current: watch::Sender<SessionState>,
 ) {
-    let began = Instant::now();
+    let (began, mut backoff) = (Instant::now(), RETRY_DELAYS);
     loop {
-        let attempted = Instant::now();
         let connected = ensemble.connect(lease.length(), lease.call_timeout()).await;
-        let was_slow = connected.is_err() && attempted.elapsed() >= lease.call_timeout();
-        if was_slow && current.borrow().is_none() && began.elapsed() < FIRST_CONNECT_LIMIT {
+        let is_first = current.borrow().is_none() && began.elapsed() < FIRST_CONNECT_LIMIT;
+        if is_first
+            && matches!(
+                connected,
+                Err(Error::NoHosts | Error::Timeout | Error::ConnectionLoss)
+            )
+            && may_be_starting(&ensemble, lease.call_timeout()).await
+        {
+            backoff.wait().await;
             continue;
         }
         let session = connected.and_then(|zk| {
@@ -133,16 +148,29 @@ pub(super) async fn keep_open(
         });
         current.send_replace(Some(session.clone()));
         let Ok(session) = session else {
-            sleep(PAUSE).await;
+            backoff.wait().await;
             continue;
         };
-        claims.doubt();
+        backoff.reset();
+        claims.recheck_all();
         tokio::select! {
             () = session.ended() => {}
             () = session.delete_abandoned() => {}
         }
         tracing::warn!(server = %ensemble.address, "the ZooKeeper session has ended");
         current.send_replace(Some(Err(Error::SessionExpired)));
-        claims.doubt();
+        claims.recheck_all();
     }
+}
+
+/// False if every host refuses connections or cannot be found. The driver's error does not tell.
+async fn may_be_starting(ensemble: &Ensemble, time_limit: Duration) -> bool {
+    let probes = ensemble.address.hosts().iter().map(async |host| {
+        let address = Address::with_port(host, DEFAULT_PORT);
+        !matches!(
+            timeout(time_limit, TcpStream::connect(address)).await,
+            Ok(Err(_))
+        )
+    });
+    join_all(probes).await.contains(&true)
 }

@@ -19,11 +19,11 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use zookeeper_client::Connector;
 
+use super::DEFAULT_PORT;
 use crate::address::Address;
 use crate::backoff::Backoff;
 use crate::tls;
 
-const DEFAULT_PORT: u16 = 2181;
 /// For each server. The driver has one connection at a time, and the rest are closing.
 const MOST_CONNECTIONS: usize = 16;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

@@ -1,4 +1,4 @@
-//! Where a claim stands, and the task that tells it when its turn has come.
+//! A claim's position in its queue, and the task that tells a waiter when it holds the lock.
 
 use std::sync::Arc;
 
@@ -6,29 +6,33 @@ use tokio_util::task::AbortOnDropHandle;
 use zookeeper_client::{Client, Error, OneshotWatcher};
 
 use super::child::Child;
-use super::node::Placed;
+use super::node::CreatedNode;
 use super::queue;
-use crate::lock::LockError;
 use crate::lock::backend::IfBusy;
-use crate::lock::backend::queue::check_entry;
-use crate::lock::engine::{Claim, Claims};
+use crate::lock::backend::queue::check_can_join;
+use crate::lock::claim::Claim;
+use crate::lock::claim_table::ClaimTable;
+use crate::lock::error::LockError;
 
 pub(super) enum Position {
     Holding,
     /// With a watch on what the claim waits for, if it waits.
     Behind(Option<OneshotWatcher>),
     /// The claim may not join this queue.
-    Barred(LockError),
+    Rejected(LockError),
     Gone,
 }
 
 pub(super) async fn position(
     zk: &Client,
-    placed: &Placed,
+    created_node: &CreatedNode,
     mut children: Vec<String>,
     if_busy: IfBusy,
 ) -> Result<Position, Error> {
-    let (lock, name) = placed.path.rsplit_once('/').expect("a claim is a child");
+    let (lock, name) = created_node
+        .path
+        .rsplit_once('/')
+        .expect("a claim is a child");
     loop {
         match queue::ordered(zk, lock, &children).await {
             Err(Error::NoNode) => {}
@@ -38,10 +42,12 @@ pub(super) async fn position(
                     return Ok(Position::Gone);
                 };
                 queue.truncate(at + 1);
-                // All of them, since one that is barred stays for a moment, and might be first soon.
-                let may_follow = |ahead: &Child| check_entry(queue[at].mode, Some(ahead.mode), at);
+                // Every claim ahead is checked, not only the first. One that is itself rejected stays in
+                // the queue for a moment, and might become the first.
+                let may_follow =
+                    |ahead: &Child| check_can_join(queue[at].mode, Some(ahead.mode), at);
                 if let Err(error) = queue[..at].iter().try_for_each(may_follow) {
-                    return Ok(Position::Barred(error));
+                    return Ok(Position::Rejected(error));
                 }
                 if queue::holders(&queue) > at {
                     return Ok(Position::Holding);
@@ -58,25 +64,28 @@ pub(super) async fn position(
     }
 }
 
-/// Only reads, so a hand-over costs no write beyond the release.
-pub(super) fn follow(
+/// The task only reads, so a hand-over costs no write beyond the release.
+pub(super) fn watch_until_granted(
     zk: Client,
-    placed: Placed,
+    created_node: CreatedNode,
     mut watcher: OneshotWatcher,
-    (claims, claim): (Arc<Claims>, Arc<Claim>),
+    (claims, claim): (Arc<ClaimTable>, Arc<Claim>),
 ) -> AbortOnDropHandle<()> {
     AbortOnDropHandle::new(tokio::spawn(async move {
-        let (lock, _) = placed.path.rsplit_once('/').expect("a claim is a child");
+        let (lock, _) = created_node
+            .path
+            .rsplit_once('/')
+            .expect("a claim is a child");
         loop {
             watcher.changed().await;
-            let look = async {
+            let recheck = async {
                 let children = zk.list_children(lock).await?;
-                position(&zk, &placed, children, IfBusy::Wait).await
+                position(&zk, &created_node, children, IfBusy::Wait).await
             };
-            match look.await {
+            match recheck.await {
                 Ok(Position::Behind(Some(next))) => watcher = next,
-                Ok(Position::Holding) => return claims.granted(claim.serial, placed.grant),
-                _ => return claim.nudge(),
+                Ok(Position::Holding) => return claims.grant(claim.serial, created_node.grant),
+                _ => return claim.wake(),
             }
         }
     }))

@@ -1,23 +1,28 @@
 //! The bytes that pass between this client and `apply.lua`, which describes them.
 
+use std::iter;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BufMut};
 
-use crate::lock::backend::Client;
-use crate::lock::engine::{Claim, first_token};
+use super::client_id::CLIENT_ID_BYTES;
+use crate::lock::backend::redis::link::LockLink;
+use crate::lock::claim::Claim;
 use crate::lock::error::{LockError, Result};
-use crate::lock::{ClaimInfo, LockMode};
+use crate::lock::info::{ClaimInfo, LockMode};
+use crate::lock::lease::LeaseTime;
+use crate::lock::token::first_token;
 use crate::redis::Connection;
 
 pub(super) const OPERATION_BYTES: usize = 44;
-const ID_BYTES: usize = 24;
+const CLAIM_ID_BYTES: usize = CLIENT_ID_BYTES + 8;
 /// A stored claim without its host name.
 const FIXED_CLAIM_BYTES: usize = 62;
+const SERVER_ID_BYTES: usize = 16;
 
 #[derive(Clone, Copy)]
-pub(super) enum Verb {
+pub(super) enum Action {
     Queue = 1,
     Try,
     Release,
@@ -29,38 +34,42 @@ pub(super) enum Verb {
 
 pub(super) struct Operation {
     pub name: Arc<str>,
-    verb: Verb,
+    pub lease: LeaseTime,
+    action: Action,
     serial: u64,
     mode: LockMode,
     grant: u64,
 }
 
 impl Operation {
-    pub fn on_claim(verb: Verb, claim: &Claim) -> Self {
+    pub fn on_claim(action: Action, claim: &Claim) -> Self {
         Self {
             name: claim.name.clone(),
-            verb,
+            lease: claim.lease(),
+            action,
             serial: claim.serial,
             mode: claim.mode(),
             grant: claim.grant().unwrap_or(0),
         }
     }
 
-    pub fn on_lock(verb: Verb, name: &str) -> Self {
+    pub fn on_lock(action: Action, name: &str, lease: LeaseTime) -> Self {
         Self {
             name: name.into(),
-            verb,
+            lease,
+            action,
             serial: 0,
             mode: LockMode::Mutex,
             grant: 0,
         }
     }
 
-    pub fn write(&self, client: &Client, field: u16, out: &mut Vec<u8>) {
+    /// `position` is that of the lock's name among the fields of the call.
+    pub fn write(&self, client_id: &str, position: u16, out: &mut Vec<u8>) {
         let (code, count, limit) = self.mode.to_parts();
-        out.put_u8(self.verb as u8);
-        out.put_u16_le(field);
-        out.put_slice(client.id.as_bytes());
+        out.put_u8(self.action as u8);
+        out.put_u16_le(position);
+        out.put_slice(client_id.as_bytes());
         out.put_u64_le(self.serial);
         out.put_u8(code);
         out.put_u32_le(count);
@@ -69,31 +78,33 @@ impl Operation {
     }
 }
 
-pub(super) fn header(client: &Client, connection: &Connection) -> Vec<u8> {
-    let mut out = Vec::with_capacity(36 + client.host.len());
-    out.put_f64_le(client.lease.length().as_micros() as f64);
-    out.put_f64_le(connection.time_as_primary().as_micros() as f64);
-    out.extend(
-        connection
-            .run_id()
-            .bytes()
-            .chain(std::iter::repeat(b' '))
-            .take(16),
-    );
-    out.put_u32_le(client.pid);
-    out.put_slice(client.host.as_bytes());
+pub(super) fn header(link: &LockLink, connection: &Connection, lease: LeaseTime) -> Vec<u8> {
+    let mut out = Vec::with_capacity(44 + link.client.host.len());
+    let pause_if_empty = link.pause_if_empty(connection, lease);
+    for time in [lease.length(), connection.time_as_primary(), pause_if_empty] {
+        out.put_f64_le(time.as_micros() as f64);
+    }
+    let server_id = connection.run_id().bytes().chain(iter::repeat(b' '));
+    out.extend(server_id.take(SERVER_ID_BYTES));
+    out.put_u32_le(link.client.pid);
+    out.put_slice(link.client.host.as_bytes());
     out
 }
 
-/// Returns when the claim expires, in the server's microseconds, and the rest of it.
-pub(super) fn read_claim(mut stored: &[u8]) -> Result<(u64, ClaimInfo)> {
+pub(super) struct StoredClaim {
+    /// In microseconds of the server's clock.
+    pub expiry: u64,
+    pub info: ClaimInfo,
+}
+
+pub(super) fn read_claim(mut stored: &[u8]) -> Result<StoredClaim> {
     if stored.len() < FIXED_CLAIM_BYTES {
         return Err(LockError::malformed());
     }
-    stored.advance(ID_BYTES);
+    stored.advance(CLAIM_ID_BYTES);
     let mode = LockMode::from_parts(stored.get_u8(), stored.get_u32_le(), stored.get_u32_le());
-    let [grant, expires, since] = [(); 3].map(|()| stored.get_f64_le() as u64);
-    let claim = ClaimInfo {
+    let [grant, expiry, since] = [(); 3].map(|()| stored.get_f64_le() as u64);
+    let info = ClaimInfo {
         mode: mode.ok_or_else(LockError::malformed)?,
         token: (grant > 0).then(|| first_token(grant)),
         since: SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(since)),
@@ -101,7 +112,7 @@ pub(super) fn read_claim(mut stored: &[u8]) -> Result<(u64, ClaimInfo)> {
         pid: Some(stored.get_u32_le()),
         host: Some(String::from_utf8_lossy(stored).into_owned()),
     };
-    Ok((expires, claim))
+    Ok(StoredClaim { expiry, info })
 }
 
 /// The serials and grants in a message that wakes waiters.
@@ -117,7 +128,7 @@ mod tests {
     #[test]
     fn fuzzed_claims_and_grants_do_no_harm() {
         let mut claim = [0; FIXED_CLAIM_BYTES + 4];
-        claim[ID_BYTES] = LockMode::Mutex.to_parts().0;
+        claim[CLAIM_ID_BYTES] = LockMode::Mutex.to_parts().0;
         assert!(read_claim(&claim).is_ok());
         crate::fuzz::survives(&[&claim], |bytes| {
             (read_claim(bytes), read_grants(bytes).count())

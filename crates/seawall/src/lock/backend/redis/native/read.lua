@@ -9,7 +9,7 @@
 
 local name, cursor, fields = ARGV[1], '0', nil
 if name == '' then
-  cursor, fields = unpack(redis.call('HSCAN', KEYS[1], ARGV[2], 'COUNT', 500))
+  cursor, fields = unpack(redis.call('HSCAN', KEYS[1], ARGV[2], 'COUNT', 250))
 else
   fields = { name, redis.call('HGET', KEYS[1], name) }
 end

@@ -1,0 +1,7 @@
+CREATE TABLE IF NOT EXISTS seawall_periods_v1 (
+    namespace TEXT   NOT NULL,
+    name      BYTEA  NOT NULL,
+    ends_at   BIGINT NOT NULL,
+    PRIMARY KEY (namespace, name),
+    UNIQUE (namespace, ends_at, name)
+);
