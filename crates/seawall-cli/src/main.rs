@@ -3,6 +3,7 @@
 mod cache;
 mod doctor;
 mod drill;
+mod interrupt;
 mod lock;
 mod panel;
 mod server;
@@ -33,7 +34,7 @@ enum Command {
     Top(top::Args),
     /// Look at caches, and invalidate them
     Cache(cache::Args),
-    /// Check what a Redis's settings mean for the promises
+    /// Try a cache and a lock on a Redis, and check its settings
     Doctor(doctor::Args),
     /// Print a script that completes this command's arguments in a shell
     Completions { shell: clap_complete::Shell },

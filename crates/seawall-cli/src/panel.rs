@@ -11,7 +11,7 @@ use crate::text::{self, brief, or_dash, printable};
 const HOT_KEYS: usize = 20;
 
 pub struct Panel {
-    /// The first says what the rows are.
+    /// The first heading is also the title of the panel.
     pub heading: Vec<&'static str>,
     pub rows: Vec<Row>,
 }

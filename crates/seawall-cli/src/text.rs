@@ -53,7 +53,7 @@ pub fn table<R: AsRef<[String]>>(heading: &[&str], rows: impl IntoIterator<Item 
     lines.join("\n")
 }
 
-/// A reader that has seen enough, as `head` has, is no failure.
+/// Prints a report. A closed pipe, as `head` leaves one, is not an error.
 pub fn print(report: &str) -> anyhow::Result<ExitCode> {
     // JSON may hold these controls raw, and some terminals obey them.
     let mut safe = String::with_capacity(report.len());

@@ -49,7 +49,7 @@ impl Drill {
         String::from_utf8(output.stdout).unwrap()
     }
 
-    async fn complaint(self) -> String {
+    async fn error_output(self) -> String {
         let output = self.finish().await;
         assert!(
             !output.status.success() && output.stdout.is_empty(),
@@ -137,10 +137,10 @@ async fn on_redis_it_touches_only_its_own_keys_and_connections() {
         ("--namespace=shop", "has keys"),
         ("--namespace=*", "namespace"),
     ] {
-        let complaint = Drill::start(&["--redis", &redis.url(), name])
-            .complaint()
+        let error_output = Drill::start(&["--redis", &redis.url(), name])
+            .error_output()
             .await;
-        assert!(complaint.contains(cause), "{complaint}");
+        assert!(error_output.contains(cause), "{error_output}");
     }
 
     let report = Report::of(&[
@@ -216,9 +216,12 @@ async fn a_failed_drill_says_why_and_removes_its_table() {
     let postgres = Postgres::start();
     postgres.query("CREATE ROLE shop LOGIN CONNECTION LIMIT 8; GRANT ALL ON SCHEMA public TO shop");
     let url = postgres.url().replace("postgres@", "shop:hunter2@");
-    let complaint = Drill::start(&["--database", &url]).complaint().await;
-    assert!(complaint.contains("too many connections"), "{complaint}");
-    assert!(!complaint.contains("hunter2"), "{complaint}");
+    let error_output = Drill::start(&["--database", &url]).error_output().await;
+    assert!(
+        error_output.contains("too many connections"),
+        "{error_output}"
+    );
+    assert!(!error_output.contains("hunter2"), "{error_output}");
     assert_eq!(postgres.query(DRILL_TABLES), "0");
 }
 
@@ -247,10 +250,10 @@ async fn bad_input_is_named_and_passwords_are_not() {
             "PostgreSQL",
         ),
     ] {
-        let complaint = Drill::start(&[&arg]).complaint().await;
+        let error_output = Drill::start(&[&arg]).error_output().await;
         assert!(
-            complaint.contains(cause) && !complaint.contains("hunter2"),
-            "{complaint}"
+            error_output.contains(cause) && !error_output.contains("hunter2"),
+            "{error_output}"
         );
     }
 }

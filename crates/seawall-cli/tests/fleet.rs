@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use seawall::{Cache, Seawall};
 use serde_json::Value;
-use testkit::{Access, Deployment, PATIENCE, Redis, Topology, eventually, in_time};
+use testkit::{
+    Access, Deployment, PATIENCE, Profile, Redis, Service, Topology, eventually, in_time,
+};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
@@ -89,7 +91,7 @@ impl Shop {
         serde_json::from_str(&self.run(&[args, &["--json"]].concat()).await).unwrap()
     }
 
-    async fn trade(&self) {
+    async fn make_traffic(&self) {
         self.cache
             .get_many([HOT_KEY, HOT_KEY, HOT_KEY, "unknown"].map(String::from))
             .await;
@@ -97,7 +99,7 @@ impl Shop {
 
     async fn until_reported(&self) {
         eventually("a report", async || {
-            self.trade().await;
+            self.make_traffic().await;
             let caches = self.wall.fleet().await.unwrap().caches();
             caches.iter().any(|cache| cache.most_read.len() == 2)
         })
@@ -293,7 +295,7 @@ async fn top_is_live_in_a_small_terminal_and_outlasts_an_outage() {
         .unwrap();
     let until = async |parts: &[&str]| {
         eventually(&format!("{parts:?}"), async || {
-            shop.trade().await;
+            shop.make_traffic().await;
             terminal.shows(parts)
         })
         .await;
@@ -346,6 +348,9 @@ async fn the_doctors_status_follows_the_worst_finding() {
     let (status, printed) = finish(start(&redis.url(), &["doctor"])).await;
     assert_eq!(status, 0, "{printed}");
     assert_has(&printed, "every command that Seawall needs");
+    for promise in ["C1 holds", "C2 holds", "L1 and L2 hold"] {
+        assert_has(&printed, promise);
+    }
     assert_eq!(redis.keys(), [""; 0]);
 
     let slow = redis.proxy();
@@ -369,6 +374,22 @@ async fn the_doctors_status_follows_the_worst_finding() {
     let (status, printed) = finish(start(&redis.url(), &["doctor"])).await;
     assert_eq!(status, 1);
     assert_has(&printed, "replica");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_doctor_says_which_promises_hold_on_each_service_and_cleans_up() {
+    for (profile, cache, lock) in [
+        (Profile::RedisEnterprise, "C2 holds", "L1 and L2 hold"),
+        (Profile::TairProxy, "No cache works", "L1 to L4 fail"),
+    ] {
+        let service = Service::start(profile);
+        let (status, printed) = finish(start(&service.url(), &["doctor"])).await;
+        assert_has(&printed, cache);
+        assert_has(&printed, lock);
+        assert_eq!(status == 1, cache != "C2 holds", "{printed}");
+        assert_eq!(service.primary.keys(), [""; 0], "{profile:?}");
+    }
 }
 
 #[tokio::test]
@@ -427,6 +448,10 @@ async fn the_doctor_examines_each_primary_of_a_cluster() {
         printed.matches("every command").count(),
         cluster.primaries().len()
     );
+    assert_has(&printed, "C1 and C2 hold for keys across the slots");
+    for primary in cluster.primaries() {
+        assert_eq!(cluster.nodes[primary].redis.keys(), [""; 0]);
+    }
 }
 
 #[tokio::test]

@@ -17,6 +17,9 @@ pub(crate) struct Address {
     hosts: Vec<String>,
     /// Takes the place of the URL's user name and password.
     pub credentials: Option<CredentialSource>,
+    /// If set, connections tell it which keys they use.
+    #[cfg(feature = "redis")]
+    pub scratch: Option<crate::ScratchNamespace>,
 }
 
 impl Address {
@@ -53,11 +56,19 @@ impl Address {
                 .collect::<Result<_, _>>()?,
             url,
             credentials: None,
+            #[cfg(feature = "redis")]
+            scratch: None,
         })
     }
 
     pub(crate) fn with_credentials(mut self, source: Option<CredentialSource>) -> Self {
         self.credentials = source;
+        self
+    }
+
+    #[cfg(feature = "redis")]
+    pub(crate) fn with_scratch(mut self, scratch: Option<crate::ScratchNamespace>) -> Self {
+        self.scratch = scratch;
         self
     }
 

@@ -56,7 +56,7 @@ mod tls;
 mod wall;
 
 #[cfg(feature = "redis")]
-pub use self::redis::PrimaryCheckup;
+pub use self::redis::{PrimaryCheckup, ScratchNamespace};
 pub use cache::{Cache, CacheBuilder, Entry, Jitter, Key, Value, Warm, Warmed};
 pub use coherence::{Footing, WriterStats};
 pub use connect_error::ConnectError;

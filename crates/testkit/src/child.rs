@@ -12,8 +12,8 @@ use crate::process::Process;
 
 /// Holds the role's name and its arguments, a line each.
 const ROLE_VARIABLE: &str = "TESTKIT_ROLE";
-/// Sets what a child says apart from what its test harness prints.
-const MARK: &str = "@@ ";
+/// Marks the lines that a child sends, among those that its test harness prints.
+const LINE_PREFIX: &str = "@@ ";
 const UNREAD_LINES: usize = 65_536;
 
 /// Another process, which talks in lines. It is killed on drop.
@@ -59,7 +59,9 @@ impl Child {
             .stdout(Stdio::piped());
         let mut process = Process::spawn(&mut command, Signal::KILL);
         let printed = process.child.stdout.take().expect("stdout is piped");
-        let lines = read_lines(printed, |line| Some(line.split_once(MARK)?.1.to_owned()));
+        let lines = read_lines(printed, |line| {
+            Some(line.split_once(LINE_PREFIX)?.1.to_owned())
+        });
         Self { process, lines }
     }
 
@@ -131,7 +133,7 @@ impl Role {
 
     /// Sends the parent a line.
     pub fn say(&self, line: impl AsRef<str>) {
-        println!("{MARK}{}", line.as_ref());
+        println!("{LINE_PREFIX}{}", line.as_ref());
     }
 
     /// The parent's next line, however long it takes.

@@ -41,14 +41,14 @@ impl Clock {
     /// refuses to run under the same process id.
     pub fn environment(&self) -> Environment {
         let mut preload = library().into_os_string();
-        // Ahead of Redis's jemalloc, which asks for the time while libfaketime starts.
+        // It must be loaded before Redis's jemalloc, which asks for the time while libfaketime starts.
         preload.push(" libc.so.6");
         vec![
             ("LD_PRELOAD", preload),
             (OFFSET_FILE, self.file().into()),
             ("FAKETIME_NO_CACHE", "1".into()),
             ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
-            // Or Java's timed waits return at once.
+            // Without this, Java's timed waits return at once.
             ("FAKETIME_FORCE_MONOTONIC_FIX", "0".into()),
         ]
     }

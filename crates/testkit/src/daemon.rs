@@ -5,7 +5,7 @@ use std::process::{Command, ExitStatus};
 use rustix::process::Signal;
 
 use crate::process::Scratch;
-use crate::server::{Recipe, Server};
+use crate::server::{LaunchConfig, Server};
 
 /// Any program that listens on a port, in a directory of its own.
 pub struct Daemon(Server);
@@ -17,12 +17,12 @@ impl Daemon {
         ready: &'static str,
         command: impl Fn(&Path, u16) -> Command + Send + Sync + 'static,
     ) -> Self {
-        let recipe = Recipe {
+        let config = LaunchConfig {
             command: Box::new(command),
             ready,
-            fatal: Signal::KILL,
+            kill_signal: Signal::KILL,
         };
-        Self(Server::start(Scratch::new(), recipe))
+        Self(Server::start(Scratch::new(), config))
     }
 
     /// The program's port, which a restart keeps.

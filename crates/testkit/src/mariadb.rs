@@ -5,7 +5,7 @@ use std::process::Command;
 use rustix::process::{Signal, geteuid};
 
 use crate::process::Scratch;
-use crate::server::{Recipe, Server};
+use crate::server::{LaunchConfig, Server};
 use crate::{Proxy, program};
 
 /// A MariaDB or MySQL server of the test's own, for `mysql://` URLs. It never waits for the disk.
@@ -40,7 +40,7 @@ impl MariaDb {
     }
 
     fn launch(scratch: Scratch, program: fn(&Path) -> Command, options: Vec<String>) -> Self {
-        let recipe = Recipe {
+        let config = LaunchConfig {
             command: Box::new(move |directory, port| {
                 let mut command = program(directory);
                 command
@@ -51,9 +51,9 @@ impl MariaDb {
                 command
             }),
             ready: "ready for connections",
-            fatal: Signal::KILL,
+            kill_signal: Signal::KILL,
         };
-        Self(Server::start(scratch, recipe))
+        Self(Server::start(scratch, config))
     }
 
     /// The server's port, which a restart keeps.

@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 use rustix::process::{Signal, geteuid};
 
 use crate::postgres::{NOBODY, unprivileged_scratch};
-use crate::server::{Recipe, Server};
+use crate::server::{LaunchConfig, Server};
 use crate::{Postgres, program};
 
 /// A PgBouncer in transaction mode, which shares a few server connections among all its clients.
@@ -14,7 +14,7 @@ impl PgBouncer {
     /// Starts a pooler in front of `postgres`.
     pub fn start(postgres: &Postgres) -> Self {
         let (scratch, upstream) = (unprivileged_scratch(), postgres.port());
-        let recipe = Recipe {
+        let config = LaunchConfig {
             command: Box::new(move |directory, port| {
                 let settings = format!(
                     "[databases]\n\
@@ -38,9 +38,9 @@ impl PgBouncer {
                 command
             }),
             ready: "process up",
-            fatal: Signal::KILL,
+            kill_signal: Signal::KILL,
         };
-        Self(Server::start(scratch, recipe))
+        Self(Server::start(scratch, config))
     }
 
     /// The URL that reaches the database through the pooler.

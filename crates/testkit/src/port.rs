@@ -8,7 +8,7 @@ use tokio::net::TcpSocket;
 /// Below the range from which the system picks ports, so no outgoing connection takes one.
 const PORTS: Range<u16> = 12_000..32_000;
 
-/// A TCP port, reserved against other tests, in any process, by holding its UDP twin.
+/// A TCP port, reserved against other tests, in any process, by holding the UDP port of the same number.
 pub(crate) struct Port {
     pub number: u16,
     _reservation: UdpSocket,

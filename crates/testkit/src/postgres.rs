@@ -8,7 +8,7 @@ use rustix::process::{Signal, geteuid};
 
 use crate::clock::Environment;
 use crate::process::Scratch;
-use crate::server::{Recipe, Server, Snapshot};
+use crate::server::{LaunchConfig, Server, Snapshot};
 use crate::{Certificates, Clock, Proxy, program};
 
 /// PostgreSQL refuses to run as root, so root runs it as `nobody`.
@@ -66,7 +66,7 @@ impl Postgres {
     }
 
     fn launch(scratch: Scratch, fsync: &'static str, environment: Environment) -> Self {
-        let recipe = Recipe {
+        let config = LaunchConfig {
             command: Box::new(move |directory, port| {
                 let mut command = server_program("postgres", directory);
                 command
@@ -79,9 +79,9 @@ impl Postgres {
             }),
             ready: "ready to accept",
             // Unlike SIGKILL, this takes the server's other processes and shared memory along.
-            fatal: Signal::QUIT,
+            kill_signal: Signal::QUIT,
         };
-        Self(Server::start(scratch, recipe))
+        Self(Server::start(scratch, config))
     }
 
     /// The server's port, which a restart keeps.

@@ -12,10 +12,10 @@ use crate::clock;
 
 /// A shell that cleans up if this process dies without running its destructors: it waits on a
 /// pipe, which the system closes however we end.
-struct Undertaker(Child);
+struct CleanupProcess(Child);
 
-impl Undertaker {
-    fn hire(script: &str, argument: impl AsRef<OsStr>) -> Self {
+impl CleanupProcess {
+    fn start(script: &str, argument: impl AsRef<OsStr>) -> Self {
         let shell = Command::new("sh")
             .args(["-c", &format!("read -r _; {script}"), "sh"])
             .arg(argument)
@@ -29,7 +29,7 @@ impl Undertaker {
     }
 }
 
-impl Drop for Undertaker {
+impl Drop for CleanupProcess {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
@@ -39,23 +39,23 @@ impl Drop for Undertaker {
 /// A running program, which is ended on drop.
 pub(crate) struct Process {
     pub child: Child,
-    fatal: Signal,
+    kill_signal: Signal,
     leftovers: Vec<PathBuf>,
-    _undertaker: Undertaker,
+    _cleanup: CleanupProcess,
 }
 
 impl Process {
-    /// Starts a program that the signal `fatal` ends at once.
-    pub fn spawn(command: &mut Command, fatal: Signal) -> Self {
+    /// Starts a program that the signal `kill_signal` ends at once.
+    pub fn spawn(command: &mut Command, kill_signal: Signal) -> Self {
         let child = command
             .spawn()
             .unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
-        let script = format!(r#"kill -{} "$1""#, fatal.as_raw());
+        let script = format!(r#"kill -{} "$1""#, kill_signal.as_raw());
         Self {
-            _undertaker: Undertaker::hire(&script, child.id().to_string()),
+            _cleanup: CleanupProcess::start(&script, child.id().to_string()),
             leftovers: clock::leftovers(command, child.id()),
             child,
-            fatal,
+            kill_signal,
         }
     }
 
@@ -77,7 +77,7 @@ impl Process {
     /// Returns once the process is gone.
     pub fn kill(&mut self) {
         if !self.has_ended() {
-            self.signal(self.fatal);
+            self.signal(self.kill_signal);
             let _ = self.child.wait();
             for file in &self.leftovers {
                 let _ = std::fs::remove_file(file);
@@ -111,7 +111,7 @@ pub fn quick_directory() -> TempDir {
 /// A temporary directory, which is removed on drop.
 pub(crate) struct Scratch {
     directory: TempDir,
-    _undertaker: Undertaker,
+    _cleanup: CleanupProcess,
 }
 
 impl Scratch {
@@ -119,7 +119,7 @@ impl Scratch {
         let directory = TempDir::with_prefix("seawall-test-").expect("no temporary directory");
         Self {
             // The pause lets the directory's server die first.
-            _undertaker: Undertaker::hire(r#"sleep 1; rm -rf "$1""#, directory.path()),
+            _cleanup: CleanupProcess::start(r#"sleep 1; rm -rf "$1""#, directory.path()),
             directory,
         }
     }

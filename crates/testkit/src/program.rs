@@ -29,10 +29,10 @@ pub(crate) fn output(command: &mut Command) -> String {
         .output()
         .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let printed = String::from_utf8_lossy(&output.stdout);
-    let complaints = String::from_utf8_lossy(&output.stderr);
+    let errors = String::from_utf8_lossy(&output.stderr);
     assert!(
         output.status.success(),
-        "{command:?} failed:\n{printed}{complaints}"
+        "{command:?} failed:\n{printed}{errors}"
     );
     printed.trim().to_owned()
 }

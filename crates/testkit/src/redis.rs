@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use crate::clock::Environment;
 use crate::port::Port;
 use crate::process::Scratch;
-use crate::server::{Recipe, Server};
+use crate::server::{LaunchConfig, Server};
 use crate::{Clock, Profile, Proxy, program};
 
 /// A `redis-server` of the test's own. It saves nothing unless it is sent `SAVE`.
@@ -47,7 +47,7 @@ impl Redis {
         let options: Vec<String> = options.iter().map(ToString::to_string).collect();
         let mut from_password = options.iter().skip_while(|word| *word != "--requirepass");
         let password = from_password.nth(1).cloned();
-        let recipe = Recipe {
+        let config = LaunchConfig {
             command: Box::new(move |_, port| {
                 let mut command = program::find("redis-server", "redis-server");
                 command
@@ -59,9 +59,9 @@ impl Redis {
                 command
             }),
             ready,
-            fatal: Signal::KILL,
+            kill_signal: Signal::KILL,
         };
-        let server = Server::start_at(port, scratch, recipe);
+        let server = Server::start_at(port, scratch, config);
         Self { server, password }
     }
 

@@ -15,13 +15,13 @@ use crate::process::{Process, Scratch};
 const START_LIMIT: Duration = Duration::from_secs(120);
 
 /// How to run one kind of server.
-pub(crate) struct Recipe {
+pub(crate) struct LaunchConfig {
     /// Makes the command from the server's directory and port.
     pub command: Box<MakeCommand>,
-    /// What the server logs once it serves. Unlike an open port, this cannot be another's.
+    /// What the server logs once it serves. An open port could belong to another program.
     pub ready: &'static str,
     /// The signal that ends it as a crash would.
-    pub fatal: Signal,
+    pub kill_signal: Signal,
 }
 
 type MakeCommand = dyn Fn(&Path, u16) -> Command + Send + Sync;
@@ -34,20 +34,20 @@ pub(crate) struct Server {
     process: Option<Process>,
     scratch: Scratch,
     port: Port,
-    recipe: Recipe,
+    config: LaunchConfig,
 }
 
 impl Server {
-    pub fn start(scratch: Scratch, recipe: Recipe) -> Self {
-        Self::start_at(Port::reserve(), scratch, recipe)
+    pub fn start(scratch: Scratch, config: LaunchConfig) -> Self {
+        Self::start_at(Port::reserve(), scratch, config)
     }
 
-    pub fn start_at(port: Port, scratch: Scratch, recipe: Recipe) -> Self {
+    pub fn start_at(port: Port, scratch: Scratch, config: LaunchConfig) -> Self {
         let mut server = Self {
             process: None,
             scratch,
             port,
-            recipe,
+            config,
         };
         server.restart();
         server
@@ -100,20 +100,20 @@ impl Server {
         self.stop();
         let log_path = self.log_path();
         let log = File::create(&log_path).expect("cannot create the server's log");
-        let mut command = (self.recipe.command)(self.directory(), self.port());
+        let mut command = (self.config.command)(self.directory(), self.port());
         command
             .current_dir(self.directory())
             .stdin(Stdio::null())
             .stdout(log.try_clone().expect("cannot share the server's log"))
             .stderr(log);
-        let mut process = Process::spawn(&mut command, self.recipe.fatal);
+        let mut process = Process::spawn(&mut command, self.config.kill_signal);
         let began = Instant::now();
         loop {
             let gave_up = process.has_ended() || began.elapsed() > START_LIMIT;
             let log = fs::read(&log_path).expect("cannot read the server's log");
             let log = String::from_utf8_lossy(&log);
             assert!(!gave_up, "{command:?} did not start:\n{log}");
-            if log.contains(self.recipe.ready) {
+            if log.contains(self.config.ready) {
                 break;
             }
             sleep(Duration::from_millis(2));

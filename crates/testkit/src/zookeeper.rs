@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use crate::clock::Environment;
 use crate::port::Port;
 use crate::process::Scratch;
-use crate::server::{Recipe, Server, Snapshot};
+use crate::server::{LaunchConfig, Server, Snapshot};
 use crate::{Certificates, Clock, PATIENCE, program};
 
 const JARS: [&str; 5] = [
@@ -209,7 +209,7 @@ fn start_server(id: usize, settings: &str, starts_fast: bool, environment: &Envi
         fs::write(scratch.path().join(file), text).expect("cannot write the settings");
     }
     let environment = environment.clone();
-    let recipe = Recipe {
+    let config = LaunchConfig {
         command: Box::new(move |_, _| {
             let mut command = program::find("java", "default-jdk-headless");
             command
@@ -230,9 +230,9 @@ fn start_server(id: usize, settings: &str, starts_fast: bool, environment: &Envi
             command
         }),
         ready: "binding to port",
-        fatal: Signal::KILL,
+        kill_signal: Signal::KILL,
     };
-    Server::start_at(port, scratch, recipe)
+    Server::start_at(port, scratch, config)
 }
 
 fn until<T>(what: &str, mut outcome: impl FnMut() -> Option<T>) -> T {

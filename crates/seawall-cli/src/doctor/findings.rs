@@ -1,4 +1,4 @@
-//! From facts about a primary to what they mean and how to mend them.
+//! Turns the facts about a primary into what they mean and how to mend them.
 
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    fn ok(topic: &'static str, found: impl Into<String>) -> Self {
+    pub fn ok(topic: &'static str, found: impl Into<String>) -> Self {
         Self {
             topic,
             grade: Grade::Ok,
@@ -39,7 +39,7 @@ impl Finding {
         }
     }
 
-    fn but(self, grade: Grade, means: &'static str, mend: impl Into<String>) -> Self {
+    pub fn but(self, grade: Grade, means: &'static str, mend: impl Into<String>) -> Self {
         let (means, mend) = (Some(means), Some(mend.into()));
         Self {
             grade,
@@ -50,14 +50,15 @@ impl Finding {
     }
 }
 
-pub fn of(primary: &PrimaryCheckup, namespace: &str) -> [Finding; 8] {
-    [
+pub fn of(primary: &PrimaryCheckup, namespace: &str) -> Vec<Finding> {
+    vec![
         version(primary),
         writes(primary.write_error.as_deref()),
         latency(primary.round_trip),
         eviction(primary),
         persistence(primary),
         replicas(primary),
+        identity(primary),
         rights(&primary.refused_commands, namespace),
         clock(primary.clock_ahead_seconds),
     ]
@@ -75,10 +76,10 @@ fn version(primary: &PrimaryCheckup) -> Finding {
     let version = field(primary, "redis_version");
     let parts: Vec<u32> = version.split('.').map_while(|n| n.parse().ok()).collect();
     match field(primary, "valkey_version") {
-        "" if parts < vec![6, 2] => Finding::ok("version", format!("Redis {version}")).but(
+        "" if parts < vec![6, 0] => Finding::ok("version", format!("Redis {version}")).but(
             Grade::Problem,
-            "Seawall's scripts need commands that came with Redis 6.2.",
-            "Upgrade to Redis 6.2 or later, or to Valkey.",
+            "Seawall needs RESP3, which came with Redis 6.",
+            "Upgrade to Redis 6 or later, or to Valkey.",
         ),
         "" => Finding::ok("version", format!("Redis {version}")),
         valkey => Finding::ok("version", format!("Valkey {valkey}")),
@@ -134,14 +135,16 @@ fn eviction(primary: &PrimaryCheckup) -> Finding {
     );
     let volatile = "Set `maxmemory`, and `maxmemory-policy volatile-lru`: it evicts entries, but \
         neither locks nor the invalidation log.";
-    if policy.starts_with("allkeys") {
+    if policy.is_empty() {
+        Finding::ok("eviction", "it reports no policy")
+    } else if policy.starts_with("allkeys") {
         let means = "Any key may be evicted. Locks are refused, since that could make two holders \
             (L1). A cache works, but starts cold whenever its log is evicted.";
         found.but(Grade::Warning, means, volatile)
-    } else if limit == 0.0 {
+    } else if field(primary, "maxmemory") == "0" {
         let means = "Redis can grow until the system kills it, which is an outage (C4).";
         found.but(Grade::Note, means, volatile)
-    } else if policy == "noeviction" && used > 0.9 * limit {
+    } else if policy == "noeviction" && limit > 0.0 && used > 0.9 * limit {
         let means = "A full Redis stores no new entries, so each process loads for itself. \
             Invalidations and the renewals of locks go on.";
         found.but(Grade::Warning, means, volatile)
@@ -175,18 +178,37 @@ fn replicas(primary: &PrimaryCheckup) -> Finding {
              (C4) and no lock is granted.",
             "Add a replica, or bring the missing one back.",
         ),
-        false if attached > 0.0 => found.but(
-            Grade::Note,
-            "This URL names one address. If a replica is promoted while this server still answers, \
-             each may grant the same lock (L1), and invalidations on one miss the other (C2).",
-            "Use a redis+sentinel:// URL, unless a failover always stops this server first.",
-        ),
+        false if attached > 0.0 => found,
         false => found.but(
             Grade::Note,
             "While it is down, caches read from the database (C4) and no lock is granted.",
             "If that is too long, run a replica under Sentinel.",
         ),
     }
+}
+
+fn identity(primary: &PrimaryCheckup) -> Finding {
+    let shards = if primary.hides_shards {
+        "; it has shards behind one address"
+    } else {
+        ""
+    };
+    if !primary.hides_identity {
+        return Finding::ok(
+            "identity",
+            format!("a restart or a failover shows in INFO{shards}"),
+        );
+    }
+    Finding::ok(
+        "identity",
+        format!("INFO doesn't show a restart or a failover{shards}"),
+    )
+    .but(
+        Grade::Note,
+        "Whenever no client has stayed connected, Seawall assumes a loss of data: all entries are \
+         misses, and no lock is granted for a lease.",
+        "Keep one process of the namespace running.",
+    )
 }
 
 fn rights(refused: &[String], namespace: &str) -> Finding {
@@ -205,7 +227,7 @@ fn rights(refused: &[String], namespace: &str) -> Finding {
     match refused {
         [only] if only == "WAIT" => found.but(
             Grade::Note,
-            "Under Sentinel or on a cluster, each grant of a lock takes longer to confirm.",
+            "Where there are replicas, Seawall must confirm a write in a slower way.",
             mend,
         ),
         _ => found.but(

@@ -20,7 +20,7 @@ pub enum Attack {
 
 pub struct Plan {
     pub title: &'static str,
-    pub story: &'static str,
+    pub description: &'static str,
     /// Rows `0..keys` are read, and are in the cache when the attack begins.
     pub keys: u64,
     pub ttl: Duration,
@@ -36,9 +36,9 @@ pub struct Plan {
 impl Attack {
     pub fn plan(self) -> Plan {
         let millis = Duration::from_millis;
-        let calm = |title, story, keys| Plan {
+        let baseline = |title, description, keys| Plan {
             title,
-            story,
+            description,
             keys,
             ttl: Duration::from_secs(60),
             duration: millis(1500),
@@ -49,7 +49,7 @@ impl Attack {
         match self {
             Self::Penetration => Plan {
                 unknown_share: 0.9,
-                ..calm(
+                ..baseline(
                     "Penetration",
                     "nine reads in ten ask for an id that doesn't exist",
                     100,
@@ -57,7 +57,7 @@ impl Attack {
             },
             Self::Breakdown => Plan {
                 ttl: millis(400),
-                ..calm(
+                ..baseline(
                     "Breakdown",
                     "all reads want one key, which expires every 0.4 s",
                     1,
@@ -65,7 +65,7 @@ impl Attack {
             },
             Self::Avalanche => Plan {
                 ttl: millis(1000),
-                ..calm(
+                ..baseline(
                     "Avalanche",
                     "3,000 keys, cached together, expire together",
                     3000,
@@ -73,7 +73,7 @@ impl Attack {
             },
             Self::Race => Plan {
                 write_every: Some(millis(10)),
-                ..calm(
+                ..baseline(
                     "Race",
                     "ten rows are updated and invalidated while they are read",
                     10,
@@ -82,7 +82,7 @@ impl Attack {
             Self::Outage => Plan {
                 duration: millis(2000),
                 outage: Some(millis(200)..millis(1700)),
-                ..calm(
+                ..baseline(
                     "Outage",
                     "Redis is cut off for 1.5 s, with 1,000 keys in use",
                     1000,

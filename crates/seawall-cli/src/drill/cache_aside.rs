@@ -11,7 +11,7 @@ use redis::aio::{ConnectionManager, ConnectionManagerConfig};
 use redis::io::tcp::TcpSettings;
 
 use super::database::{Database, Product};
-use super::worker::Order;
+use super::worker::WorkerConfig;
 
 const REDIS_TIME_LIMIT: Duration = Duration::from_millis(250);
 
@@ -23,16 +23,16 @@ pub struct CacheAside {
 }
 
 impl CacheAside {
-    pub async fn connect(order: &Order, database: Arc<Database>) -> Result<Self> {
-        let store = match &order.redis {
+    pub async fn connect(config: &WorkerConfig, database: Arc<Database>) -> Result<Self> {
+        let store = match &config.redis {
             Some(url) => Store::redis(url).await?,
             None => Store::Memory(Mutex::default()),
         };
         Ok(Self {
             store,
             database,
-            prefix: format!("{}:{}", order.namespace, order.attack.plan().title),
-            ttl: order.attack.plan().ttl,
+            prefix: format!("{}:{}", config.namespace, config.attack.plan().title),
+            ttl: config.attack.plan().ttl,
         })
     }
 

@@ -1,4 +1,4 @@
-//! A worker's way to the table. Queries are counted here, below whichever cache made them.
+//! A worker's access to the table. Queries are counted here, below whichever cache made them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -38,7 +38,7 @@ pub struct Database {
     table: String,
     under_attack: AtomicBool,
     queries: Mutex<Vec<Query>>,
-    /// Shared by the queries that are running.
+    /// Each running query holds the read side, so that `close` can wait for them all.
     running: RwLock<()>,
 }
 
@@ -67,7 +67,7 @@ impl Database {
     pub async fn find(&self, ids: &[u64]) -> sqlx::Result<Vec<Product>> {
         let _running = self.running.read().await;
         let under_attack = self.under_attack.load(Relaxed);
-        let _counted = Counted::begin(self, ids.len(), under_attack);
+        let _guard = QueryGuard::begin(self, ids.len(), under_attack);
         let list = ids
             .iter()
             .map(u64::to_string)
@@ -118,9 +118,9 @@ impl Database {
 }
 
 /// Records a query however it ends, even if its caller gives up on it.
-struct Counted<'a>(&'a Database, Query);
+struct QueryGuard<'a>(&'a Database, Query);
 
-impl<'a> Counted<'a> {
+impl<'a> QueryGuard<'a> {
     fn begin(database: &'a Database, keys: usize, under_attack: bool) -> Self {
         let query = Query {
             span: now()..0,
@@ -131,7 +131,7 @@ impl<'a> Counted<'a> {
     }
 }
 
-impl Drop for Counted<'_> {
+impl Drop for QueryGuard<'_> {
     fn drop(&mut self) {
         self.1.span.end = now();
         self.0.queries.lock().push(self.1.clone());

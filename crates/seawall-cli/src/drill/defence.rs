@@ -1,4 +1,4 @@
-//! What stands between the callers and the database.
+//! The two caches that the drill compares.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::cache_aside::CacheAside;
 use super::database::{Database, Product};
 use super::table::ROWS;
-use super::worker::Order;
+use super::worker::WorkerConfig;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Kind {
@@ -33,10 +33,10 @@ pub enum Defence {
 }
 
 impl Defence {
-    pub async fn connect(order: &Order, database: Arc<Database>) -> Result<Self> {
-        Ok(match order.defence {
-            Kind::CacheAside => Self::CacheAside(CacheAside::connect(order, database).await?),
-            Kind::Seawall => Self::Seawall(seawall(order, database).await?),
+    pub async fn connect(config: &WorkerConfig, database: Arc<Database>) -> Result<Self> {
+        Ok(match config.defence {
+            Kind::CacheAside => Self::CacheAside(CacheAside::connect(config, database).await?),
+            Kind::Seawall => Self::Seawall(seawall(config, database).await?),
         })
     }
 
@@ -56,11 +56,11 @@ impl Defence {
     }
 }
 
-/// The same settings meet every attack; only the TTL is the attack's.
-async fn seawall(order: &Order, database: Arc<Database>) -> Result<Cache<u64, Product>> {
-    let url = order.redis.as_deref().unwrap_or("memory://");
+/// Builds the cache. Its settings are the same for every attack, except for the TTL.
+async fn seawall(config: &WorkerConfig, database: Arc<Database>) -> Result<Cache<u64, Product>> {
+    let url = config.redis.as_deref().unwrap_or("memory://");
     let wall = Seawall::builder()
-        .namespace(&order.namespace)
+        .namespace(&config.namespace)
         .connect(url)
         .await?;
     let scan = {
@@ -71,9 +71,9 @@ async fn seawall(order: &Order, database: Arc<Database>) -> Result<Cache<u64, Pr
         }
     };
     let cache = wall
-        .cache(order.attack.plan().title.to_lowercase())
-        .ttl(order.attack.plan().ttl)
-        .origin(Origin::new("shop").max_concurrent(order.connections() as usize))
+        .cache(config.attack.plan().title.to_lowercase())
+        .ttl(config.attack.plan().ttl)
+        .origin(Origin::new("shop").max_concurrent(config.connections() as usize))
         .gate(Gate::bloom(ROWS, scan))
         .build_batched(move |ids: Vec<u64>| {
             let database = database.clone();

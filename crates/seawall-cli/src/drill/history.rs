@@ -110,7 +110,7 @@ impl History {
             .unwrap_or(0)
     }
 
-    /// Counts reads that gave less than they had to: no row though there is one, or a version
+    /// Counts the wrong answers: no row although there is one, or a version
     /// that had been replaced and invalidated before they began.
     fn old_values(&self) -> usize {
         let mut writes_by_id: HashMap<u64, Vec<&Write>> = HashMap::new();

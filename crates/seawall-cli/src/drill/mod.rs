@@ -9,7 +9,6 @@ mod cache_aside;
 mod database;
 mod defence;
 mod history;
-mod interrupt;
 mod namespace;
 mod report;
 mod table;
@@ -28,11 +27,12 @@ use tokio::time::sleep;
 
 use attack::Attack;
 use defence::Kind;
-use interrupt::{Interrupt, Interrupted};
 use namespace::Namespace;
 use report::{Outcome, Report};
 use table::Table;
-use trial::Stage;
+use trial::Environment;
+
+use crate::interrupt::{Interrupt, Interrupted};
 
 const DEFAULT_PROCESSES: u32 = 4;
 
@@ -119,14 +119,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let drilled = async {
         table.check_room_for(database::CONNECTIONS).await?;
         table.fill().await?;
-        let stage = Stage {
+        let environment = Environment {
             table: &table,
             namespace: namespace.as_ref(),
             processes: args.processes(),
             rate: args.rate,
         };
-        let outcomes = run_attacks(&stage, &attacks, &mut interrupt).await?;
-        let report = Report::new(&stage, outcomes);
+        let outcomes = run_attacks(&environment, &attacks, &mut interrupt).await?;
+        let report = Report::new(&environment, outcomes);
         let text = match args.json {
             true => serde_json::to_string_pretty(&report)?,
             false => report.to_string(),
@@ -151,7 +151,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 async fn run_attacks(
-    stage: &Stage<'_>,
+    environment: &Environment<'_>,
     attacks: &[Attack],
     interrupt: &mut Interrupt,
 ) -> Result<Vec<Outcome>> {
@@ -165,7 +165,7 @@ async fn run_attacks(
     for &attack in attacks {
         let mut trial = async |defence: Kind| {
             progress.set_message(format!("{}, {defence}", attack.plan().title));
-            let figures = stage.trial(attack, defence, interrupt).await;
+            let figures = environment.trial(attack, defence, interrupt).await;
             progress.inc(1);
             figures
         };
@@ -178,8 +178,8 @@ async fn run_attacks(
     Ok(outcomes)
 }
 
-/// For a step around the attacks, which should not fail for a moment's trouble.
-async fn persist<F: Future<Output = Result<()>>>(step: impl Fn() -> F) -> Result<()> {
+/// Retries a step of the setup or the clean-up for five seconds.
+async fn retry_briefly<F: Future<Output = Result<()>>>(step: impl Fn() -> F) -> Result<()> {
     let deadline = Instant::now() + Duration::from_secs(5);
     loop {
         match step().await {

@@ -1,4 +1,4 @@
-//! The drill's own corner of the user's Redis.
+//! The namespace that the drill uses in the user's Redis, and removes afterwards.
 
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ impl Namespace {
             url.starts_with("redis://"),
             "--redis must begin with redis://"
         );
-        // This checks the name too, which thus has none of a pattern's special characters.
+        // Connecting validates the name, so it has no character that is special in a SCAN pattern.
         let wall = Seawall::builder().namespace(&name).connect(url).await?;
         let namespace = Self {
             url: url.parse()?,
@@ -88,7 +88,7 @@ impl Namespace {
         let options = ScanOptions::default()
             .with_pattern(format!("{}:*", self.name))
             .with_count(1000);
-        // More than any drill makes.
+        // The limit is above what any drill creates.
         let keys = connection.scan_options(options).await?.take(1_000_000);
         let keys = keys.try_collect().await?;
         Ok((connection, keys))

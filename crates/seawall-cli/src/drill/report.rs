@@ -9,7 +9,7 @@ use super::attack::Attack;
 use super::database::{CONNECTION_WAIT, CONNECTIONS, QUERY_COST};
 use super::defence::Kind;
 use super::history::Figures;
-use super::trial::Stage;
+use super::trial::Environment;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -29,13 +29,13 @@ pub struct Outcome {
 }
 
 impl Report {
-    pub fn new(stage: &Stage<'_>, attacks: Vec<Outcome>) -> Self {
+    pub fn new(environment: &Environment<'_>, attacks: Vec<Outcome>) -> Self {
         Self {
-            database: stage.table.engine,
-            redis: stage.namespace.is_some(),
-            processes: stage.processes,
-            connections: CONNECTIONS / stage.processes * stage.processes,
-            reads_per_second: stage.rate,
+            database: environment.table.engine,
+            redis: environment.namespace.is_some(),
+            processes: environment.processes,
+            connections: CONNECTIONS / environment.processes * environment.processes,
+            reads_per_second: environment.rate,
             attacks,
         }
     }
@@ -58,7 +58,13 @@ impl fmt::Display for Report {
         line(f, "", ["queries", "at once", "latency", "Errors", "values"])?;
         for outcome in &self.attacks {
             let plan = outcome.attack.plan();
-            writeln!(f, "{}\n{}: {}", "─".repeat(76), plan.title, plan.story)?;
+            writeln!(
+                f,
+                "{}\n{}: {}",
+                "─".repeat(76),
+                plan.title,
+                plan.description
+            )?;
             figures(f, Kind::CacheAside, &outcome.cache_aside)?;
             figures(f, Kind::Seawall, &outcome.seawall)?;
         }

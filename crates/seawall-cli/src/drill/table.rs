@@ -9,7 +9,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Connection, Executor};
 use tempfile::TempDir;
 use tokio::time::timeout;
 
-use super::persist;
+use super::retry_briefly;
 
 /// Ids `0..ROWS` exist.
 pub const ROWS: u64 = 10_000;
@@ -51,7 +51,7 @@ impl Table {
                 )
             }
         };
-        // So that a write doesn't lock the readers out.
+        // With a write-ahead log, a write doesn't block the readers.
         let journal = if directory.is_some() {
             "PRAGMA journal_mode = WAL;"
         } else {
@@ -83,7 +83,7 @@ impl Table {
     pub async fn remove(self) -> Result<()> {
         let name = &self.location.name;
         // The database may go on counting the drill's connections for a moment, and refuse another.
-        let dropped = persist(|| self.execute(format!("DROP TABLE IF EXISTS {name}"))).await;
+        let dropped = retry_briefly(|| self.execute(format!("DROP TABLE IF EXISTS {name}"))).await;
         dropped.with_context(|| format!("the table {name} is left behind"))
     }
 
@@ -98,7 +98,7 @@ impl Table {
         checked.with_context(|| format!("cannot open {connections} connections to the database"))
     }
 
-    /// On a new connection, which no earlier failure can have broken.
+    /// Runs `sql` on a new connection, which no earlier failure can have broken.
     async fn execute(&self, sql: String) -> Result<()> {
         in_time(async {
             let mut connection = AnyConnection::connect(&self.location.url).await?;

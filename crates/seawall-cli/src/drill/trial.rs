@@ -15,23 +15,23 @@ use tokio::time::{sleep, timeout};
 use super::attack::Attack;
 use super::defence::Kind;
 use super::history::{Figures, History};
-use super::interrupt::Interrupt;
 use super::namespace::Namespace;
 use super::table::Table;
-use super::worker::{self, Order};
+use super::worker::{self, WorkerConfig};
+use crate::interrupt::Interrupt;
 
 /// How long a worker may take over one step.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// What all trials share.
-pub struct Stage<'a> {
+pub struct Environment<'a> {
     pub table: &'a Table,
     pub namespace: Option<&'a Namespace>,
     pub processes: u32,
     pub rate: u32,
 }
 
-impl Stage<'_> {
+impl Environment<'_> {
     /// However the trial ends, its workers are gone on return, so none writes after the clean-up.
     pub async fn trial(
         &self,
@@ -43,7 +43,7 @@ impl Stage<'_> {
             .map(|_| Worker::spawn())
             .collect::<Result<Vec<_>>>()?;
         let history = interrupt
-            .or(self.conduct(attack, defence, &mut workers))
+            .or(self.run_workers(attack, defence, &mut workers))
             .await;
         for worker in &mut workers {
             worker.process.kill().await?;
@@ -51,7 +51,7 @@ impl Stage<'_> {
         Ok(history?.figures())
     }
 
-    async fn conduct(
+    async fn run_workers(
         &self,
         attack: Attack,
         defence: Kind,
@@ -66,7 +66,7 @@ impl Stage<'_> {
             namespace => (None, namespace.map(|namespace| namespace.url.clone())),
         };
         let drill = self.namespace.map_or("drill", |namespace| &namespace.name);
-        let order = |index| Order {
+        let config = |index| WorkerConfig {
             attack,
             defence,
             table: self.table.location.clone(),
@@ -76,7 +76,7 @@ impl Stage<'_> {
             processes: self.processes,
             rate: self.rate,
         };
-        ask_all::<_, ()>(workers, order).await?;
+        ask_all::<_, ()>(workers, config).await?;
         next_step::<()>(workers).await?;
 
         let outage = async {
@@ -129,7 +129,7 @@ impl Worker {
             .arg(worker::COMMAND)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            // Out of Ctrl-C's reach: the drill ends its workers itself.
+            // Ctrl-C doesn't reach another process group, so the drill can end its workers itself.
             .process_group(0)
             .kill_on_drop(true)
             .spawn()

@@ -1,9 +1,9 @@
-//! One process of a trial. It takes its orders as lines of JSON, since arguments would show the
+//! One process of a trial. It reads its requests as lines of JSON, since arguments would show the
 //! passwords in the process list, and answers each with a line:
 //!
-//! | Hears | Does | Says |
+//! | Receives | Does | Replies |
 //! |---|---|---|
-//! | an [`Order`] | connects | `null` |
+//! | a [`WorkerConfig`] | connects | `null` |
 //! | `null` | fills the cache | `null` |
 //! | `null` | attacks | `null` |
 //! | `null` | stops querying | its [`History`] |
@@ -25,7 +25,7 @@ use super::attack::{Attack, Plan};
 use super::database::{CONNECTIONS, Database};
 use super::defence::{Defence, Kind};
 use super::history::{Answer, History, Read, Write, now};
-use super::persist;
+use super::retry_briefly;
 use super::table::Location;
 
 /// The hidden subcommand that runs a worker.
@@ -33,7 +33,7 @@ pub const COMMAND: &str = "drill-worker";
 const WARM_UP_CALLERS: usize = 64;
 
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct WorkerConfig {
     pub attack: Attack,
     pub defence: Kind,
     pub table: Location,
@@ -46,7 +46,7 @@ pub struct Order {
     pub rate: u32,
 }
 
-impl Order {
+impl WorkerConfig {
     /// This process's part of the database's connections.
     pub fn connections(&self) -> u32 {
         CONNECTIONS / self.processes
@@ -54,35 +54,35 @@ impl Order {
 }
 
 pub async fn run() -> Result<ExitCode> {
-    let order: Order = hear()?;
-    let plan = order.attack.plan();
-    let database = Database::connect(&order.table, order.connections())
+    let config: WorkerConfig = receive()?;
+    let plan = config.attack.plan();
+    let database = Database::connect(&config.table, config.connections())
         .await
         .context("a worker cannot connect to the database")?;
-    let defence = Arc::new(Defence::connect(&order, database.clone()).await?);
-    say(&())?;
+    let defence = Arc::new(Defence::connect(&config, database.clone()).await?);
+    reply(&())?;
 
-    hear::<()>()?;
+    receive::<()>()?;
     if plan.write_every.is_some() {
         // Seawall's first invalidation may wait a second, for processes that are unknown or gone.
-        persist(|| defence.invalidate(0)).await?;
+        retry_briefly(|| defence.invalidate(0)).await?;
     }
     stream::iter(0..plan.keys)
         .for_each_concurrent(WARM_UP_CALLERS, |id| read(defence.clone(), id).map(drop))
         .await;
-    say(&())?;
+    reply(&())?;
 
-    hear::<()>()?;
+    receive::<()>()?;
     database.begin_attack();
     let (reads, writes) = tokio::join!(
-        read_on_schedule(&order, &plan, &defence),
-        write_meanwhile(&order, &plan, &defence, &database),
+        read_on_schedule(&config, &plan, &defence),
+        write_meanwhile(&config, &plan, &defence, &database),
     );
-    say(&())?;
+    reply(&())?;
 
-    hear::<()>()?;
+    receive::<()>()?;
     let queries = database.close().await;
-    say(&History {
+    reply(&History {
         reads,
         writes,
         queries,
@@ -91,12 +91,12 @@ pub async fn run() -> Result<ExitCode> {
 }
 
 /// Reads come when they are due, however slow the earlier ones are, as a site's visitors do.
-async fn read_on_schedule(order: &Order, plan: &Plan, defence: &Arc<Defence>) -> Vec<Read> {
+async fn read_on_schedule(config: &WorkerConfig, plan: &Plan, defence: &Arc<Defence>) -> Vec<Read> {
     let began = Instant::now();
-    let mut random = Rng::with_seed(order.index.into());
+    let mut random = Rng::with_seed(config.index.into());
     let mut reads = JoinSet::new();
-    let turns = (order.index..).step_by(order.processes as usize);
-    let schedule = turns.map(|turn| Duration::from_secs(turn.into()) / order.rate);
+    let turns = (config.index..).step_by(config.processes as usize);
+    let schedule = turns.map(|turn| Duration::from_secs(turn.into()) / config.rate);
     for due in schedule.take_while(|due| *due < plan.duration) {
         sleep_until(began + due).await;
         reads.spawn(read(defence.clone(), plan.next_read(&mut random)));
@@ -120,13 +120,13 @@ async fn read(defence: Arc<Defence>, id: u64) -> Read {
 
 /// The first process is the one writer, so versions reach the table in order.
 async fn write_meanwhile(
-    order: &Order,
+    config: &WorkerConfig,
     plan: &Plan,
     defence: &Defence,
     database: &Database,
 ) -> Vec<Write> {
     let mut writes = Vec::new();
-    let Some(period) = plan.write_every.filter(|_| order.index == 0) else {
+    let Some(period) = plan.write_every.filter(|_| config.index == 0) else {
         return writes;
     };
     let began = Instant::now();
@@ -134,7 +134,7 @@ async fn write_meanwhile(
     let mut ticks = tokio::time::interval(period);
     while began.elapsed() < plan.duration {
         ticks.tick().await;
-        // The time is a version that is higher than any of an earlier trial.
+        // The time serves as the version, since it is higher than any from an earlier trial.
         let (id, version) = (random.u64(..plan.keys), now());
         let done =
             database.update(id, version).await.is_ok() && defence.invalidate(id).await.is_ok();
@@ -147,13 +147,13 @@ async fn write_meanwhile(
     writes
 }
 
-fn hear<T: DeserializeOwned>() -> Result<T> {
+fn receive<T: DeserializeOwned>() -> Result<T> {
     let mut line = String::new();
     block_in_place(|| io::stdin().read_line(&mut line))?;
     serde_json::from_str(&line).context("the drill that started this worker is gone")
 }
 
-fn say(message: &impl Serialize) -> Result<()> {
+fn reply(message: &impl Serialize) -> Result<()> {
     Ok(writeln!(
         io::stdout(),
         "{}",

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use seawall::CacheSnapshot;
 
-const KEPT: usize = 120;
+const KEPT_SECONDS: usize = 120;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 /// For each cache and second: its reads, and its hit rate if it had any.
@@ -17,7 +17,7 @@ impl History {
         for cache in caches {
             let mut seconds = before.remove(&cache.name).unwrap_or_default();
             seconds.push_front((cache.per_second.reads(), cache.per_second.hit_rate()));
-            seconds.truncate(KEPT);
+            seconds.truncate(KEPT_SECONDS);
             self.0.insert(cache.name.clone(), seconds);
         }
     }

@@ -1,8 +1,9 @@
-//! `seawall top`: the whole fleet, live. It only reads, and is no member, so delays no writer.
+//! `seawall top`: the whole fleet, live. It only reads and is not a member, so no writer waits
+//! for it.
 
 mod history;
 mod screen;
-mod sight;
+mod snapshot;
 
 use std::io::{IsTerminal, stdout};
 use std::process::ExitCode;
@@ -14,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use self::screen::Screen;
-use self::sight::Lookout;
+use self::snapshot::FleetPoller;
 use crate::server::Server;
 use crate::text::print;
 
@@ -25,7 +26,7 @@ pub struct Args {
     /// Where the locks are kept, if not on the same Redis
     #[arg(long, value_name = "URL")]
     locks_url: Option<String>,
-    /// Print the tables once. So it does too when the output is not a terminal
+    /// Print the tables once, as is also done when the output is not a terminal
     #[arg(long)]
     once: bool,
     /// Print everything once, as JSON
@@ -34,19 +35,24 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let mut lookout = Lookout::connect(&args.server, args.locks_url.as_deref()).await?;
-    let sight = lookout.look().await?;
+    let mut poller = FleetPoller::connect(&args.server, args.locks_url.as_deref()).await?;
+    let snapshot = poller.poll().await?;
     if args.json {
-        return print(&sight.to_json().to_string());
+        return print(&snapshot.to_json().to_string());
     }
     if args.once || !stdout().is_terminal() {
-        return print(&sight.panels().map(|panel| panel.to_string()).join("\n\n"));
+        return print(
+            &snapshot
+                .panels()
+                .map(|panel| panel.to_string())
+                .join("\n\n"),
+        );
     }
 
     let mut screen = Screen::new(&args.server.namespace);
-    screen.take(Ok(sight));
+    screen.update(Ok(snapshot));
     let mut terminal = ratatui::try_init()?;
-    let outcome = show(&mut terminal, screen, lookout).await;
+    let outcome = show(&mut terminal, screen, poller).await;
     ratatui::restore();
     outcome.map(|()| ExitCode::SUCCESS)
 }
@@ -54,13 +60,13 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 async fn show(
     terminal: &mut ratatui::DefaultTerminal,
     mut screen: Screen,
-    mut lookout: Lookout,
+    mut poller: FleetPoller,
 ) -> Result<()> {
-    let (sender, mut sights) = mpsc::channel(1);
+    let (sender, mut snapshots) = mpsc::channel(1);
     tokio::spawn(async move {
         while !sender.is_closed() {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            let _ = sender.send(lookout.look().await).await;
+            let _ = sender.send(poller.poll().await).await;
         }
     });
     let (sender, mut events) = mpsc::channel(16);
@@ -70,7 +76,7 @@ async fn show(
     loop {
         terminal.draw(|frame| screen.draw(frame))?;
         tokio::select! {
-            Some(sight) = sights.recv() => screen.take(sight),
+            Some(snapshot) = snapshots.recv() => screen.update(snapshot),
             Some(event) = events.recv() => {
                 let Event::Key(key) = event? else { continue };
                 match key.code {

@@ -9,19 +9,19 @@ use ratatui::widgets::{Row, Table};
 use unicode_width::UnicodeWidthChar;
 
 use super::history::History;
-use super::sight::Sight;
+use super::snapshot::FleetSnapshot;
 use crate::panel::Panel;
 use crate::text::{self, printable};
 
-/// Which of the sight's panels stand side by side, from the top.
+/// Which of the snapshot's panels stand side by side, from the top.
 const BANDS: [&[usize]; 5] = [&[0], &[1, 2], &[3], &[4, 5], &[6]];
 const PANELS: usize = 7;
 const PAGE: usize = 20;
 
 pub struct Screen {
     namespace: String,
-    sight: Option<Sight>,
-    /// Why the sight is not the latest.
+    snapshot: Option<FleetSnapshot>,
+    /// Why the last refresh failed, if it did.
     trouble: Option<String>,
     history: History,
     /// The panel that has the whole screen, and its first row.
@@ -32,21 +32,21 @@ impl Screen {
     pub fn new(namespace: &str) -> Self {
         Self {
             namespace: namespace.to_owned(),
-            sight: None,
+            snapshot: None,
             trouble: None,
             history: History::default(),
             zoom: None,
         }
     }
 
-    pub fn take(&mut self, sight: anyhow::Result<Sight>) {
-        self.trouble = sight
+    pub fn update(&mut self, snapshot: anyhow::Result<FleetSnapshot>) {
+        self.trouble = snapshot
             .as_ref()
             .err()
             .map(|error| printable(&error.to_string()));
-        if let Ok(sight) = sight {
-            self.history.add(&sight.caches);
-            self.sight = Some(sight);
+        if let Ok(snapshot) = snapshot {
+            self.history.add(&snapshot.caches);
+            self.snapshot = Some(snapshot);
         }
     }
 
@@ -64,13 +64,15 @@ impl Screen {
     }
 
     pub fn draw(&mut self, frame: &mut Frame<'_>) {
-        let Some(sight) = &self.sight else { return };
+        let Some(snapshot) = &self.snapshot else {
+            return;
+        };
         let rows = Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]);
         let [top, body] = rows.areas(frame.area());
-        self.draw_title(frame, top, sight);
+        self.draw_title(frame, top, snapshot);
 
-        let mut panels = sight.panels();
-        self.add_sparklines(&mut panels[0], sight, body.width.into());
+        let mut panels = snapshot.panels();
+        self.add_sparklines(&mut panels[0], snapshot, body.width.into());
         if let Some((panel, first)) = &mut self.zoom {
             let panel = &mut panels[*panel];
             *first = (*first).min((panel.rows.len() + 1).saturating_sub(body.height.into()));
@@ -79,7 +81,7 @@ impl Screen {
         }
 
         let wanted = BANDS.map(|band| band.iter().map(|&p| panels[p].rows.len() + 1).max());
-        let heights = share_out(wanted.map(Option::unwrap_or_default), body.height);
+        let heights = divide_height(wanted.map(Option::unwrap_or_default), body.height);
         let areas = Layout::vertical(heights.map(Constraint::Length)).split(body);
         for (band, &area) in BANDS.iter().zip(&*areas) {
             let halves = Layout::horizontal(band.iter().map(|_| Constraint::Fill(1)));
@@ -89,8 +91,8 @@ impl Screen {
         }
     }
 
-    fn draw_title(&self, frame: &mut Frame<'_>, area: Rect, sight: &Sight) {
-        let (processes, members) = (sight.fleet.processes.len(), sight.fleet.members.len());
+    fn draw_title(&self, frame: &mut Frame<'_>, area: Rect, snapshot: &FleetSnapshot) {
+        let (processes, members) = (snapshot.fleet.processes.len(), snapshot.fleet.members.len());
         let title = match &self.trouble {
             Some(trouble) => return frame.render_widget(trouble.as_str().red().bold(), area),
             None => format!(
@@ -106,19 +108,20 @@ impl Screen {
         frame.render_widget(Line::from(keys).dim().right_aligned(), area);
     }
 
-    fn add_sparklines(&self, caches: &mut Panel, sight: &Sight, width: usize) {
+    fn add_sparklines(&self, caches: &mut Panel, snapshot: &FleetSnapshot, width: usize) {
         let taken: usize = text::widths(&caches.heading, &caches.rows).iter().sum();
         let left = width.saturating_sub(taken + 2 * (caches.heading.len() + 1));
         caches.heading.extend(["READS", "HITS"]);
-        for (row, cache) in caches.rows.iter_mut().zip(&sight.caches) {
+        for (row, cache) in caches.rows.iter_mut().zip(&snapshot.caches) {
             row.cells
                 .extend(self.history.sparklines(&cache.name, (left / 2).max(6)));
         }
     }
 }
 
-/// Lines for each band, in turns, until each has what it wants and a blank line, or none are left.
-fn share_out<const N: usize>(wanted: [usize; N], height: u16) -> [u16; N] {
+/// Divides the height among the bands, a line at a time. A band gets no more than it wants plus one
+/// blank line.
+fn divide_height<const N: usize>(wanted: [usize; N], height: u16) -> [u16; N] {
     let (mut heights, mut lines) = ([0; N], height);
     for turn in 0..usize::from(height) {
         for (height, _) in heights
@@ -170,7 +173,7 @@ fn draw_panel(frame: &mut Frame<'_>, area: Rect, panel: &Panel) {
     frame.render_widget(table, area);
 }
 
-/// Marks a cut, or one key could be taken for another.
+/// Shortens a cell to `width`. The cut is marked, or one key could be taken for another.
 fn fit(cell: &str, width: usize) -> String {
     let mut taken = 0;
     let mut fitting: String = (cell.chars())

@@ -13,8 +13,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Failure;
 use super::activity::{SocketActivity, TrackedStream};
+use super::{Failure, ScratchNamespace};
 use crate::ConnectError;
 use crate::address::Address;
 use crate::credentials::CredentialSource;
@@ -28,6 +28,7 @@ const WRITE_QUEUE: usize = 4096;
 pub(super) struct Dialer {
     settings: RedisConnectionInfo,
     credentials: Option<CredentialSource>,
+    scratch: Option<ScratchNamespace>,
     #[cfg(feature = "tls")]
     tls: Option<tls::Settings>,
 }
@@ -47,6 +48,7 @@ impl Dialer {
         Ok(Self {
             settings: settings.set_skip_set_lib_name(),
             credentials,
+            scratch: address.scratch.clone(),
             #[cfg(feature = "tls")]
             tls: wants_tls.then(|| tls::Settings::of(address)).transpose()?,
         })
@@ -69,6 +71,7 @@ impl Dialer {
         }
         Ok(Connector {
             settings,
+            scratch: self.scratch.clone(),
             #[cfg(feature = "tls")]
             tls: (self.tls.as_ref().map(tls::Settings::load).transpose())
                 .map_err(RedisError::from)?,
@@ -79,6 +82,7 @@ impl Dialer {
 /// The credentials and certificates for one attempt to connect.
 pub(super) struct Connector {
     settings: RedisConnectionInfo,
+    pub scratch: Option<ScratchNamespace>,
     #[cfg(feature = "tls")]
     tls: Option<tls::Client>,
 }

@@ -10,11 +10,11 @@ use redis::{
 };
 use tokio::sync::SetOnce;
 
-use super::Failure;
 use super::activity::SocketActivity;
 use super::dialer::{Connector, Socket};
 use super::link::{Event, Listener};
 use super::server::Primary;
+use super::{Failure, ScratchNamespace};
 use crate::clock::Moment;
 
 /// How many timeouts a call may take on a busy connection.
@@ -34,6 +34,7 @@ pub(super) struct Node {
     /// Until when its replicas count as too slow to wait for.
     pub lags_until: AtomicU64,
     socket: Socket,
+    scratch: Option<ScratchNamespace>,
     timeout: Duration,
     activity: Arc<SocketActivity>,
     /// Set once it has failed to answer. Calls to it then fail at once, so that they don't delay
@@ -68,6 +69,7 @@ impl Node {
             replicas: AtomicUsize::new(primary.replicas),
             lags_until: AtomicU64::new(0),
             socket,
+            scratch: connector.scratch.clone(),
             timeout,
             activity,
             is_silent: AtomicBool::new(false),
@@ -84,6 +86,7 @@ impl Node {
     }
 
     pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
+        self.record([command])?;
         self.with_timeout(command.query_async(&mut self.socket.handle()))
             .await
     }
@@ -93,6 +96,7 @@ impl Node {
         &self,
         commands: &mut Pipeline,
     ) -> Result<Vec<RedisResult<Value>>, Failure> {
+        self.record(commands.cmd_iter())?;
         self.with_timeout(
             commands
                 .ignore_errors()
@@ -109,6 +113,15 @@ impl Node {
             let _ = self.end_cause.set(failure.clone());
         }
         failure
+    }
+
+    fn record<'a>(&self, commands: impl IntoIterator<Item = &'a Cmd>) -> Result<(), Failure> {
+        match &self.scratch {
+            Some(scratch) => commands
+                .into_iter()
+                .try_for_each(|command| scratch.record(command)),
+            None => Ok(()),
+        }
     }
 
     async fn with_timeout<T>(

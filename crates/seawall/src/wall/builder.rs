@@ -18,6 +18,8 @@ pub struct SeawallBuilder {
     pub(crate) timeout: Duration,
     is_lazy: bool,
     credentials: Option<CredentialSource>,
+    #[cfg(feature = "redis")]
+    scratch: Option<crate::ScratchNamespace>,
 }
 
 impl Default for SeawallBuilder {
@@ -28,6 +30,8 @@ impl Default for SeawallBuilder {
             timeout: Duration::from_millis(200),
             is_lazy: false,
             credentials: None,
+            #[cfg(feature = "redis")]
+            scratch: None,
         }
     }
 }
@@ -79,6 +83,8 @@ impl SeawallBuilder {
     pub async fn connect(self, url: &str) -> Result<Seawall, ConnectError> {
         self.check()?;
         let address = Address::parse(url)?.with_credentials(self.credentials.clone());
+        #[cfg(feature = "redis")]
+        let address = address.with_scratch(self.scratch.clone());
         let (process, inbox) = (process::new_name(), Arc::new(Inbox::default()));
         let store = match address.scheme() {
             "memory" => None,
@@ -111,6 +117,16 @@ impl SeawallBuilder {
             return Err(address.unsupported("redis://"));
         }
         crate::redis::check_up(&crate::redis::Server::new(&address)?, &self.namespace).await
+    }
+
+    /// Moves these settings to a new namespace inside the present one, which can be removed with
+    /// all its keys, as `seawall doctor` does after its trial. It takes up to 100,000 keys.
+    #[cfg(feature = "redis")]
+    pub fn scratch(mut self) -> (Self, crate::ScratchNamespace) {
+        let scratch = crate::ScratchNamespace::within(&self.namespace, self.credentials.clone());
+        self.namespace = scratch.name().to_owned();
+        self.scratch = Some(scratch.clone());
+        (self, scratch)
     }
 
     fn check(&self) -> Result<(), ConnectError> {

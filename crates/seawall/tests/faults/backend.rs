@@ -57,7 +57,7 @@ impl Backend {
         Self::Sqlite,
     ];
 
-    /// Gives the URL too.
+    /// Starts the servers, and returns them with their URL.
     pub fn start(self, directory: &Path) -> (Servers, String) {
         let redis = |topology, access| {
             let deployment = Deployment::start(topology, access);

@@ -43,11 +43,11 @@ pub struct Event {
     pub process: u32,
     pub began: Duration,
     pub ended: Duration,
-    pub what: What,
+    pub operation: Operation,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum What {
+pub enum Operation {
     /// Version 0 is an absence.
     Read {
         key: Key,
@@ -96,18 +96,18 @@ impl Recorder {
         Self { worker, file }
     }
 
-    pub fn record(&self, began: Duration, what: What) {
-        self.record_span(began, now(), what);
+    pub fn record(&self, began: Duration, operation: Operation) {
+        self.record_span(began, now(), operation);
     }
 
-    pub fn record_span(&self, began: Duration, ended: Duration, what: What) {
+    pub fn record_span(&self, began: Duration, ended: Duration, operation: Operation) {
         let (worker, process) = (self.worker, std::process::id());
         let event = Event {
             worker,
             process,
             began,
             ended,
-            what,
+            operation,
         };
         rmp_serde::encode::write(&mut *self.file.lock().unwrap(), &event).unwrap();
     }

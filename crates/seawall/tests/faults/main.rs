@@ -24,7 +24,7 @@ use trial::Trial;
 /// Runs the trial; or, in a process that the trial has started, a worker.
 fn run(trial: Trial) -> check::Report {
     if let Some(role) = Role::current() {
-        worker::play(role);
+        worker::run(role);
     }
     let report = trial.run();
     println!("{report}");

@@ -8,7 +8,7 @@ use testkit::{Deployment, Proxy, ZooKeeper};
 
 use crate::backend::Servers;
 use crate::history::now;
-use crate::trial::{Stage, WORKERS};
+use crate::trial::{Environment, WORKERS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -36,15 +36,15 @@ pub enum Fault {
 
 /// One fault, from when it began until the servers were whole again.
 #[derive(Debug)]
-pub struct Episode {
+pub struct FaultPeriod {
     pub fault: Fault,
     pub began: Duration,
     pub ended: Duration,
-    /// The one worker that it struck; `None` for all.
+    /// The one worker that it affected; `None` for all.
     pub victim: Option<usize>,
 }
 
-pub fn strike(stage: &mut Stage, fault: Fault, random: &mut Rng) -> Episode {
+pub fn inject(environment: &mut Environment, fault: Fault, random: &mut Rng) -> FaultPeriod {
     // Mostly longer than a lease and than trust, or nothing would be put to the test.
     let span = Duration::from_millis(if random.u8(..4) == 0 {
         random.u64(50..1500)
@@ -54,28 +54,28 @@ pub fn strike(stage: &mut Stage, fault: Fault, random: &mut Rng) -> Episode {
     let (worker, shard) = (random.usize(..WORKERS), random.usize(..usize::MAX));
     let lag = Duration::from_millis(random.u64(1000..2000));
     let (mut began, mut victim) = (now(), None);
-    match (fault, &mut stage.servers) {
+    match (fault, &mut environment.servers) {
         (Fault::KillClient, _) => {
             victim = Some(worker);
-            stage.workers[worker] = stage.spawn(worker);
+            environment.workers[worker] = environment.spawn(worker);
         }
         (Fault::PauseClient, _) => {
             victim = Some(worker);
-            stage.workers[worker].freeze();
+            environment.workers[worker].freeze();
             sleep(span);
-            stage.workers[worker].thaw();
+            environment.workers[worker].thaw();
         }
         (
             Fault::Reset | Fault::Silence | Fault::HoldRequests | Fault::HoldReplies | Fault::Delay,
             servers,
         ) => {
             let proxy = match servers {
-                Servers::Redis(redis) if stage.proxies.is_empty() => {
+                Servers::Redis(redis) if environment.proxies.is_empty() => {
                     redis.nodes[a_primary(redis, shard)].proxy.as_ref().unwrap()
                 }
-                _ => &stage.proxies[*victim.insert(worker)],
+                _ => &environment.proxies[*victim.insert(worker)],
             };
-            harm_link(proxy, fault, random);
+            inject_link_fault(proxy, fault, random);
             sleep(span);
             proxy.heal();
         }
@@ -85,18 +85,18 @@ pub fn strike(stage: &mut Stage, fault: Fault, random: &mut Rng) -> Episode {
                 sleep(lag);
                 began = now();
             }
-            harm_redis(redis, primary, fault, span, random);
+            inject_redis_fault(redis, primary, fault, span, random);
         }
-        (_, Servers::ZooKeeper(servers)) => harm_zookeeper(servers, fault, span),
+        (_, Servers::ZooKeeper(servers)) => inject_zookeeper_fault(servers, fault, span),
         (_, Servers::Postgres(server)) => server.restart(),
         (_, Servers::MariaDb(server)) => server.restart(),
         (_, Servers::None) => unreachable!("there is no server for {fault:?}"),
     }
-    if let Servers::Redis(redis) = &stage.servers {
+    if let Servers::Redis(redis) = &environment.servers {
         redis.settle();
     }
     let ended = now();
-    Episode {
+    FaultPeriod {
         fault,
         began,
         ended,
@@ -109,7 +109,7 @@ fn a_primary(redis: &Deployment, any: usize) -> usize {
     primaries[any % primaries.len()]
 }
 
-fn harm_link(proxy: &Proxy, fault: Fault, random: &mut Rng) {
+fn inject_link_fault(proxy: &Proxy, fault: Fault, random: &mut Rng) {
     match fault {
         Fault::Reset => {
             proxy.refuse();
@@ -125,7 +125,8 @@ fn harm_link(proxy: &Proxy, fault: Fault, random: &mut Rng) {
     }
 }
 
-/// Says whether the writes from now on are going to be lost.
+/// Takes a snapshot or stalls the replica if the fault needs it. Returns whether the writes from now
+/// on are going to be lost.
 fn prepare_loss(redis: &Deployment, primary: usize, fault: Fault) -> bool {
     match fault {
         Fault::Restart => redis.nodes[primary].redis.run(&["SAVE"]),
@@ -135,7 +136,7 @@ fn prepare_loss(redis: &Deployment, primary: usize, fault: Fault) -> bool {
     true
 }
 
-fn harm_redis(
+fn inject_redis_fault(
     redis: &mut Deployment,
     primary: usize,
     fault: Fault,
@@ -181,7 +182,7 @@ fn harm_redis(
     }
 }
 
-fn harm_zookeeper(servers: &mut ZooKeeper, fault: Fault, span: Duration) {
+fn inject_zookeeper_fault(servers: &mut ZooKeeper, fault: Fault, span: Duration) {
     let is_alone = !servers.url().contains(',');
     let leader = if is_alone { 0 } else { servers.leader() };
     if fault == Fault::PauseServer {

@@ -11,11 +11,11 @@ use crate::backend::{Backend, Servers};
 use crate::check::{self, RECOVERY, Report};
 use crate::history;
 use crate::nemesis::{self, Fault};
-use crate::worker::Order;
+use crate::worker::WorkerConfig;
 
 pub const WORKERS: usize = 3;
 /// Time without a fault, in which nothing is excused.
-const CALM: Duration = Duration::from_millis(1500);
+const QUIET_TIME: Duration = Duration::from_millis(1500);
 
 pub struct Trial {
     backend: Backend,
@@ -23,7 +23,7 @@ pub struct Trial {
     seed: u64,
 }
 
-pub struct Stage {
+pub struct Environment {
     /// First, so that they end before their servers.
     pub workers: Vec<Child>,
     /// One for each worker, where the backend allows it.
@@ -50,17 +50,17 @@ impl Trial {
             "{:?}, seed {}: {:?}",
             self.backend, self.seed, self.schedule
         );
-        let mut stage = Stage::set(self.backend, self.seed);
+        let mut environment = Environment::start(self.backend, self.seed);
         let mut random = fastrand::Rng::with_seed(self.seed);
-        let mut episodes = Vec::new();
-        sleep(CALM);
+        let mut periods = Vec::new();
+        sleep(QUIET_TIME);
         for fault in self.schedule {
-            episodes.push(nemesis::strike(&mut stage, fault, &mut random));
-            sleep(RECOVERY + CALM);
+            periods.push(nemesis::inject(&mut environment, fault, &mut random));
+            sleep(RECOVERY + QUIET_TIME);
         }
 
         // Each finishes what it has begun, so one that is stuck for good fails the trial here.
-        stage
+        environment
             .workers
             .iter_mut()
             .for_each(|worker| worker.say("finish"));
@@ -68,11 +68,11 @@ impl Trial {
             .enable_time()
             .build()
             .unwrap();
-        for worker in &mut stage.workers {
+        for worker in &mut environment.workers {
             runtime.block_on(worker.expect("finished"));
         }
-        let events = history::read(stage.directory.path());
-        let report = check::check(self.backend, &events, &episodes);
+        let events = history::read(environment.directory.path());
+        let report = check::check(self.backend, &events, &periods);
         if !report.is_clean() && self.backend != Backend::UsualRecipes {
             println!("The history is in {:?}", history::keep(&events));
         }
@@ -80,15 +80,15 @@ impl Trial {
     }
 }
 
-impl Stage {
-    fn set(backend: Backend, seed: u64) -> Self {
+impl Environment {
+    fn start(backend: Backend, seed: u64) -> Self {
         let directory = TempDir::with_prefix("seawall-faults-").unwrap();
         let (servers, url) = backend.start(directory.path());
         let port = (!backend.is_discovered())
             .then(|| Url::parse(&url).unwrap().port())
             .flatten();
         let proxy = |port| Proxy::start(&format!("127.0.0.1:{port}")).unwrap();
-        let mut stage = Self {
+        let mut environment = Self {
             workers: Vec::new(),
             proxies: (0..WORKERS).filter_map(|_| port.map(proxy)).collect(),
             servers,
@@ -97,8 +97,10 @@ impl Stage {
             seed,
             directory,
         };
-        stage.workers = (0..WORKERS).map(|worker| stage.spawn(worker)).collect();
-        stage
+        environment.workers = (0..WORKERS)
+            .map(|worker| environment.spawn(worker))
+            .collect();
+        environment
     }
 
     pub fn spawn(&self, worker: usize) -> Child {
@@ -107,13 +109,13 @@ impl Stage {
             url.set_port(Some(proxy.port())).unwrap();
             url.into()
         });
-        let order = Order {
+        let config = WorkerConfig {
             backend: self.backend,
             url,
             directory: self.directory.path().to_owned(),
             worker,
             seed: self.seed,
         };
-        Child::spawn("worker", &[&serde_json::to_string(&order).unwrap()])
+        Child::spawn("worker", &[&serde_json::to_string(&config).unwrap()])
     }
 }

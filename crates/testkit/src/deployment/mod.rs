@@ -86,7 +86,7 @@ impl Deployment {
         deployment
     }
 
-    /// Keeps a node that the machine leaves waiting from being replaced. For tests of no failover.
+    /// Turns automatic failover off, so that a node which a busy machine delays is not replaced.
     pub fn steady(self) -> Self {
         let millis = "600000";
         for Node { redis, .. } in &self.nodes {
@@ -107,13 +107,13 @@ impl Deployment {
 
     /// The URL for Seawall.
     pub fn url(&self) -> String {
-        let (kind, entrances, path) = match self.topology {
+        let (kind, seeds, path) = match self.topology {
             Topology::Single => ("", &self.nodes[..], ""),
             Topology::Sentinel => ("+sentinel", &self.sentinels[..], sentinel::NAME),
             Topology::Cluster => ("+cluster", &self.nodes[..cluster::SHARDS], ""),
         };
         let host = |node: &Node| format!("127.0.0.1:{}", node.public_port);
-        let hosts = entrances.iter().map(host).collect::<Vec<_>>().join(",");
+        let hosts = seeds.iter().map(host).collect::<Vec<_>>().join(",");
         match &self.certificates {
             Some(tls) => format!("rediss{kind}://{hosts}/{path}?{}", tls.query()),
             None => format!("redis{kind}://{hosts}/{path}"),

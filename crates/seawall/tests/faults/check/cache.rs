@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use super::Promise::*;
 use super::{Faults, Promise, Violation, overlaps};
-use crate::history::{Event, Key, What};
+use crate::history::{Event, Key, Operation};
 use crate::nemesis::Fault;
 use crate::worker::BUDGET;
 
 /// A cut-off process takes a value for fresh during `outage_ttl`. This allows for a slow load too.
 const LONGEST_UNCHECKED: Duration = Duration::from_millis(1200);
-/// A killed or paused loader's lease, and then some.
+/// Well above the lease of a loader that was killed or paused.
 const LONGEST_READ: Duration = Duration::from_secs(8);
 
 pub fn check<'a>(events: &'a [Event], faults: Faults) -> Vec<Violation<'a>> {
@@ -20,7 +20,7 @@ pub fn check<'a>(events: &'a [Event], faults: Faults) -> Vec<Violation<'a>> {
 
     let mut writes: HashMap<Key, Vec<(u64, &Event)>> = HashMap::new();
     for event in events {
-        if let What::Write { key, version, .. } = event.what {
+        if let Operation::Write { key, version, .. } = event.operation {
             writes.entry(key).or_default().push((version, event));
         }
     }
@@ -29,8 +29,8 @@ pub fn check<'a>(events: &'a [Event], faults: Faults) -> Vec<Violation<'a>> {
         .for_each(|writes| writes.sort_by_key(|(version, _)| *version));
 
     for event in events {
-        match event.what {
-            What::Read { key, version, .. } => {
+        match event.operation {
+            Operation::Read { key, version, .. } => {
                 let writes = writes.get(&key).map_or(&[][..], Vec::as_slice);
                 let newer = &writes[writes.partition_point(|(written, _)| *written <= version)..];
                 // Each worker has two writers, so a write is overtaken by few others.
@@ -39,14 +39,18 @@ pub fn check<'a>(events: &'a [Event], faults: Faults) -> Vec<Violation<'a>> {
                     .take(64)
                     .filter(|(_, write)| write.ended < event.began);
                 violations.extend(missed.find_map(|(_, write)| {
-                    Some((judge(event, write, faults)?, event, Some(*write)))
+                    Some((broken_promise(event, write, faults)?, event, Some(*write)))
                 }));
                 if event.ended - event.began > LONGEST_READ {
                     violations.push((C1, event, None));
                 }
             }
             // The database never fails, so reads go on whatever happens to Redis.
-            What::FailedRead if !faults.upon(event).any(|e| e.fault == Fault::PauseClient) => {
+            Operation::FailedRead
+                if !faults
+                    .affecting(event)
+                    .any(|e| e.fault == Fault::PauseClient) =>
+            {
                 violations.push((C4, event, None));
             }
             _ => {}
@@ -56,13 +60,13 @@ pub fn check<'a>(events: &'a [Event], faults: Faults) -> Vec<Violation<'a>> {
 }
 
 /// Judges a read that began after the write's invalidation had returned, and missed the write.
-fn judge(read: &Event, write: &Event, faults: Faults) -> Option<Promise> {
+fn broken_promise(read: &Event, write: &Event, faults: Faults) -> Option<Promise> {
     let (
-        What::Read {
+        Operation::Read {
             version, is_stale, ..
         },
-        What::Write { is_confirmed, .. },
-    ) = (read.what, write.what)
+        Operation::Write { is_confirmed, .. },
+    ) = (read.operation, write.operation)
     else {
         unreachable!();
     };
@@ -72,9 +76,9 @@ fn judge(read: &Event, write: &Event, faults: Faults) -> Option<Promise> {
     if !is_confirmed {
         return None;
     }
-    let was_cut_off = faults.upon(read).any(|episode| {
-        let cuts_off = !matches!(episode.fault, Fault::PauseClient | Fault::Flush);
-        cuts_off && episode.began < write.ended
+    let was_cut_off = faults.affecting(read).any(|period| {
+        let cuts_off = !matches!(period.fault, Fault::PauseClient | Fault::Flush);
+        cuts_off && period.began < write.ended
     });
     match (was_cut_off, version) {
         (true, _) if is_stale || read.began < write.ended + LONGEST_UNCHECKED => None,
@@ -85,11 +89,11 @@ fn judge(read: &Event, write: &Event, faults: Faults) -> Option<Promise> {
 }
 
 fn check_loads<'a>(events: &'a [Event], faults: Faults, violations: &mut Vec<Violation<'a>>) {
-    // A process shuns Redis until it has sent what it deferred, and its later writes wait behind that.
+    // A process bypasses Redis until it has sent what it deferred, and its later writes wait behind that.
     let is_catching_up = |load: &Event| {
         let mut earlier = events.iter().take_while(|event| event.began < load.began);
         earlier.any(|write| {
-            matches!(write.what, What::Write { .. })
+            matches!(write.operation, Operation::Write { .. })
                 && write.process == load.process
                 && write.ended > load.began
                 && !faults.are_absent(write.began, write.began)
@@ -98,7 +102,7 @@ fn check_loads<'a>(events: &'a [Event], faults: Faults, violations: &mut Vec<Vio
     let mut first_loads = HashMap::new();
     let loads = events
         .iter()
-        .filter(|event| matches!(event.what, What::Load(_)));
+        .filter(|event| matches!(event.operation, Operation::Load(_)));
     for (load, running) in overlaps(loads) {
         if running
             .iter()
@@ -108,7 +112,7 @@ fn check_loads<'a>(events: &'a [Event], faults: Faults, violations: &mut Vec<Vio
         {
             violations.push((C3, load, None));
         }
-        if let What::Load(key @ Key::Cold(_)) = load.what
+        if let Operation::Load(key @ Key::Cold(_)) = load.operation
             && let Some(first) = first_loads.insert(key, load)
             && faults.are_absent(first.began, load.began)
             && !is_catching_up(first)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Promise::*;
 use super::{Faults, Violation, overlaps};
-use crate::history::{Event, Lock, PERMITS, What};
+use crate::history::{Event, Lock, Operation, PERMITS};
 use crate::trial::WORKERS;
 use crate::worker::LEASE;
 
@@ -15,8 +15,9 @@ const HEAD_START: Duration = Duration::from_millis(500);
 pub fn check<'a>(events: &'a [Event], faults: Faults) -> Vec<Violation<'a>> {
     let mut by_lock: HashMap<Lock, Vec<&Event>> = HashMap::new();
     for event in events {
-        if let What::Wait { lock, .. } | What::Hold { lock, .. } | What::Fenced { lock, .. } =
-            event.what
+        if let Operation::Wait { lock, .. }
+        | Operation::Hold { lock, .. }
+        | Operation::Fenced { lock, .. } = event.operation
         {
             by_lock.entry(lock).or_default().push(event);
         }
@@ -36,8 +37,8 @@ fn check_holds<'a>(
     faults: Faults,
     violations: &mut Vec<Violation<'a>>,
 ) {
-    let terms = |event: &Event| match event.what {
-        What::Hold {
+    let hold_of = |event: &Event| match event.operation {
+        Operation::Hold {
             is_exclusive,
             token,
             was_lost,
@@ -45,20 +46,20 @@ fn check_holds<'a>(
         } => Some((is_exclusive, token, was_lost)),
         _ => None,
     };
-    let token_of = |event: &&Event| terms(event).unwrap().1;
+    let token_of = |event: &&Event| hold_of(event).unwrap().1;
     // The highest token so far of any holder, and of an exclusive one.
     let (mut highest, mut highest_exclusive): (Option<&Event>, Option<&Event>) = (None, None);
     for (hold, others) in overlaps(
         events
             .iter()
             .copied()
-            .filter(|event| terms(event).is_some()),
+            .filter(|event| hold_of(event).is_some()),
     ) {
-        let (is_exclusive, token, was_lost) = terms(hold).unwrap();
+        let (is_exclusive, token, was_lost) = hold_of(hold).unwrap();
         let is_full = lock == Lock::Semaphore && others.len() >= PERMITS;
         let rival = others
             .iter()
-            .find(|other| is_full || is_exclusive || terms(other).unwrap().0);
+            .find(|other| is_full || is_exclusive || hold_of(other).unwrap().0);
         let to_beat = if is_exclusive {
             highest
         } else {
@@ -81,7 +82,7 @@ fn check_holds<'a>(
             ended: hold.ended + LEASE,
             ..*hold
         };
-        if was_lost && faults.upon(&last_seen).next().is_none() {
+        if was_lost && faults.affecting(&last_seen).next().is_none() {
             violations.push((L3, hold, None));
         }
     }
@@ -89,8 +90,8 @@ fn check_holds<'a>(
 
 /// A resource refuses a token below one that it has seen. It must never refuse a valid guard.
 fn check_fenced_writes<'a>(events: &[&'a Event], violations: &mut Vec<Violation<'a>>) {
-    let writes = events.iter().filter_map(|&event| match event.what {
-        What::Fenced {
+    let writes = events.iter().filter_map(|&event| match event.operation {
+        Operation::Fenced {
             place,
             token,
             was_valid,
@@ -115,35 +116,35 @@ fn check_waits<'a>(events: &[&'a Event], faults: Faults, violations: &mut Vec<Vi
     let waits = events
         .iter()
         .copied()
-        .filter(|event| matches!(event.what, What::Wait { .. }));
+        .filter(|event| matches!(event.operation, Operation::Wait { .. }));
     for (wait, earlier) in overlaps(waits) {
         let disturbed_until = faults
             .within(wait.began, wait.ended)
-            .map(|episode| episode.ended)
+            .map(|period| period.ended)
             .max();
         let has_failed = matches!(
-            wait.what,
-            What::Wait {
+            wait.operation,
+            Operation::Wait {
                 is_granted: false,
                 ..
             }
         );
         if wait.ended > wait.began.max(disturbed_until.unwrap_or_default()) + longest_wait
-            || (has_failed && faults.upon(wait).next().is_none())
+            || (has_failed && faults.affecting(wait).next().is_none())
         {
             violations.push((L3, wait, None));
         }
 
         let was_overtaken = |first: &&Event| {
             matches!(
-                wait.what,
-                What::Wait {
+                wait.operation,
+                Operation::Wait {
                     lock: Lock::Slow,
                     is_granted: true
                 }
             ) && first.began + HEAD_START < wait.began
                 && wait.ended < first.ended
-                && faults.upon(first).next().is_none()
+                && faults.affecting(first).next().is_none()
         };
         violations.extend(
             earlier

@@ -10,8 +10,8 @@ use std::time::Duration;
 pub use report::Report;
 
 use crate::backend::Backend;
-use crate::history::{Event, What};
-use crate::nemesis::{Episode, Fault};
+use crate::history::{Event, Operation};
+use crate::nemesis::{Fault, FaultPeriod};
 
 /// How long after a fault a client may take to notice that it is over, and leases to run out.
 pub const RECOVERY: Duration = Duration::from_secs(3);
@@ -32,21 +32,24 @@ pub enum Promise {
 /// The promise, the event that broke it, and the one that shows that it did.
 type Violation<'a> = (Promise, &'a Event, Option<&'a Event>);
 
-pub fn check(backend: Backend, events: &[Event], episodes: &[Episode]) -> Report {
+pub fn check(backend: Backend, events: &[Event], periods: &[FaultPeriod]) -> Report {
     // A trial in which nothing works would break no promise.
-    let calm_from = episodes
+    let quiet_from = periods
         .last()
         .map_or(Duration::ZERO, |last| last.ended + RECOVERY);
-    let at_last =
-        |is_it: fn(&What) -> bool| events.iter().any(|e| e.ended > calm_from && is_it(&e.what));
+    let at_last = |is_it: fn(&Operation) -> bool| {
+        events
+            .iter()
+            .any(|e| e.ended > quiet_from && is_it(&e.operation))
+    };
     assert!(
-        at_last(|what| matches!(what, What::Hold { .. })),
+        at_last(|operation| matches!(operation, Operation::Hold { .. })),
         "no lock was held after the faults"
     );
-    let was_confirmed = at_last(|what| {
+    let was_confirmed = at_last(|operation| {
         matches!(
-            what,
-            What::Write {
+            operation,
+            Operation::Write {
                 is_confirmed: true,
                 ..
             }
@@ -57,36 +60,36 @@ pub fn check(backend: Backend, events: &[Event], episodes: &[Episode]) -> Report
         "no invalidation went through after the faults"
     );
 
-    Report::of(backend, events, episodes, &violations(events, episodes))
+    Report::of(backend, events, periods, &violations(events, periods))
 }
 
-fn violations<'a>(events: &'a [Event], episodes: &[Episode]) -> Vec<Violation<'a>> {
-    let faults = Faults(episodes);
+fn violations<'a>(events: &'a [Event], periods: &[FaultPeriod]) -> Vec<Violation<'a>> {
+    let faults = Faults(periods);
     [cache::check(events, faults), locks::check(events, faults)].concat()
 }
 
 #[derive(Clone, Copy)]
-struct Faults<'a>(&'a [Episode]);
+struct Faults<'a>(&'a [FaultPeriod]);
 
 impl<'a> Faults<'a> {
-    /// Those that were in force, or being recovered from, at some time in the span.
-    fn within(self, from: Duration, until: Duration) -> impl Iterator<Item = &'a Episode> {
+    /// The faults that were in force, or being recovered from, at some time in the span.
+    fn within(self, from: Duration, until: Duration) -> impl Iterator<Item = &'a FaultPeriod> {
         self.0
             .iter()
-            .filter(move |episode| episode.began <= until && from <= episode.ended + RECOVERY)
+            .filter(move |period| period.began <= until && from <= period.ended + RECOVERY)
     }
 
     fn are_absent(self, from: Duration, until: Duration) -> bool {
         self.within(from, until).next().is_none()
     }
 
-    /// Those that may have kept the event's worker from its servers or its processor.
-    fn upon(self, event: &Event) -> impl Iterator<Item = &'a Episode> {
-        let strikes = |episode: &&Episode| {
-            episode.fault != Fault::KillClient
-                && episode.victim.is_none_or(|victim| victim == event.worker)
+    /// The faults that may have kept the event's worker from its servers or its processor.
+    fn affecting(self, event: &Event) -> impl Iterator<Item = &'a FaultPeriod> {
+        let affects = |period: &&FaultPeriod| {
+            period.fault != Fault::KillClient
+                && period.victim.is_none_or(|victim| victim == event.worker)
         };
-        self.within(event.began, event.ended).filter(strikes)
+        self.within(event.began, event.ended).filter(affects)
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::{Promise, Violation};
 use crate::backend::Backend;
-use crate::history::{Event, What};
-use crate::nemesis::{Episode, Fault};
+use crate::history::{Event, Operation};
+use crate::nemesis::{Fault, FaultPeriod};
 
 const EXAMPLES: usize = 12;
 
@@ -15,15 +15,15 @@ const EXAMPLES: usize = 12;
 pub struct Report {
     operations: usize,
     duration: Duration,
-    /// A violation is put down to the last fault before it.
+    /// A violation is attributed to the last fault before it.
     cells: BTreeMap<(Backend, Option<Fault>), Cell>,
-    /// Of violations that are not declared.
+    /// Examples of the violations that the manual doesn't allow for.
     examples: Vec<String>,
 }
 
 #[derive(Default)]
 struct Cell {
-    episodes: usize,
+    periods: usize,
     broken: BTreeSet<Promise>,
 }
 
@@ -31,27 +31,27 @@ impl Report {
     pub(super) fn of(
         backend: Backend,
         events: &[Event],
-        episodes: &[Episode],
+        periods: &[FaultPeriod],
         violations: &[Violation],
     ) -> Self {
-        let is_call = |event: &&Event| !matches!(event.what, What::Load(_) | What::Hold { .. });
+        let is_call = |event: &&Event| {
+            !matches!(event.operation, Operation::Load(_) | Operation::Hold { .. })
+        };
         let mut report = Self {
             operations: events.iter().filter(is_call).count(),
             duration: events[events.len() - 1].began - events[0].began,
             ..Self::default()
         };
-        for episode in episodes {
-            report.cell(backend, Some(episode.fault)).episodes += 1;
+        for period in periods {
+            report.cell(backend, Some(period.fault)).periods += 1;
         }
         for &(promise, event, witness) in violations {
-            let episode = episodes
-                .iter()
-                .rfind(|episode| episode.began <= event.ended);
-            let fault = episode.map(|episode| episode.fault);
+            let period = periods.iter().rfind(|period| period.began <= event.ended);
+            let fault = period.map(|period| period.fault);
             let is_new = report.cell(backend, fault).broken.insert(promise);
             if is_new && !backend.may_break(promise, fault) {
                 let example =
-                    format!("{promise:?} after {episode:?}\n  by {event:?}\n  against {witness:?}");
+                    format!("{promise:?} after {period:?}\n  by {event:?}\n  against {witness:?}");
                 report.examples.push(example);
             }
         }
@@ -64,7 +64,7 @@ impl Report {
         self.examples.extend(other.examples);
         for ((backend, fault), theirs) in other.cells {
             let cell = self.cell(backend, fault);
-            cell.episodes += theirs.episodes;
+            cell.periods += theirs.periods;
             cell.broken.extend(theirs.broken);
         }
     }
@@ -83,9 +83,9 @@ impl Report {
     pub fn table(&self) -> String {
         let line = |((backend, fault), cell): (&(Backend, Option<Fault>), &Cell)| {
             let fault = fault.map_or("none".to_owned(), |fault| format!("{fault:?}"));
-            let Cell { episodes, broken } = cell;
+            let Cell { periods, broken } = cell;
             format!(
-                "{:12} {fault:14} {episodes:3} times, broken: {broken:?}\n",
+                "{:12} {fault:14} {periods:3} times, broken: {broken:?}\n",
                 format!("{backend:?}")
             )
         };

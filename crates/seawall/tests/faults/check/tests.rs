@@ -3,34 +3,34 @@
 use std::time::Duration;
 
 use super::Promise::{self, *};
-use crate::history::{Event, Key, Lock, What};
-use crate::nemesis::{Episode, Fault};
+use crate::history::{Event, Key, Lock, Operation};
+use crate::nemesis::{Fault, FaultPeriod};
 
 /// The worker, the milliseconds when it began and ended, and what it did.
-type Step = (usize, u64, u64, What);
+type Step = (usize, u64, u64, Operation);
 
 fn broken(steps: &[Step], fault: Option<Fault>) -> Vec<Promise> {
-    let event = |&(worker, began, ended, what): &Step| Event {
+    let event = |&(worker, began, ended, operation): &Step| Event {
         worker,
         process: worker as u32,
         began: Duration::from_millis(began),
         ended: Duration::from_millis(ended),
-        what,
+        operation,
     };
-    let episode = fault.map(|fault| Episode {
+    let period = fault.map(|fault| FaultPeriod {
         fault,
         began: Duration::ZERO,
         ended: Duration::from_secs(5),
         victim: Some(1),
     });
     let events: Vec<Event> = steps.iter().map(event).collect();
-    let violations = super::violations(&events, episode.as_slice());
+    let violations = super::violations(&events, period.as_slice());
     violations.iter().map(|(promise, ..)| *promise).collect()
 }
 
 #[test]
 fn a_second_load_of_a_cold_key_needs_a_fault() {
-    let load = What::Load(Key::Cold(1));
+    let load = Operation::Load(Key::Cold(1));
     let twice = [(0, 0, 9, load), (1, 5, 9, load)];
     assert_eq!(broken(&twice, None), [C1]);
     assert_eq!(broken(&twice, Some(Fault::Silence)), []);
@@ -39,13 +39,13 @@ fn a_second_load_of_a_cold_key_needs_a_fault() {
 #[test]
 fn an_old_value_is_judged_by_when_and_where_it_was_read() {
     let key = Key::Row(0);
-    let judge = |worker, began, version, is_stale, fault| {
-        let write = What::Write {
+    let broken_promise = |worker, began, version, is_stale, fault| {
+        let write = Operation::Write {
             key,
             version: 2,
             is_confirmed: true,
         };
-        let read = What::Read {
+        let read = Operation::Read {
             key,
             version,
             is_stale,
@@ -56,30 +56,33 @@ fn an_old_value_is_judged_by_when_and_where_it_was_read() {
         )
     };
     let cut_off = Some(Fault::Silence);
-    assert_eq!(judge(1, 19, 1, false, None), []);
-    assert_eq!(judge(1, 21, 2, false, None), []);
-    assert_eq!(judge(1, 21, 1, false, None), [C2]);
-    assert_eq!(judge(1, 21, 1, true, None), [C2]);
-    assert_eq!(judge(1, 21, 0, false, None), [C5]);
-    assert_eq!(judge(1, 21, 1, false, Some(Fault::PauseClient)), [C2]);
-    assert_eq!(judge(2, 21, 1, false, cut_off), [C2]);
-    assert_eq!(judge(1, 21, 1, false, cut_off), []);
-    assert_eq!(judge(1, 2000, 1, true, cut_off), []);
-    assert_eq!(judge(1, 2000, 1, false, cut_off), [C4]);
-    assert_eq!(judge(0, 21, 1, true, cut_off), [C4]);
+    assert_eq!(broken_promise(1, 19, 1, false, None), []);
+    assert_eq!(broken_promise(1, 21, 2, false, None), []);
+    assert_eq!(broken_promise(1, 21, 1, false, None), [C2]);
+    assert_eq!(broken_promise(1, 21, 1, true, None), [C2]);
+    assert_eq!(broken_promise(1, 21, 0, false, None), [C5]);
+    assert_eq!(
+        broken_promise(1, 21, 1, false, Some(Fault::PauseClient)),
+        [C2]
+    );
+    assert_eq!(broken_promise(2, 21, 1, false, cut_off), [C2]);
+    assert_eq!(broken_promise(1, 21, 1, false, cut_off), []);
+    assert_eq!(broken_promise(1, 2000, 1, true, cut_off), []);
+    assert_eq!(broken_promise(1, 2000, 1, false, cut_off), [C4]);
+    assert_eq!(broken_promise(0, 21, 1, true, cut_off), [C4]);
 }
 
 #[test]
 fn no_fault_excuses_a_load_past_the_budget() {
-    let loads = [(1, 0, 9, What::Load(Key::Row(0))); 4];
+    let loads = [(1, 0, 9, Operation::Load(Key::Row(0))); 4];
     assert_eq!(broken(&loads[1..], None), []);
     assert_eq!(broken(&loads, Some(Fault::Silence)), [C3]);
 }
 
 #[test]
 fn no_fault_excuses_two_holders_or_a_falling_token() {
-    let judge = |began, token| {
-        let hold = |token| What::Hold {
+    let broken_promise = |began, token| {
+        let hold = |token| Operation::Hold {
             lock: Lock::Busy,
             is_exclusive: true,
             token,
@@ -90,14 +93,14 @@ fn no_fault_excuses_two_holders_or_a_falling_token() {
             Some(Fault::Silence),
         )
     };
-    assert_eq!(judge(10, 6), []);
-    assert_eq!(judge(8, 6), [L1]);
-    assert_eq!(judge(10, 5), [L2]);
+    assert_eq!(broken_promise(10, 6), []);
+    assert_eq!(broken_promise(8, 6), [L1]);
+    assert_eq!(broken_promise(10, 5), [L2]);
 }
 
 #[test]
 fn a_lost_lock_needs_a_fault() {
-    let lost = What::Hold {
+    let lost = Operation::Hold {
         lock: Lock::Slow,
         is_exclusive: true,
         token: 1,
@@ -109,7 +112,7 @@ fn a_lost_lock_needs_a_fault() {
 
 #[test]
 fn a_waiter_is_not_overtaken() {
-    let wait = What::Wait {
+    let wait = Operation::Wait {
         lock: Lock::Slow,
         is_granted: true,
     };

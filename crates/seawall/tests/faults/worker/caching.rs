@@ -11,38 +11,39 @@ use super::recipes::CacheAside;
 use super::{BUDGET, Worker, up_to};
 use crate::backend::Backend;
 use crate::database::{Database, ROWS};
-use crate::history::{Key, Recorder, What, now};
+use crate::history::{Key, Operation, Recorder, now};
 
 const TAGS: u64 = 4;
 const COLD_KEY_EVERY: Duration = Duration::from_millis(100);
 
 pub async fn work(worker: &Worker) {
-    if !worker.order.backend.has_cache() {
+    if !worker.config.backend.has_cache() {
         return;
     }
     let loader = Loader {
-        database: Arc::new(Database::open(&worker.order.directory)),
+        database: Arc::new(Database::open(&worker.config.directory)),
         recorder: worker.recorder.clone(),
     };
-    let caches = match worker.order.backend {
-        Backend::UsualRecipes => {
-            Caches::Usual(CacheAside::connect(&worker.order.url).await, loader.clone())
-        }
+    let caches = match worker.config.backend {
+        Backend::UsualRecipes => Caches::Usual(
+            CacheAside::connect(&worker.config.url).await,
+            loader.clone(),
+        ),
         _ => Caches::seawall(worker, &loader).await,
     };
     let Loader { database, recorder } = &loader;
 
     let read = async |key| {
         let began = now();
-        let what = caches.read(key).await;
-        recorder.record(began, what.unwrap_or(What::FailedRead));
+        let operation = caches.read(key).await;
+        recorder.record(began, operation.unwrap_or(Operation::FailedRead));
     };
     let write = async |key, version| {
         let began = now();
         let is_confirmed = caches.invalidate(key).await;
         recorder.record(
             began,
-            What::Write {
+            Operation::Write {
                 key,
                 version,
                 is_confirmed,
@@ -82,7 +83,7 @@ struct Loader {
 }
 
 impl Loader {
-    /// Reads first and dawdles after, which is how an old value gets back into a cache.
+    /// Reads first and sleeps afterwards, which is how an old value gets back into a cache.
     async fn load(self, key: Key) -> Result<Option<u64>, Infallible> {
         let began = now();
         let version = match key {
@@ -91,7 +92,7 @@ impl Loader {
             Key::Cold(_) => 1,
         };
         up_to(if fastrand::u8(..10) == 0 { 60 } else { 4 }).await;
-        self.recorder.record(began, What::Load(key));
+        self.recorder.record(began, Operation::Load(key));
         Ok((version > 0).then_some(version))
     }
 }
@@ -106,7 +107,7 @@ impl Caches {
     async fn seawall(worker: &Worker, loader: &Loader) -> Self {
         // Long enough that only a fault, not a busy machine, cuts a worker off.
         let settings = Seawall::builder().timeout(Duration::from_secs(1));
-        let wall = settings.lazy().connect(&worker.order.url).await.unwrap();
+        let wall = settings.lazy().connect(&worker.config.url).await.unwrap();
         let builder = |name| {
             let origin = Origin::new("files").max_concurrent(BUDGET);
             wall.cache(name)
@@ -127,7 +128,11 @@ impl Caches {
             }
         });
         // One worker has no local tier for rows, and so sees all that Redis holds.
-        let capacity = if worker.order.worker == 0 { 0 } else { 1 << 20 };
+        let capacity = if worker.config.worker == 0 {
+            0
+        } else {
+            1 << 20
+        };
         let rows = builder("rows")
             .local_capacity(capacity)
             .tags(|&row, _| vec![tag_of(row)]);
@@ -139,7 +144,7 @@ impl Caches {
         Self::Seawall(caches.map(Result::unwrap))
     }
 
-    async fn read(&self, key: Key) -> Option<What> {
+    async fn read(&self, key: Key) -> Option<Operation> {
         let (version, is_stale) = match self {
             Self::Usual(cache, loader) => (cache.get(key, loader.clone().load(key)).await?, false),
             Self::Seawall(caches) => {
@@ -148,14 +153,14 @@ impl Caches {
                 entry.map_or((0, false), |entry| (*entry.value, entry.is_stale))
             }
         };
-        Some(What::Read {
+        Some(Operation::Read {
             key,
             version,
             is_stale,
         })
     }
 
-    /// Says whether it was confirmed.
+    /// Returns whether the invalidation was confirmed.
     async fn invalidate(&self, key: Key) -> bool {
         let (cache, number) = match self {
             Self::Usual(cache, _) => return cache.delete(key).await,

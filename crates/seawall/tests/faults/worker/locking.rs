@@ -10,12 +10,12 @@ use super::recipes::SetNx;
 use super::{LEASE, Worker, up_to};
 use crate::backend::Backend;
 use crate::database::Counter;
-use crate::history::{Lock, PERMITS, What, now};
+use crate::history::{Lock, Operation, PERMITS, now};
 
 pub async fn work(worker: &Worker) {
-    let backend = worker.order.backend;
+    let backend = worker.config.backend;
     if backend == Backend::UsualRecipes {
-        let recipe = SetNx::connect(&worker.order.url).await;
+        let recipe = SetNx::connect(&worker.config.url).await;
         let hold = async || {
             let token = recipe.lock().await;
             hold(worker, Lock::Slow, true, token, || true).await;
@@ -27,7 +27,7 @@ pub async fn work(worker: &Worker) {
     let locks = loop {
         match Locks::builder()
             .lease(LEASE)
-            .connect(&worker.order.url)
+            .connect(&worker.config.url)
             .await
         {
             Ok(locks) => break locks,
@@ -55,7 +55,7 @@ async fn take(worker: &Worker, locks: &Locks, lock: Lock) {
         let is_granted = guard.is_ok();
         worker
             .recorder
-            .record(began, What::Wait { lock, is_granted });
+            .record(began, Operation::Wait { lock, is_granted });
         match guard {
             Ok(guard) => {
                 hold(worker, lock, is_exclusive, guard.token(), || {
@@ -105,21 +105,21 @@ async fn hold(
         sleep(span.min(Duration::from_millis(10))).await;
     };
     if let Some(ended) = valid_until {
-        let what = What::Hold {
+        let operation = Operation::Hold {
             lock,
             is_exclusive,
             token,
             was_lost,
         };
-        worker.recorder.record_span(began, ended, what);
+        worker.recorder.record_span(began, ended, operation);
     }
     if is_exclusive {
         let began = now();
-        let place = Counter::open(&worker.order.directory, format!("{lock:?}")).raise();
+        let place = Counter::open(&worker.config.directory, format!("{lock:?}")).raise();
         let was_valid = is_valid();
         worker.recorder.record(
             began,
-            What::Fenced {
+            Operation::Fenced {
                 lock,
                 token,
                 place,

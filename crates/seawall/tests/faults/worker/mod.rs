@@ -19,7 +19,7 @@ pub const BUDGET: usize = 3;
 pub const LEASE: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct WorkerConfig {
     pub backend: Backend,
     pub url: String,
     pub directory: PathBuf,
@@ -28,17 +28,17 @@ pub struct Order {
 }
 
 struct Worker {
-    order: Order,
+    config: WorkerConfig,
     recorder: Recorder,
     finishing: CancellationToken,
 }
 
-pub fn play(mut role: Role) -> ! {
-    let order: Order = serde_json::from_str(role.arg(0)).unwrap();
-    fastrand::seed(order.seed * 100 + order.worker as u64);
+pub fn run(mut role: Role) -> ! {
+    let config: WorkerConfig = serde_json::from_str(role.arg(0)).unwrap();
+    fastrand::seed(config.seed * 100 + config.worker as u64);
     let worker = Worker {
-        recorder: Recorder::open(&order.directory, order.worker),
-        order,
+        recorder: Recorder::open(&config.directory, config.worker),
+        config,
         finishing: CancellationToken::new(),
     };
     let runtime = tokio::runtime::Builder::new_current_thread()

@@ -1,4 +1,4 @@
-//! One look at a fleet and its locks.
+//! Reads the state of a fleet and its locks.
 
 use std::time::Instant;
 
@@ -10,28 +10,29 @@ use crate::lock::lock_json;
 use crate::panel::{self, Panel};
 use crate::server::Server;
 
-/// Listing many locks is work for the server, so it takes at most this part of the time.
-const LISTING_SHARE: u32 = 20;
+/// Listing many locks keeps the server busy. The pause after a listing is this many times as long
+/// as the listing took.
+const LISTING_PAUSE_FACTOR: u32 = 20;
 
 type Listing = Result<Vec<LockInfo>, String>;
 
-pub struct Lookout {
+pub struct FleetPoller {
     wall: Seawall,
     locks: Result<Locks, String>,
     listing: Listing,
     next_listing: Instant,
 }
 
-pub struct Sight {
+pub struct FleetSnapshot {
     pub fleet: Fleet,
     pub caches: Vec<CacheSnapshot>,
     locks: Listing,
 }
 
-impl Lookout {
+impl FleetPoller {
     pub async fn connect(server: &Server, locks_url: Option<&str>) -> Result<Self> {
         let wall = server.connect().await?;
-        // Eviction is a matter for those who take locks.
+        // This client takes no lock, so the eviction policy cannot harm it.
         let settings = Locks::builder()
             .namespace(&server.namespace)
             .allow_eviction(true);
@@ -47,7 +48,7 @@ impl Lookout {
         })
     }
 
-    pub async fn look(&mut self) -> Result<Sight> {
+    pub async fn poll(&mut self) -> Result<FleetSnapshot> {
         let fleet = self.wall.fleet().await?;
         let began = Instant::now();
         if began >= self.next_listing {
@@ -55,9 +56,9 @@ impl Lookout {
                 Ok(locks) => locks.list().await.map_err(|error| error.to_string()),
                 Err(cause) => Err(cause.clone()),
             };
-            self.next_listing = began + began.elapsed() * LISTING_SHARE;
+            self.next_listing = began + began.elapsed() * LISTING_PAUSE_FACTOR;
         }
-        Ok(Sight {
+        Ok(FleetSnapshot {
             caches: fleet.caches(),
             fleet,
             locks: self.listing.clone(),
@@ -65,7 +66,7 @@ impl Lookout {
     }
 }
 
-impl Sight {
+impl FleetSnapshot {
     pub fn panels(&self) -> [Panel; 7] {
         [
             panel::caches(&self.caches),

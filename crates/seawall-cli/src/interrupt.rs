@@ -1,4 +1,4 @@
-//! Ctrl-C and its kin, turned into an error so that the drill cleans up.
+//! Turns SIGINT, SIGTERM and SIGHUP into an error, so that a command can clean up.
 
 use std::process::ExitCode;
 use std::{fmt, io};
