@@ -381,6 +381,8 @@ async fn the_doctors_status_follows_the_worst_finding() {
 async fn the_doctor_says_which_promises_hold_on_each_service_and_cleans_up() {
     for (profile, cache, lock) in [
         (Profile::RedisEnterprise, "C2 holds", "L1 and L2 hold"),
+        (Profile::Dragonfly, "C2 holds", "L1 and L2 hold"),
+        (Profile::Upstash, "No cache works", "optimistic-volatile"),
         (Profile::TairProxy, "No cache works", "L1 to L4 fail"),
     ] {
         let service = Service::start(profile);

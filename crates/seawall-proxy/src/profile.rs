@@ -10,6 +10,8 @@ pub enum Profile {
     Redis60,
     /// ElastiCache Serverless, which needs a cluster's URL.
     ElastiCacheServerless,
+    /// The same, but `INFO` shows its fixed eviction policy, so locks need no `allow_eviction`.
+    ServerlessWithPolicy,
     /// Redis Enterprise, Redis Cloud or Azure's Enterprise policy, with several shards.
     RedisEnterprise,
     /// Dragonfly, without its cache mode.
@@ -57,7 +59,10 @@ pub(crate) enum Slots {
 impl Profile {
     /// Whether clients must take the proxy for a cluster.
     pub fn is_cluster(self) -> bool {
-        self == Self::ElastiCacheServerless
+        matches!(
+            self,
+            Self::ElastiCacheServerless | Self::ServerlessWithPolicy
+        )
     }
 
     /// `None` if the traffic passes as it is.
@@ -80,6 +85,10 @@ impl Profile {
                 unknown_commands: "WAIT KEYS CONFIG",
                 slots: Slots::KeysAndChannels,
                 ..usual
+            },
+            Self::ServerlessWithPolicy => Behaviour {
+                replaced_fields: "cluster_enabled:1,run_id:0,maxmemory_policy:volatile-lru",
+                ..Self::ElastiCacheServerless.behaviour()?
             },
             Self::RedisEnterprise => Behaviour {
                 hidden_fields: "maxmemory master_replid master_replid2 process_id second_repl_offset",

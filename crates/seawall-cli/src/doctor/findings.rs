@@ -159,10 +159,9 @@ fn persistence(primary: &PrimaryCheckup) -> Finding {
     }
     Finding::ok("persistence", "no append-only file").but(
         Grade::Note,
-        "Caches need none: after any restart they reload within their budget. But if Redis comes \
-         back empty, it can grant a lock whose holder has not noticed yet (L1). Fencing tokens \
-         still rise.",
-        "For locks, set `appendonly yes` and check tokens, or keep them in ZooKeeper or SQL.",
+        "Caches need none: after any restart they reload within their budget. If Redis comes back \
+         empty, it grants no lock for a lease, and those who held one lose it.",
+        "For locks, set `appendonly yes`, or keep them in ZooKeeper or SQL.",
     )
 }
 

@@ -82,8 +82,14 @@ impl Trial<'_> {
 
     /// Returns how long the waiter took to get the lock.
     async fn hand_lock_over(&self) -> Result<Duration> {
+        // Nobody can hold a lock in a new namespace, even if the server has just started.
+        let separator = if self.url.contains('?') { '&' } else { '?' };
+        let url = match self.url.contains("restart_wait=") {
+            true => self.url.to_owned(),
+            false => format!("{}{separator}restart_wait=off", self.url),
+        };
         // Locks may work where a cache doesn't, so connecting doesn't wait for the cache.
-        let connect = || self.settings.clone().lazy().connect(self.url);
+        let connect = || self.settings.clone().lazy().connect(&url);
         let (first, second) = (connect().await?, connect().await?);
         let (holder, waiter) = (first.locks().mutex("trial"), second.locks().mutex("trial"));
         let guard = holder.lock().await?;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use testkit::{Access, Deployment, MariaDb, Postgres, Topology, ZooKeeper};
+use testkit::{Access, Deployment, MariaDb, Postgres, Profile, Service, Topology, ZooKeeper};
 
 use crate::check::Promise::{self, *};
 use crate::nemesis::Fault::{self, *};
@@ -21,6 +21,11 @@ pub enum Backend {
     Plain,
     PlainSentinel,
     PlainCluster,
+    /// A primary and a replica behind one address, as Redis itself and as three services.
+    OneAddress,
+    Serverless,
+    Enterprise,
+    Dragonfly,
     ZooKeeper,
     /// Three ZooKeeper servers.
     Ensemble,
@@ -33,6 +38,7 @@ pub enum Backend {
 
 pub enum Servers {
     Redis(Deployment),
+    Service(Box<Service>),
     ZooKeeper(ZooKeeper),
     Postgres(Postgres),
     MariaDb(MariaDb),
@@ -50,6 +56,10 @@ impl Backend {
         Self::Plain,
         Self::PlainSentinel,
         Self::PlainCluster,
+        Self::OneAddress,
+        Self::Serverless,
+        Self::Enterprise,
+        Self::Dragonfly,
         Self::ZooKeeper,
         Self::Ensemble,
         Self::Postgres,
@@ -72,6 +82,11 @@ impl Backend {
             };
             (Servers::Redis(deployment), url)
         };
+        let service = |profile| {
+            let service = Box::new(Service::start(profile));
+            let url = service.url();
+            (Servers::Service(service), url)
+        };
         let zookeeper = |servers: ZooKeeper| {
             let url = servers.url();
             (Servers::ZooKeeper(servers), url)
@@ -86,6 +101,10 @@ impl Backend {
             Self::Cluster | Self::RedissonCluster | Self::PlainCluster => {
                 redis(Topology::Cluster, Access::Proxied)
             }
+            Self::OneAddress => service(Profile::Redis),
+            Self::Serverless => service(Profile::ServerlessWithPolicy),
+            Self::Enterprise => service(Profile::RedisEnterprise),
+            Self::Dragonfly => service(Profile::Dragonfly),
             Self::ZooKeeper => zookeeper(ZooKeeper::start()),
             Self::Ensemble => zookeeper(ZooKeeper::start_ensemble()),
             Self::Postgres => {
@@ -109,6 +128,9 @@ impl Backend {
         matches!(
             self,
             Self::Redis | Self::Sentinel | Self::Cluster | Self::UsualRecipes
+        ) || matches!(
+            self,
+            Self::OneAddress | Self::Serverless | Self::Enterprise | Self::Dragonfly
         )
     }
 
@@ -132,7 +154,11 @@ impl Backend {
     pub fn is_discovered(self) -> bool {
         use Backend::*;
         let on_sentinels = matches!(self, Sentinel | RedissonSentinel | PlainSentinel);
-        on_sentinels || matches!(self, Cluster | RedissonCluster | PlainCluster | Ensemble)
+        on_sentinels
+            || matches!(
+                self,
+                Cluster | RedissonCluster | PlainCluster | Ensemble | Serverless
+            )
     }
 
     pub fn faults(self) -> Vec<Fault> {
@@ -140,6 +166,10 @@ impl Backend {
         let servers: &[Fault] = match self {
             Self::Sqlite => return vec![KillClient, PauseClient],
             Self::Ensemble => return vec![KillClient, PauseClient, PauseServer, Failover],
+            // There a fault of one client's link disturbs all, which the checker doesn't allow for.
+            Self::Serverless => return vec![KillClient, Failover],
+            Self::Enterprise => return vec![KillClient, Failover, Takeover],
+            Self::OneAddress | Self::Dragonfly => &[Failover, Takeover],
             Self::Postgres | Self::MariaDb => &[Restart],
             Self::ZooKeeper => &[PauseServer, Restart],
             Self::Redis | Self::Redisson | Self::Plain | Self::UsualRecipes => {

@@ -55,6 +55,24 @@ fn a_cluster_keeps_its_promises() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_primary_behind_one_address_keeps_its_promises() {
+    keeps_its_promises(Backend::OneAddress, &[Takeover]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn redis_enterprise_keeps_its_promises() {
+    keeps_its_promises(Backend::Enterprise, &[Failover]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn dragonfly_keeps_its_promises() {
+    keeps_its_promises(Backend::Dragonfly, &[Failover]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn the_usual_recipes_are_caught() {
     let report = run(Trial::new(Backend::UsualRecipes, &[PauseClient], 1));
     for promise in [Promise::C1, Promise::C2, Promise::C3, Promise::L1] {

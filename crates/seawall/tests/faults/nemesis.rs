@@ -87,6 +87,17 @@ pub fn inject(environment: &mut Environment, fault: Fault, random: &mut Rng) -> 
             }
             inject_redis_fault(redis, primary, fault, span, random);
         }
+        (_, Servers::Service(service)) => {
+            service.stall_replica();
+            sleep(lag);
+            began = now();
+            match fault {
+                Fault::Failover => service.fail_over(),
+                _ => service.take_over(),
+            }
+            sleep(span);
+            service.attach_replica();
+        }
         (_, Servers::ZooKeeper(servers)) => inject_zookeeper_fault(servers, fault, span),
         (_, Servers::Postgres(server)) => server.restart(),
         (_, Servers::MariaDb(server)) => server.restart(),

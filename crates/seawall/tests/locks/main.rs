@@ -9,6 +9,7 @@ mod peers;
 mod redis;
 mod restart;
 mod server_faults;
+mod services;
 #[cfg(all(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 mod sql;
 mod suite;

@@ -52,6 +52,18 @@ mod mysql {
     }
 }
 
+mod real_mysql {
+    use super::{LazyLock, MariaDb};
+
+    static MYSQL: LazyLock<MariaDb> = LazyLock::new(|| MariaDb::start_mysql(Vec::new()));
+
+    crate::suite::conformance! {
+        #[ignore = "needs MySQL"]
+        url: MYSQL.url(),
+        rwlock: yes, semaphore: yes, queue: yes, processes: yes, network: yes,
+    }
+}
+
 mod sqlite {
     thread_local! {
         /// A test runs on a thread of its own, so each has its own file.

@@ -115,9 +115,9 @@ for_each_profile!(a_failover_gives_no_old_value_to_a_new_process:
     redis = Redis, enterprise = RedisEnterprise, dragonfly = Dragonfly);
 for_each_profile!(a_failover_gives_no_held_lock_to_a_new_process:
     redis = Redis, serverless = ElastiCacheServerless, enterprise = RedisEnterprise,
-    upstash = Upstash);
+    dragonfly = Dragonfly, upstash = Upstash);
 for_each_profile!(a_replaced_primary_that_still_answers_confirms_nothing:
-    redis = Redis, enterprise = RedisEnterprise);
+    redis = Redis, enterprise = RedisEnterprise, dragonfly = Dragonfly);
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs redis-server"]
