@@ -154,9 +154,9 @@ impl Connector {
 /// `HELLO` include the password.
 fn without_arguments(error: RedisError) -> RedisError {
     match error.detail() {
-        Some(detail) if detail.contains("unknown command") => (
+        Some(detail) if detail.contains("unknown command") || error.code() == Some("NOPROTO") => (
             ErrorKind::RESP3NotSupported,
-            "the server lacks the command HELLO; Seawall needs RESP3, which came with Redis 6",
+            "the server lacks HELLO 3; Seawall needs RESP3, which came with Redis 6",
         )
             .into(),
         _ => error,
