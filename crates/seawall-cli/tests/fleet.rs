@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use seawall::{Cache, Seawall};
 use serde_json::Value;
 use testkit::{
-    Access, Deployment, PATIENCE, Profile, Redis, Service, Topology, eventually, in_time,
+    Access, Deployment, PATIENCE, Profile, Redis, SecureDatabase, Service, Topology, eventually,
+    in_time,
 };
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
@@ -469,6 +470,17 @@ async fn a_primarys_own_address_and_its_sentinels_reach_the_same_entries() {
     let direct = deployment.nodes[deployment.primaries()[0]].redis.url();
     let (_, printed) = finish(start(&direct, &["cache", "inspect", "goods", "1"])).await;
     assert_has(&printed, "fresh");
+}
+
+#[tokio::test]
+#[ignore = "needs postgresql, mariadb-server and openssl"]
+async fn the_command_connects_in_every_ssl_mode() {
+    for database in [SecureDatabase::postgres(), SecureDatabase::mariadb()] {
+        for url in database.good_urls() {
+            let (status, printed) = finish(start(&url, &["lock", "list"])).await;
+            assert_eq!(status, 0, "{url}: {printed}");
+        }
+    }
 }
 
 #[tokio::test]

@@ -84,13 +84,15 @@ impl Connection {
         if let Some(plain_url) = &connection.plain_url {
             let info = connection.nodes[0].info.clone();
             plain_url.expect_replicas(&connection, Replication { info }.online());
-            if connection.hides_shards().await? {
-                connection.slots = Some(Slots::of(&primaries));
-            }
         }
-        if matches!(server.purpose, Purpose::Cache | Purpose::Locks) {
-            connection.check_scripts().await?;
-            connection.identify(previous).await?;
+        let findings = connection.probe().await?;
+        if findings.hides_shards {
+            connection.slots = Some(Slots::of(&primaries));
+        }
+        if server.purpose.stores_data() {
+            connection
+                .identify(previous, findings.has_stored_generation)
+                .await?;
         }
         if server.purpose == Purpose::Cache {
             connection.check_reads().await?;
@@ -104,7 +106,11 @@ impl Connection {
     }
 
     /// Joins a generation, unless the servers' own ids can be trusted.
-    async fn identify(&mut self, previous: &Identity) -> Result<(), Failure> {
+    async fn identify(
+        &mut self,
+        previous: &Identity,
+        has_stored_generation: bool,
+    ) -> Result<(), Failure> {
         let is_reported = self
             .nodes
             .iter()
@@ -112,7 +118,7 @@ impl Connection {
         // An id that looks real is found out only by a client that sees it on two processes. That
         // client stores a generation, which tells the others.
         let is_constant = self.plain_url.is_some()
-            && (self.identity.repeats_id_of(previous) || self.has_stored_generation().await?);
+            && (self.identity.repeats_id_of(previous) || has_stored_generation);
         if !is_reported || is_constant {
             self.server.note_hidden_replicas();
             let generation = self.join_generation(previous.generation.as_deref()).await?;

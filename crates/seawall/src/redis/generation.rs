@@ -96,6 +96,10 @@ impl Connection {
         let Some(generation) = &self.generation else {
             return Ok(());
         };
+        // A connection that has ended cannot vouch, though its other sockets may still answer.
+        if let Some(cause) = self.end_cause() {
+            return Err(Failure::broken(cause.to_string()));
+        }
         let call = self.generation_call("beat", &generation.id, generation.beats.load(Relaxed));
         let (id, beats, _): Stored = self.run(&call).await?;
         if id != generation.id {

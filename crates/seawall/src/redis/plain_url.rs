@@ -53,9 +53,13 @@ impl PlainUrl {
     /// Counts the replicas, and returns whether the server is still the URL's primary.
     pub(super) async fn is_current(&self, connection: &Connection) -> Result<bool, Failure> {
         let node = &connection.nodes[0];
-        let is_id_distrusted =
-            connection.generation.is_none() && connection.has_stored_generation().await?;
-        let replication = Replication::of(node).await?;
+        // Another client may have found out that the server's id is a constant.
+        let relies_on_id =
+            connection.generation.is_none() && connection.server.purpose.stores_data();
+        let (is_id_distrusted, replication) = tokio::try_join!(
+            async { Ok(relies_on_id && connection.has_stored_generation().await?) },
+            Replication::of(node),
+        )?;
         *self.counted.lock() = Moment::now();
         if is_id_distrusted
             || !is_primary(&replication.info)

@@ -12,9 +12,33 @@ const SPREAD_KEYS: usize = 16;
 /// A replica may be quick enough to have a write in time, so the test is repeated.
 const READ_BACKS: usize = 8;
 
+pub(super) struct Findings {
+    pub hides_shards: bool,
+    pub has_stored_generation: bool,
+}
+
 impl Connection {
+    /// Asks what applies to this connection, in one round trip.
+    pub(super) async fn probe(&self) -> Result<Findings, Failure> {
+        let (is_plain, stores_data) = (self.plain_url.is_some(), self.server.purpose.stores_data());
+        let (hides_shards, has_stored_generation, ()) = tokio::try_join!(
+            async { Ok(is_plain && self.hides_shards().await?) },
+            async { Ok(is_plain && stores_data && self.has_stored_generation().await?) },
+            async {
+                match stores_data {
+                    true => self.check_scripts().await,
+                    false => Ok(()),
+                }
+            },
+        )?;
+        Ok(Findings {
+            hides_shards,
+            has_stored_generation,
+        })
+    }
+
     /// Whether the server keeps shards behind its one address.
-    pub(super) async fn hides_shards(&self) -> Result<bool, Failure> {
+    async fn hides_shards(&self) -> Result<bool, Failure> {
         let key = |number| self.server.key(&format!("probe:{number}"));
         let keys: Vec<_> = (0..SPREAD_KEYS).map(key).collect();
         match self.nodes[0]
@@ -27,7 +51,7 @@ impl Connection {
     }
 
     /// Fails if the server will never run Seawall's scripts.
-    pub(super) async fn check_scripts(&self) -> Result<(), Failure> {
+    async fn check_scripts(&self) -> Result<(), Failure> {
         let probe = PROBE.call(&[self.server.key("probe:0")]).by_source();
         let Err(failure) = self.query::<()>(&probe).await else {
             return Ok(());

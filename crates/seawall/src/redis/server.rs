@@ -51,6 +51,12 @@ pub(super) enum Purpose {
     Sentinel,
 }
 
+impl Purpose {
+    pub(super) fn stores_data(self) -> bool {
+        matches!(self, Self::Locks | Self::Cache)
+    }
+}
+
 pub(super) enum Topology {
     Single(ConnectionAddr),
     Sentinel(Sentinels),
