@@ -6,6 +6,12 @@
 //! Code that keeps data in Redis must learn when that data may have been lost. So a connection never
 //! switches to another server process: it ends, and the next connection has another `run_id`. The
 //! `redis` crate's own cluster and Sentinel clients switch without telling, so they are not used.
+//!
+//! | Question | File |
+//! |---|---|
+//! | Is this the same data as before? | `identity`, and `generation` if the server doesn't say |
+//! | Is this server still the primary? | `primary_check`, and `plain_url` without Sentinels or a cluster |
+//! | What does this service do differently from Redis? | `probe` |
 
 mod activity;
 mod checkup;
@@ -21,6 +27,7 @@ mod plain_url;
 mod primary_check;
 mod probe;
 mod replication;
+mod routing;
 mod scratch;
 mod script;
 mod sentinel;

@@ -46,7 +46,7 @@ async fn on_a_cluster_batches_span_the_shards_and_follow_their_slots() {
         let _ = timeout(Duration::from_millis(100), shop.assert_current(&reader)).await;
     };
     block_in_place(|| deployment.move_slot(slot, || runtime.block_on(meanwhile())));
-    // Ends the flight of a read that was given up, which could otherwise make the next load.
+    // This ends the fetch of a read that timed out above, which could otherwise make the next load.
     shop.assert_current(&reader).await;
     write_and_read().await;
 
@@ -61,7 +61,7 @@ async fn a_lagging_replica_brings_nothing_back(topology: Topology) {
     let (writer, reader) = (shop.member(&url).await, shop.member(&url).await);
     shop.assert_shared(&writer, &reader).await;
 
-    // On a cluster, a shard that lacks the log: its own loss must be noticed too.
+    // On a cluster the test picks a shard that doesn't hold the log, whose loss must be noticed too.
     let has_log = |node: usize| {
         deployment.nodes[node]
             .redis
@@ -79,7 +79,7 @@ async fn a_lagging_replica_brings_nothing_back(topology: Topology) {
     deployment.stall(replica);
     writer.invalidate_many(&shop.update_all()).await.unwrap();
     shop.write(&writer, ROWS).await.unwrap();
-    // So that nobody sends the invalidations again.
+    // Without the writer, no process is left that could send the invalidations again.
     drop(writer);
 
     block_in_place(|| {
@@ -138,7 +138,8 @@ async fn a_primary_that_was_replaced_behind_its_back_confirms_nothing() {
     let reader = shop.member(&deployment.url()).await;
     shop.assert_current(&reader).await;
 
-    // Both keep the old primary, which keeps its role; none of them reaches the rest.
+    // Both members stay connected to the old primary, which still takes itself for the primary.
+    // Neither it nor they can reach the Sentinels.
     deployment
         .sentinels
         .iter()

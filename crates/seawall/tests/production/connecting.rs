@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use seawall::{ConnectError, Credentials, Locks, Seawall};
 use testkit::{Access, Deployment, Redis, Topology, eventually};
 
-use crate::{assert_has, complaint, works};
+use crate::{assert_has, message, works};
 
 #[tokio::test]
 async fn a_bad_url_is_refused_with_its_cause() {
@@ -22,9 +22,9 @@ async fn a_bad_url_is_refused_with_its_cause() {
         ("://127.0.0.1:1?ca=ca.pem", "unknown parameter"),
         ("s://127.0.0.1:1#insecure", "has a #"),
     ] {
-        let complaint = complaint(&format!("redis{rest}")).await;
-        assert_has(&complaint, "bad URL");
-        assert_has(&complaint, cause);
+        let message = connect_error(&format!("redis{rest}")).await;
+        assert_has(&message, "bad URL");
+        assert_has(&message, cause);
     }
 }
 
@@ -34,7 +34,10 @@ async fn a_database_number_keeps_the_keys_there() {
     let redis = Redis::start();
     works(&format!("{}/5", redis.url())).await;
     assert!(redis.info("db0").is_none() && redis.info("db5").is_some());
-    assert_has(&complaint(&format!("{}/99", redis.url())).await, "database");
+    assert_has(
+        &connect_error(&format!("{}/99", redis.url())).await,
+        "database",
+    );
 }
 
 #[tokio::test]
@@ -45,7 +48,10 @@ async fn a_unix_socket_works_with_a_password_and_a_database() {
     let url = format!("redis+unix://{}/socket", directory[1]);
     works(&format!("{url}?db=2&pass=right")).await;
     assert!(redis.info("db2").is_some());
-    assert_has(&complaint(&format!("{url}?pass=hunter2")).await, "password");
+    assert_has(
+        &connect_error(&format!("{url}?pass=hunter2")).await,
+        "password",
+    );
 }
 
 #[tokio::test]
@@ -95,13 +101,16 @@ async fn sentinels_have_passwords_of_their_own_and_one_is_enough() {
     let mut deployment = Deployment::start(Topology::Sentinel, Access::Direct).steady();
     let at = |node: &testkit::Node| format!("redis://127.0.0.1:{}", node.public_port);
     assert_has(
-        &complaint(&at(&deployment.sentinels[0])).await,
+        &connect_error(&at(&deployment.sentinels[0])).await,
         "redis+sentinel://",
     );
-    assert_has(&complaint(&at(&deployment.nodes[1])).await, "is a replica");
+    assert_has(
+        &connect_error(&at(&deployment.nodes[1])).await,
+        "is a replica",
+    );
     let url = deployment.url();
     assert_has(
-        &complaint(&url.replace("/main", "/other")).await,
+        &connect_error(&url.replace("/main", "/other")).await,
         "called other",
     );
 
@@ -113,7 +122,10 @@ async fn sentinels_have_passwords_of_their_own_and_one_is_enough() {
     primary.run(&["ACL", "SETUSER", "app", "on", ">a/b", "~*", "&*", "+@all"]);
 
     let url = url.replace("://", "://app:a%2Fb@") + "/4?sentinel_password=";
-    assert_has(&complaint(&format!("{url}hunter2")).await, "no Sentinel");
+    assert_has(
+        &connect_error(&format!("{url}hunter2")).await,
+        "no Sentinel",
+    );
     works(&format!("{url}watcher")).await;
     assert!(primary.info("db4").is_some());
 }
@@ -126,11 +138,11 @@ async fn the_wrong_scheme_for_a_cluster_is_named() {
         Deployment::start(Topology::Cluster, Access::Direct),
     );
     assert_has(
-        &complaint(&cluster.nodes[0].redis.url()).await,
+        &connect_error(&cluster.nodes[0].redis.url()).await,
         "redis+cluster://",
     );
     let url = single.url().replace("redis:", "redis+cluster:");
-    assert_has(&complaint(&url).await, "cluster support disabled");
+    assert_has(&connect_error(&url).await, "cluster support disabled");
 }
 
 #[tokio::test]

@@ -31,11 +31,11 @@ async fn works(url: &str) {
 }
 
 /// The message for a URL that must fail, and whose password, if any, is `hunter2`.
-async fn complaint(url: &str) -> String {
+async fn connect_error(url: &str) -> String {
     let error: ConnectError = Locks::connect(url).await.expect_err(url);
-    let complaint = format!("{error} {error:?}");
-    assert!(!complaint.contains("hunter2"), "{complaint}");
-    complaint
+    let message = format!("{error} {error:?}");
+    assert!(!message.contains("hunter2"), "{message}");
+    message
 }
 
 #[track_caller]

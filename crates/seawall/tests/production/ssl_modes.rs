@@ -4,7 +4,7 @@ use seawall::{Locks, Outbox, Seawall};
 use sqlx::AnyPool;
 use testkit::{SecureDatabase, eventually, in_time};
 
-use crate::{assert_has, complaint};
+use crate::{assert_has, message};
 
 async fn each_mode_does_what_it_says(database: SecureDatabase) {
     sqlx::any::install_default_drivers();
@@ -13,7 +13,7 @@ async fn each_mode_does_what_it_says(database: SecureDatabase) {
         relays_an_invalidation(&url).await;
     }
     for (url, cause) in database.bad_urls() {
-        assert_has(&complaint(&url).await, cause);
+        assert_has(&connect_error(&url).await, cause);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use testkit::{Access, Certificates, Deployment, Topology};
 
-use crate::{assert_has, complaint, works};
+use crate::{assert_has, message, works};
 
 #[tokio::test]
 #[ignore = "needs redis-server and openssl"]
@@ -37,7 +37,7 @@ async fn both_sides_must_show_a_good_certificate() {
             "not a PEM file",
         ),
     ] {
-        assert_has(&complaint(&url).await, cause);
+        assert_has(&connect_error(&url).await, cause);
     }
 }
 
@@ -49,7 +49,7 @@ async fn nodes_that_are_discovered_by_address_are_verified_against_the_name_in_t
         let deployment = Deployment::start_secure(topology, certificates).steady();
         let by_address = deployment.url();
         works(&by_address.replace("127.0.0.1", "localhost")).await;
-        assert_has(&complaint(&by_address).await, "not valid for name");
+        assert_has(&connect_error(&by_address).await, "not valid for name");
     }
 }
 
@@ -63,7 +63,7 @@ async fn a_self_signed_certificate_is_trusted_only_if_it_is_named() {
     let (unnamed, _) = url.split_once('?').unwrap();
     let other = Certificates::self_signed("");
     for url in [unnamed, &format!("{unnamed}?{}", other.query())] {
-        assert_has(&complaint(url).await, "invalid peer certificate");
+        assert_has(&connect_error(url).await, "invalid peer certificate");
     }
 }
 
@@ -73,7 +73,7 @@ async fn the_names_and_dates_of_a_self_signed_certificate_still_count() {
     let certificates = Certificates::self_signed("-addext subjectAltName=DNS:localhost");
     let named = Deployment::start_secure(Topology::Single, certificates);
     works(&named.url().replace("127.0.0.1", "localhost")).await;
-    assert_has(&complaint(&named.url()).await, "not valid for name");
+    assert_has(&connect_error(&named.url()).await, "not valid for name");
 
     let expiring = Deployment::start_secure(Topology::Single, Certificates::expiring());
     let is_refused = async || {
