@@ -21,7 +21,9 @@ impl Fleet {
     pub async fn start(size: Size) -> Self {
         let (redis, members) = (Redis::start(), MEMBERS * size as usize);
         let (mut caches, mut guards) = (Vec::new(), Vec::new());
-        let locks = Locks::connect(&testkit::without_restart_wait(&redis.url())).await.unwrap();
+        let locks = Locks::connect(&testkit::without_restart_wait(&redis.url()))
+            .await
+            .unwrap();
         for number in 0..HELD_LOCKS * size as usize {
             guards.push(locks.mutex(format!("lock-{number}")).lock().await.unwrap());
         }

@@ -65,7 +65,11 @@ impl Client {
             Self::Rslock(manager)
         };
         match kind {
-            "seawall" => Self::Seawall(Locks::connect(&testkit::without_restart_wait(url)).await.unwrap()),
+            "seawall" => Self::Seawall(
+                Locks::connect(&testkit::without_restart_wait(url))
+                    .await
+                    .unwrap(),
+            ),
             "rslock" => rslock(200),
             "rslock-eager" => rslock(2),
             "recipe" => Self::Recipe(connect_redis(url).await, Script::new(RECIPE_RELEASE)),

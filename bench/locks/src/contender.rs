@@ -29,7 +29,7 @@ pub struct Contender {
 
 /// What the tasks of one or more processes did in one run.
 #[derive(Default)]
-pub struct Tally {
+pub struct RunResult {
     pub per_second: f64,
     pub longest_wait: f64,
     pub sections: Vec<f64>,
@@ -90,7 +90,13 @@ impl Contender {
         }
     }
 
-    pub async fn run(&mut self, processes: usize, tasks: usize, work: &str, seconds: f64) -> Tally {
+    pub async fn run(
+        &mut self,
+        processes: usize,
+        tasks: usize,
+        work: &str,
+        seconds: f64,
+    ) -> RunResult {
         let name = self.lock_name(work);
         let workers = self.workers(processes).await;
         for (index, worker) in workers.iter_mut().enumerate() {
@@ -101,16 +107,16 @@ impl Contender {
             };
             worker.say(format!("{work} {name} {tasks} {seconds}"));
         }
-        let (mut tally, mut elapsed) = (Tally::default(), 0_f64);
+        let (mut result, mut elapsed) = (RunResult::default(), 0_f64);
         for worker in workers {
             let line = worker.hear().await;
             let mut figures = line.split(' ').map(|word| word.parse::<f64>().unwrap());
             elapsed = elapsed.max(figures.next().unwrap());
-            tally.longest_wait = tally.longest_wait.max(figures.next().unwrap());
-            tally.sections.extend(figures);
+            result.longest_wait = result.longest_wait.max(figures.next().unwrap());
+            result.sections.extend(figures);
         }
-        tally.per_second = tally.sections.iter().sum::<f64>() / elapsed;
-        tally
+        result.per_second = result.sections.iter().sum::<f64>() / elapsed;
+        result
     }
 
     /// Contenders store their locks differently, so each has names of its own.
@@ -130,14 +136,14 @@ impl Contender {
 
 /// What a backend cannot do without, for each lock and each unlock.
 #[derive(Clone, Copy)]
-pub enum Floor {
+pub enum LowerBound {
     /// A round trip to the Redis on this port.
     RoundTrip(u16),
     SyncedWrite,
     Unknown,
 }
 
-impl Floor {
+impl LowerBound {
     /// Its name and its seconds, when `tasks` share one.
     pub fn measure(self, tasks: usize) -> Option<(&'static str, f64)> {
         match self {
@@ -152,25 +158,25 @@ impl Floor {
 }
 
 /// The contenders on one backend, and the Redis that holds the data of their sections.
-pub struct Field<'a> {
+pub struct Comparison<'a> {
     pub backend: &'static str,
-    pub floor: Floor,
+    pub lower_bound: LowerBound,
     pub data: &'a Redis,
     pub contenders: Vec<Contender>,
 }
 
-impl<'a> Field<'a> {
+impl<'a> Comparison<'a> {
     /// With Seawall at `url` for its first contender.
-    pub fn new(backend: &'static str, url: &str, floor: Floor, data: &'a Redis) -> Self {
+    pub fn new(backend: &'static str, url: &str, lower_bound: LowerBound, data: &'a Redis) -> Self {
         let contenders = Vec::new();
-        let mut field = Self {
+        let mut comparison = Self {
             backend,
-            floor,
+            lower_bound,
             data,
             contenders,
         };
-        field.add(Contender::rust(harness::SEAWALL, "seawall", url));
-        field
+        comparison.add(Contender::rust(harness::SEAWALL, "seawall", url));
+        comparison
     }
 
     pub fn add(&mut self, contender: Contender) {

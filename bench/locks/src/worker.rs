@@ -1,6 +1,6 @@
-//! A contender's process. Those in Java and Go take the same orders.
+//! A contender's process. Those in Java and Go take the same commands.
 //!
-//! | Order | Work | Answer |
+//! | Command | Work | Answer |
 //! |---|---|---|
 //! | `distinct NAME TASKS SECONDS` | lock and unlock, a name for each task | seconds taken, the longest wait, each task's sections |
 //! | `mutex …` | `GET` and `SET` under one mutex | the same |
@@ -19,19 +19,19 @@ use tokio::task::JoinSet;
 
 use crate::clients::{Access, Client, connect_redis};
 
-pub async fn play(role: Role) {
+pub async fn run_child(role: Role) {
     // On a worker thread, as a server's handlers would be.
-    tokio::spawn(obey(role)).await.unwrap();
+    tokio::spawn(serve(role)).await.unwrap();
 }
 
-async fn obey(mut role: Role) {
+async fn serve(mut role: Role) {
     let client = Arc::new(Client::connect(role.arg(0), role.arg(1)).await);
     let data = connect_redis(role.arg(2)).await;
     let mut held = None;
     role.say("ready");
     loop {
-        let order = role.hear().await;
-        let answer = match order.split(' ').collect::<Vec<_>>()[..] {
+        let command = role.hear().await;
+        let answer = match command.split(' ').collect::<Vec<_>>()[..] {
             ["take", name] => {
                 held = Some(client.lock(name, Access::Mutex).await);
                 micros().to_string()
@@ -55,7 +55,7 @@ async fn obey(mut role: Role) {
                 });
                 run(tasks, length).await
             }
-            _ => panic!("unknown order {order}"),
+            _ => panic!("unknown command {command}"),
         };
         role.say(answer);
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use harness::{Runner, SEAWALL, Sheet, Target, Unit, bare, quantile};
 
-use crate::contender::{Contender, Field, Tally};
+use crate::contender::{Comparison, Contender, RunResult};
 
 pub const RECIPE: &str = "SET NX";
 const PROCESSES: usize = 4;
@@ -15,26 +15,31 @@ const HAND_OVERS: usize = 21;
 pub async fn overview(
     runner: &Runner,
     name: &'static str,
-    mut field: Field<'_>,
+    mut comparison: Comparison<'_>,
     [one, many, mutex]: [Target; 3],
 ) {
     let round = async |sheet: &mut Sheet| {
-        distinct(sheet, &mut field, 1, one).await;
-        distinct(sheet, &mut field, TASKS, many).await;
-        contended(sheet, &mut field, (mutex, Target::None)).await;
-        hand_over(sheet, &mut field, Target::None).await;
+        distinct(sheet, &mut comparison, 1, one).await;
+        distinct(sheet, &mut comparison, TASKS, many).await;
+        contended(sheet, &mut comparison, (mutex, Target::None)).await;
+        hand_over(sheet, &mut comparison, Target::None).await;
     };
     runner.run(name, 3, round).await;
 }
 
 /// Lock and unlock with nothing between, each task on a name of its own.
-pub async fn distinct(sheet: &mut Sheet, field: &mut Field<'_>, tasks: usize, target: Target) {
+pub async fn distinct(
+    sheet: &mut Sheet,
+    comparison: &mut Comparison<'_>,
+    tasks: usize,
+    target: Target,
+) {
     let label = match tasks {
-        1 => format!("{}: lock and unlock, one task", field.backend),
-        _ => format!("{}: lock and unlock, {tasks} names", field.backend),
+        1 => format!("{}: lock and unlock, one task", comparison.backend),
+        _ => format!("{}: lock and unlock, {tasks} names", comparison.backend),
     };
-    let has_recipe = field.contenders.iter().any(|c| c.label == RECIPE);
-    for contender in &mut field.contenders {
+    let has_recipe = comparison.contenders.iter().any(|c| c.label == RECIPE);
+    for contender in &mut comparison.contenders {
         contender.warm_up(1, tasks, "distinct").await;
         let (who, rate) = (
             contender.label,
@@ -53,26 +58,30 @@ pub async fn distinct(sheet: &mut Sheet, field: &mut Field<'_>, tasks: usize, ta
             row.record(who, rate);
         }
     }
-    if let Some((name, seconds)) = field.floor.measure(tasks) {
+    if let Some((name, seconds)) = comparison.lower_bound.measure(tasks) {
         let row = sheet.row(&label, Unit::PerSecond, target);
         row.record_limit(&format!("two {name}s"), tasks as f64 / (2.0 * seconds));
     }
 }
 
 /// Every task on one mutex, adding one to a counter in Redis.
-pub async fn contended(sheet: &mut Sheet, field: &mut Field<'_>, targets: (Target, Target)) {
-    let label = format!("{}: one mutex, 4 × 16 tasks", field.backend);
-    for contender in &mut field.contenders {
+pub async fn contended(
+    sheet: &mut Sheet,
+    comparison: &mut Comparison<'_>,
+    targets: (Target, Target),
+) {
+    let label = format!("{}: one mutex, 4 × 16 tasks", comparison.backend);
+    for contender in &mut comparison.contenders {
         contender.warm_up(PROCESSES, TASKS, "mutex").await;
-        field.data.run(&["SET", "counter", "0"]);
-        let Tally {
+        comparison.data.run(&["SET", "counter", "0"]);
+        let RunResult {
             per_second,
             longest_wait,
             sections,
         } = contender.run(PROCESSES, TASKS, "mutex", 2.0).await;
         let (who, counted) = (
             contender.label,
-            field.data.query::<f64>(&["GET", "counter"]),
+            comparison.data.query::<f64>(&["GET", "counter"]),
         );
         if counted != sections.iter().sum::<f64>() {
             assert_ne!(who, SEAWALL, "an update was lost");
@@ -94,39 +103,39 @@ pub async fn contended(sheet: &mut Sheet, field: &mut Field<'_>, targets: (Targe
     let row = sheet.row(&label, Unit::PerSecond, targets.0);
     row.record_limit(
         "the section alone",
-        0.5 / bare::round_trip(field.data.port()),
+        0.5 / bare::round_trip(comparison.data.port()),
     );
 }
 
 /// Every task on one `rwlock` or one `semaphore`.
-pub async fn shared(sheet: &mut Sheet, field: &mut Field<'_>, work: &str) {
-    let label = format!("{}: one {work}, 4 × 16 tasks", field.backend);
-    for contender in &mut field.contenders {
+pub async fn shared(sheet: &mut Sheet, comparison: &mut Comparison<'_>, work: &str) {
+    let label = format!("{}: one {work}, 4 × 16 tasks", comparison.backend);
+    for contender in &mut comparison.contenders {
         contender.warm_up(PROCESSES, TASKS, work).await;
-        let (who, tally) = (
+        let (who, result) = (
             contender.label,
             contender.run(PROCESSES, TASKS, work, 2.0).await,
         );
         sheet
             .row(&label, Unit::PerSecond, Target::Times(2.0))
-            .record(who, tally.per_second);
+            .record(who, result.per_second);
         sheet
             .row("… longest wait", Unit::Seconds, Target::None)
-            .record(who, tally.longest_wait);
+            .record(who, result.longest_wait);
     }
 }
 
 /// From the call of `unlock` in one process to the return of `lock` in another.
-pub async fn hand_over(sheet: &mut Sheet, field: &mut Field<'_>, target: Target) {
-    let label = format!("{}: hand-over to another process", field.backend);
-    for contender in &mut field.contenders {
+pub async fn hand_over(sheet: &mut Sheet, comparison: &mut Comparison<'_>, target: Target) {
+    let label = format!("{}: hand-over to another process", comparison.backend);
+    for contender in &mut comparison.contenders {
         contender.warm_up(PROCESSES, TASKS, "mutex").await;
         let median = quantile(&hand_overs(contender).await, 0.5);
         sheet
             .row(&label, Unit::Seconds, target)
             .record(contender.label, median);
     }
-    if let Some((name, seconds)) = field.floor.measure(1) {
+    if let Some((name, seconds)) = comparison.lower_bound.measure(1) {
         let row = sheet.row(&label, Unit::Seconds, target);
         row.record_limit(&format!("one {name}"), seconds);
     }

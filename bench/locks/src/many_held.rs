@@ -8,7 +8,7 @@ use harness::{SEAWALL, Sheet, Target, Unit};
 use seawall::Locks;
 use testkit::{Child, Redis, Role};
 
-pub const ROLE: &str = "hoarder";
+pub const ROLE: &str = "holder";
 const LOCKS: usize = 100_000;
 /// One and a half default leases.
 const HOLD: Duration = Duration::from_secs(15);
@@ -18,15 +18,15 @@ pub async fn round(sheet: &mut Sheet) {
     let figure = |field| of_redis(&redis, field);
     let empty = figure("used_memory");
 
-    let mut hoarder = Child::spawn_program(ROLE, &[&redis.url()]);
-    hoarder.expect("held").await;
+    let mut holder = Child::spawn_program(ROLE, &[&redis.url()]);
+    holder.expect("held").await;
     let (cpu_share, ()) = share_of_a_core(&redis, tokio::time::sleep(HOLD)).await;
     let in_redis = (figure("used_memory") - empty) / LOCKS as f64;
     // Less the connection that asks.
     let connections = figure("connected_clients") - 1.0;
-    hoarder.say("report");
-    let lost = hoarder.hear().await.parse().unwrap();
-    let in_process = hoarder.hear().await.parse().unwrap();
+    holder.say("report");
+    let lost = holder.hear().await.parse().unwrap();
+    let in_process = holder.hear().await.parse().unwrap();
 
     for (label, unit, target, value) in [
         (
@@ -64,10 +64,12 @@ pub async fn round(sheet: &mut Sheet) {
     }
 }
 
-pub async fn play(mut role: Role) {
-    let locks = Locks::connect(&testkit::without_restart_wait(role.arg(0))).await.unwrap();
+pub async fn run_child(mut role: Role) {
+    let locks = Locks::connect(&testkit::without_restart_wait(role.arg(0)))
+        .await
+        .unwrap();
     let before = resident_bytes();
-    let take = async |id| locks.mutex(format!("order:{id}")).lock().await.unwrap();
+    let take = async |id| locks.mutex(format!("command:{id}")).lock().await.unwrap();
     let guards: Vec<_> = stream::iter(0..LOCKS)
         .map(take)
         .buffer_unordered(256)
