@@ -4,6 +4,7 @@
 
 mod clients;
 mod contender;
+mod failover;
 mod many_held;
 mod scenarios;
 mod worker;
@@ -89,6 +90,7 @@ async fn on_redis(runner: &Runner, redis: &Redis) {
         })
         .await;
     drop(comparison);
+    runner.run("redis-failover", 3, failover::round).await;
     runner.run("redis-many-held", 1, many_held::round).await;
 }
 

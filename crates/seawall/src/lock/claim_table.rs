@@ -64,6 +64,11 @@ impl ClaimTable {
         self.state.lock().by_serial.remove(&claim.serial).is_some()
     }
 
+    #[cfg(feature = "redis")]
+    pub fn contains(&self, serial: u64) -> bool {
+        self.get(serial).is_some()
+    }
+
     /// Tells a waiter that it has the lock. It can go ahead without a round trip, because the
     /// lease from its last request still runs.
     pub fn grant(&self, serial: u64, grant: u64) {

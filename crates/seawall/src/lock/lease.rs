@@ -7,10 +7,20 @@ use std::time::Duration;
 pub(super) struct LeaseTime(Duration);
 
 impl LeaseTime {
-    /// `None` unless the length is from 100 ms to an hour.
+    const SHORTEST: Duration = Duration::from_millis(100);
+    const LONGEST: Duration = Duration::from_secs(3600);
+
+    /// `None` if the length is out of range.
     pub fn new(length: Duration) -> Option<Self> {
-        let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
-        allowed.contains(&length).then_some(Self(length))
+        (Self::SHORTEST..=Self::LONGEST)
+            .contains(&length)
+            .then_some(Self(length))
+    }
+
+    /// A lease that is at least `time`, rounded up to a second so that many claims get the same one.
+    #[cfg(feature = "redis")]
+    pub fn covering(time: Duration) -> Self {
+        Self(Duration::from_secs(time.min(Self::LONGEST).as_secs() + 1))
     }
 
     #[cfg(feature = "zookeeper")]

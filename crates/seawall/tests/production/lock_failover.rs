@@ -1,11 +1,16 @@
 //! L1 and L2 when the primary changes.
 
+use std::sync::mpsc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, select_all};
 use seawall::{Guard, Locks};
-use testkit::{Access, Deployment, Redis, Topology, eventually, in_time, without_restart_wait};
+use testkit::{
+    Access, Clock, Deployment, Proxy, Redis, Topology, eventually, in_time, without_restart_wait,
+};
+use tokio::sync::oneshot;
 use tokio::task::block_in_place;
+use tokio::time::timeout;
 
 /// The default. A shorter one leaves a busy machine little time beside a silent node.
 const LEASE: Duration = Duration::from_secs(10);
@@ -130,7 +135,7 @@ async fn the_other_shards_go_on(fault: fn(&mut Redis)) {
     let victim = deployment.owner_of(0);
     let holders = client_of_each_layout(&deployment.url()).await;
     let rivals = client_of_each_layout(&deployment.url()).await;
-    let names = || (0..40).map(|number| format!("lock {number}"));
+    let names = spread_names;
     let take_all = |holder| join_all(names().map(move |name| lock(holder, name)));
     let guards = join_all(holders.iter().map(take_all)).await;
 
@@ -196,4 +201,143 @@ async fn locks_spread_over_the_shards_and_move_with_their_slots() {
         rival.list().await.unwrap().is_empty()
     })
     .await;
+}
+
+/// So long that a pause which is not ended early outlasts the test.
+const LONG_LEASE: Duration = Duration::from_secs(600);
+
+/// Holds all the names and then blocks its runtime, so that it cannot put back a lost lock itself.
+/// It lets go when the result is dropped.
+async fn silent_holder(url: String) -> mpsc::Sender<()> {
+    let ((held, is_held), (stop, stopped)) = (oneshot::channel(), mpsc::channel());
+    let hold = async move {
+        let locks = client(&url, LONG_LEASE).await;
+        let _guards = join_all(spread_names().map(|name| lock(&locks, name))).await;
+        held.send(()).unwrap();
+        _ = stopped.recv();
+    };
+    std::thread::spawn(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        runtime.unwrap().block_on(hold);
+    });
+    is_held.await.unwrap();
+    stop
+}
+
+fn spread_names() -> impl Iterator<Item = String> {
+    (0..40).map(|number| format!("lock {number}"))
+}
+
+/// A client that was there before the failover ends the pause, for a new client too.
+async fn assert_grants_resume(url: &str, rival: &Locks, last_token: u64) {
+    for locks in [rival, &client(url, LONG_LEASE).await] {
+        for name in spread_names() {
+            let free = lock(locks, format!("{name} too")).await;
+            assert!(free.token() > last_token);
+            free.unlock().await.unwrap();
+            assert!(!matches!(locks.mutex(name).try_lock().await, Ok(Some(_))));
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn grants_resume_after_a_planned_failover_of_a_cluster_and_after_the_next() {
+    let deployment = Deployment::start(Topology::Cluster, Access::Direct).steady();
+    let _holder = silent_holder(deployment.url()).await;
+    let rival = client(&deployment.url(), LONG_LEASE).await;
+    for primary in 0..2 {
+        let last_token = lock(&rival, "before".into()).await.token();
+        block_in_place(|| {
+            let replica = deployment.caught_up_replica_of(primary);
+            deployment.nodes[replica]
+                .redis
+                .run(&["CLUSTER", "FAILOVER"]);
+            deployment.await_promotion(replica);
+            deployment.settle();
+        });
+        assert_grants_resume(&deployment.url(), &rival, last_token).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn grants_resume_after_sentinels_promote_a_replica_that_lacks_the_locks() {
+    let deployment = Deployment::start(Topology::Sentinel, Access::Direct).steady();
+    let rival = client(&deployment.url(), LONG_LEASE).await;
+    let replica = deployment.caught_up_replica_of(0);
+    deployment.stall(replica);
+    let _holder = silent_holder(deployment.url()).await;
+    let last_token = lock(&rival, "before".into()).await.token();
+    block_in_place(|| deployment.promote(replica));
+
+    let promoted = &deployment.nodes[replica].redis;
+    let holds_all = async || promoted.query::<usize>(&["HLEN", "seawall:locks:v1"]) > 40;
+    eventually("the locks are copied", holds_all).await;
+    assert_grants_resume(&deployment.url(), &rival, last_token).await;
+}
+
+/// Swaps the roles of two servers behind one address with `FAILOVER`, and returns a client from before.
+async fn swap_roles(primary: &Redis, replica: &Redis) -> (Proxy, Locks, mpsc::Sender<()>) {
+    primary.run(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
+    replica.run(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()]);
+    let is_online = async || primary.query::<u32>(&["WAIT", "1", "10"]) == 1;
+    eventually("the replica is online", is_online).await;
+    let proxy = primary.proxy();
+    let holder = silent_holder(primary.url_via(&proxy)).await;
+    let rival = client(&primary.url_via(&proxy), LONG_LEASE).await;
+
+    primary.run(&["FAILOVER"]);
+    eventually("the promotion", async || {
+        replica.info("role").unwrap() == "master"
+    })
+    .await;
+    proxy.redirect(&format!("127.0.0.1:{}", replica.port()));
+    (proxy, rival, holder)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn grants_resume_after_a_planned_failover_behind_one_address() {
+    let (primary, replica) = (Redis::start(), Redis::start());
+    let (proxy, rival, _holder) = swap_roles(&primary, &replica).await;
+    assert_grants_resume(&primary.url_via(&proxy), &rival, 0).await;
+}
+
+/// Fails if any lock is granted within a few seconds, which is long enough for a pause to be ended early.
+async fn assert_stays_paused(rival: &Locks) {
+    let attempts = spread_names().map(|name| Box::pin(lock(rival, name + " too")));
+    let outcome = timeout(Duration::from_secs(3), select_all(attempts)).await;
+    assert!(outcome.is_err());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server and faketime"]
+async fn grants_stay_paused_after_a_planned_failover_to_a_server_whose_clock_is_ahead() {
+    let clock = Clock::off_by(60);
+    let (primary, replica) = (Redis::start(), Redis::start_on(&clock));
+    let (_proxy, rival, _holder) = swap_roles(&primary, &replica).await;
+    assert_stays_paused(&rival).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn grants_stay_paused_after_a_takeover_although_the_old_primary_answers() {
+    let deployment = Deployment::start(Topology::Cluster, Access::Direct).steady();
+    let rival = client(&deployment.url(), LONG_LEASE).await;
+    let replica = deployment.caught_up_replica_of(0);
+    deployment.stall(replica);
+    let _holder = silent_holder(deployment.url()).await;
+    block_in_place(|| {
+        deployment.promote(replica);
+        deployment.settle();
+    });
+    let is_paused = async || {
+        let attempts = spread_names().map(async |name| rival.mutex(name + " too").try_lock().await);
+        join_all(attempts).await.iter().all(Result::is_err)
+    };
+    eventually("the client has moved to the new primary", is_paused).await;
+    assert_stays_paused(&rival).await;
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::InfoDict;
+use tokio::sync::Notify;
 
 use super::pause::PauseNotice;
 use crate::ConnectError;
@@ -57,6 +58,8 @@ pub(super) struct LockLink {
     pub settings: Settings,
     pub client: Client,
     pub pause_notice: PauseNotice,
+    /// Notified when a connection has opened.
+    pub connected: Arc<Notify>,
     key_ttl: KeyTtl,
     eviction_check: PerConnection<()>,
 }
@@ -69,10 +72,14 @@ impl LockLink {
         channels: Vec<String>,
         on_message: impl Fn(&[u8], &[u8]) + Send + Sync + 'static,
     ) -> Self {
-        let claims = client.claims.clone();
+        let connected = Arc::<Notify>::default();
+        let (claims, notify) = (client.claims.clone(), connected.clone());
         let listener = move |event: Event<'_>| match event {
             Event::Message { channel, payload } => on_message(channel, payload),
-            Event::Connected => claims.recheck_all(),
+            Event::Connected => {
+                claims.recheck_all();
+                notify.notify_one();
+            }
             Event::Disconnected => {}
         };
         let timeout = client.lease.call_timeout();
@@ -86,6 +93,7 @@ impl LockLink {
             settings,
             client,
             pause_notice: PauseNotice::new(),
+            connected,
             key_ttl,
             eviction_check: PerConnection::default(),
         }
@@ -140,11 +148,11 @@ pub(super) struct PerConnection<T>(Mutex<Option<(Weak<Connection>, Moment, T)>>)
 
 impl<T: Copy> PerConnection<T> {
     /// The answer does not expire on a degraded connection, which might be unable to ask again.
-    pub fn get(&self, connection: &Arc<Connection>) -> Option<T> {
+    pub fn get(&self, connection: &Connection) -> Option<T> {
         let cached = self.0.lock();
         let (source, expiry, answer) = cached.as_ref()?;
         let is_current = Moment::now() < *expiry || connection.end_cause().is_some();
-        (source.as_ptr() == Arc::as_ptr(connection) && is_current).then_some(*answer)
+        (std::ptr::eq(source.as_ptr(), connection) && is_current).then_some(*answer)
     }
 
     pub fn set(&self, connection: &Arc<Connection>, lifetime: Duration, answer: T) {

@@ -11,7 +11,7 @@ use crate::BoxError;
 use crate::clock::Moment;
 use crate::lock::error::LockError;
 
-/// When the last pause that a script reported ends.
+/// When the pauses that the scripts have reported end.
 pub(super) struct PauseNotice(Mutex<Moment>);
 
 impl PauseNotice {
@@ -25,7 +25,16 @@ impl PauseNotice {
         if *end < now {
             tracing::warn!("{}", explanation(time_left));
         }
-        *end = now + time_left;
+        *end = (now + time_left).max(*end);
+    }
+
+    pub fn end(&self) -> Moment {
+        *self.0.lock()
+    }
+
+    /// Forgets a pause that has been ended early.
+    pub fn clear(&self) {
+        *self.0.lock() = Moment::PAST;
     }
 
     /// The error for a `try_` call on a lock that looks free, which must not be taken for busy.

@@ -2,7 +2,8 @@
 --
 -- KEYS[1]    the hash of locks
 -- ARGV[1]    the header: the lease; how long the server has been the primary; how long to pause if
---            the hash is missing; the start of the server's id (16 bytes); the client's pid (4) and host
+--            the hash is missing; the start of the server's id (16 bytes); 1 if the client knows that this
+--            server took over with every lock (1); the client's pid (4) and host
 -- ARGV[2]    the operations, 44 bytes each: the action (1), the position of the lock in ARGV[3..] (2),
 --            and a claim up to its grant. With no operations, the script only stores the state field.
 -- ARGV[3..]  the name of the state field, which is empty, and then the names of the locks
@@ -27,6 +28,8 @@ local READ, PERMITS = 3, 4
 local MODE, LIMIT, GRANT, EXPIRY, REVOKED = 25, 30, 34, 42, 58
 local ID_BYTES, OPERATION_BYTES = 24, 44
 local MAX_QUEUE, LONG_QUEUE = 10000, 200
+-- A pause can be ended early, and no message tells of that, so waiters ask again this often.
+local PAUSED_RECHECK = 500000
 -- How MessagePack begins an array of one string. The string's length follows.
 local ARRAY_OF_ONE = '\145\217'
 local call, pack, read, sub, byte = redis.call, struct.pack, struct.unpack, string.sub, string.byte
@@ -51,7 +54,8 @@ if unanswered == 0 and count > 0 then
   return replies
 end
 
-local lease, time_as_primary, pause_if_empty, server, rest_of_header = read('<dddc16', ARGV[1])
+local lease, time_as_primary, pause_if_empty, server, lost_nothing, rest_of_header =
+  read('<dddc16B', ARGV[1])
 local time = call('TIME')
 local now = time[1] * 1e6 + time[2]
 
@@ -61,7 +65,9 @@ local now = time[1] * 1e6 + time[2]
 local last_grant, longest_lease, longest_until, paused_until, writer = 0, 0, 0, now + pause_if_empty, nil
 if stored[1] then
   last_grant, longest_lease, longest_until, paused_until, writer = read('<ddddc16', stored[1])
-  if writer ~= server then
+  if lost_nothing == 1 then
+    paused_until = 0
+  elseif writer ~= server then
     paused_until = math.max(paused_until, now - time_as_primary + math.max(longest_lease, lease))
   end
 end
@@ -132,15 +138,16 @@ local function overwrite(claim, at, bytes)
   return sub(claim, 1, at - 1) .. bytes .. sub(claim, at + #bytes)
 end
 
+-- After a failover one client may renew another's claim, which must not shorten its lease.
 local function renewed(claim)
-  return overwrite(claim, EXPIRY, pack('<d', now + lease))
+  return overwrite(claim, EXPIRY, pack('<d', math.max(now + lease, (read('<d', claim, EXPIRY)))))
 end
 
 -- Drops expired claims from the front of a queue, and grants claims in order for as long as they fit.
--- Returns the earliest time at which a lease or the pause that holds up the rest ends.
+-- Returns the earliest time at which a lease or the pause that holds up the rest may end.
 local function advance(queue)
   local at, permits_taken, has_exclusive = 1, 0, false
-  local earliest = is_paused and paused_until or now + lease
+  local earliest = is_paused and math.min(paused_until, now + PAUSED_RECHECK) or now + lease
   while queue[at] do
     local claim = queue[at]
     local mode, permits, limit, grant, expiry = read('<BI4I4dd', claim, MODE)

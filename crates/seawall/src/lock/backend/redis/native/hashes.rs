@@ -5,15 +5,16 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashMapExt};
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use redis::Value;
+use tokio::sync::SetOnce;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::client_id::client_id;
 use super::format::{self, OPERATION_BYTES, Operation};
 use crate::lock::backend::Client;
 use crate::lock::backend::batcher::Apply;
-use crate::lock::backend::redis::link::{KeyTtl, LockLink, Settings};
+use crate::lock::backend::redis::link::{KeyTtl, LockLink, PerConnection, Settings};
 use crate::lock::backend::redis::reply::{integer, per_operation};
 use crate::lock::error::{LockError, Result};
 use crate::lock::lease::LeaseTime;
@@ -31,12 +32,15 @@ pub(super) struct Hash {
     pub key: String,
     /// Where this client's next sweep of the hash begins.
     pub sweep_cursor: AtomicU64,
-    client_id: String,
+    pub client_id: String,
 }
 
 pub(super) struct Hashes {
     pub link: LockLink,
     pub all: Vec<Hash>,
+    /// Set for a while on a connection whose server is known to have taken over with every lock.
+    pub lost_nothing: PerConnection<()>,
+    pub first_connection_checked: SetOnce<()>,
 }
 
 impl Hashes {
@@ -75,7 +79,12 @@ impl Hashes {
             channels.collect(),
             on_message,
         );
-        Self { link, all }
+        Self {
+            link,
+            all,
+            lost_nothing: PerConnection::default(),
+            first_connection_checked: SetOnce::new(),
+        }
     }
 
     pub fn hash_of(&self, name: &str) -> &Hash {
@@ -85,15 +94,10 @@ impl Hashes {
     /// Writes the state field of every hash.
     ///
     /// A replica pauses grants after its promotion only if it has the hash, so the hash should not
-    /// wait for the first lock. A client that may only read goes on without this.
-    pub async fn store_states(&self, connection: &Connection) {
-        let lease = self.link.client.lease;
-        join_all(
-            self.all
-                .iter()
-                .map(|hash| self.call(connection, hash, lease, [].iter())),
-        )
-        .await;
+    /// wait for the first lock.
+    pub async fn store_states(&self, connection: &Connection) -> Result<()> {
+        let store = |hash| self.call(connection, hash, self.link.client.lease, [].iter());
+        try_join_all(self.all.iter().map(store)).await.map(drop)
     }
 
     fn index_of(&self, name: &str) -> usize {
@@ -120,8 +124,9 @@ impl Hashes {
             operation.write(&hash.client_id, position, &mut packed);
         }
 
+        let lost_nothing = self.lost_nothing.get(connection).is_some();
         let mut call = APPLY.call(&[&hash.key]);
-        call.arg(format::header(&self.link, connection, lease))
+        call.arg(format::header(&self.link, connection, lease, lost_nothing))
             .arg(packed)
             .arg(fields);
         let Value::Array(mut replies) = connection.run_confirmed(&call).await? else {
@@ -140,7 +145,7 @@ impl Hashes {
     }
 
     /// Makes a call for each hash and lease among the operations. Each call fails alone.
-    async fn call_each(
+    pub async fn call_each(
         &self,
         connection: &Connection,
         operations: &[Operation],

@@ -4,6 +4,7 @@
 //! which keeps the locks out of reach of the `volatile-*` eviction policies.
 
 mod client_id;
+mod failover;
 mod format;
 mod hashes;
 mod read;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use redis::Value;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::format::{Action, Operation};
 use self::hashes::{Hash, Hashes};
@@ -33,13 +35,28 @@ use crate::lock::info::LockInfo;
 pub(super) struct Native {
     hashes: Arc<Hashes>,
     batcher: Batcher<Hashes>,
+    _connection_watcher: Option<AbortOnDropHandle<()>>,
 }
 
 impl Native {
     pub fn open(settings: Settings, client: Client) -> Self {
+        let native = Self::open_for_renewals(settings, client);
+        let watcher = tokio::spawn(failover::watch_connections(native.hashes.clone()));
+        Self {
+            _connection_watcher: Some(AbortOnDropHandle::new(watcher)),
+            ..native
+        }
+    }
+
+    /// A standby must not act on a failover, since it does not know which claims its client has.
+    fn open_for_renewals(settings: Settings, client: Client) -> Self {
         let hashes = Arc::new(Hashes::open(settings, client));
         let batcher = Batcher::start(hashes.clone());
-        Self { hashes, batcher }
+        Self {
+            hashes,
+            batcher,
+            _connection_watcher: None,
+        }
     }
 
     async fn send(&self, action: Action, claim: &Claim) -> Result<Value> {
@@ -92,19 +109,14 @@ impl Native {
 #[async_trait]
 impl Backend for Native {
     async fn established(&self) -> Result<(), ConnectError> {
-        let link = &self.hashes.link;
-        link.established().await?;
-        if link.settings.server.can_fail_over()
-            && let Ok(connection) = link.link.connection().await
-        {
-            self.hashes.store_states(&connection).await;
-        }
+        self.hashes.link.established().await?;
+        self.hashes.first_connection_checked.wait().await;
         Ok(())
     }
 
     fn open_standby(&self) -> Option<Box<dyn Backend>> {
         let link = &self.hashes.link;
-        Some(Box::new(Self::open(
+        Some(Box::new(Self::open_for_renewals(
             link.settings.for_standby()?,
             link.client.for_standby(),
         )))
