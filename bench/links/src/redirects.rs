@@ -14,7 +14,7 @@ pub fn round(sheet: &mut Sheet, mix: Mix, service: &Service, nginx: &Daemon) {
     let (label, target) = match mix {
         Mix::Hot => ("One hot link", Target::OfLimit(0.8)),
         Mix::Unknown => ("Unknown slugs", Target::OfLimit(0.8)),
-        Mix::Zipf => ("Zipf", Target::OfLimit(0.7)),
+        Mix::Zipf => ("Zipf", Target::OfLimit(0.8)),
         Mix::Crowd => ("Zipf, each visit from a new address", Target::None),
     };
     let traffic = Traffic::new(&service.links, mix);

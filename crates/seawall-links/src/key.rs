@@ -2,17 +2,16 @@
 
 use serde::Serialize;
 use sha2::{Digest, Sha256};
-use sqlx::AnyConnection;
 use utoipa::ToSchema;
 
-use crate::database::Sql;
+use crate::database::{Connection, Sql};
 use crate::error::{Error, Result};
 use crate::link::field::{self, quoted};
 use crate::random;
 use crate::time::Moment;
 
 const PREFIX: &str = "swl_";
-/// 190 bits: too many to guess, so a quick hash will do.
+/// This gives 190 bits. That is too many to guess, so the hash need not be a slow one.
 const SECRET_LENGTH: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, ToSchema)]
@@ -38,8 +37,8 @@ pub struct Key {
     pub created_at: Moment,
 }
 
-/// Returns the secret, which cannot be had again.
-pub async fn create(connection: &mut AnyConnection, name: &str, role: Role) -> Result<String> {
+/// Returns the secret. Only its hash is stored, so it cannot be shown again.
+pub async fn create(connection: &mut dyn Connection, name: &str, role: Role) -> Result<String> {
     let name = field::name("key", name)?;
     let secret = format!("{PREFIX}{}", random::text(SECRET_LENGTH));
     let insert =
@@ -57,7 +56,7 @@ pub async fn create(connection: &mut AnyConnection, name: &str, role: Role) -> R
     }
 }
 
-pub async fn revoke(connection: &mut AnyConnection, name: &str) -> Result<()> {
+pub async fn revoke(connection: &mut dyn Connection, name: &str) -> Result<()> {
     let delete = Sql::new("DELETE FROM link_keys WHERE name = ?").bind(name.trim());
     match delete.run(connection).await? {
         0 => Err(Error::NotFound("key")),
@@ -65,17 +64,17 @@ pub async fn revoke(connection: &mut AnyConnection, name: &str) -> Result<()> {
     }
 }
 
-pub async fn all(connection: &mut AnyConnection) -> Result<Vec<Key>> {
+pub async fn all(connection: &mut dyn Connection) -> Result<Vec<Key>> {
     read(connection, select().push("ORDER BY name")).await
 }
 
-/// Whether `text` is worth a look in the database.
+/// Whether `text` has the form of a key. If not, the database need not be asked.
 pub fn is_well_formed(text: &str) -> bool {
     text.strip_prefix(PREFIX).map(str::len) == Some(SECRET_LENGTH)
 }
 
 /// Not cached, so that a revoked key stops working at once.
-pub async fn find(connection: &mut AnyConnection, secret: &str) -> Result<Option<Key>> {
+pub async fn find(connection: &mut dyn Connection, secret: &str) -> Result<Option<Key>> {
     let select = select().push("WHERE sha256 = ?").bind(hash(secret));
     Ok(read(connection, select).await?.pop())
 }
@@ -84,7 +83,7 @@ fn select() -> Sql {
     Sql::new("SELECT name, role, created_at FROM link_keys ")
 }
 
-async fn read(connection: &mut AnyConnection, select: Sql) -> Result<Vec<Key>> {
+async fn read(connection: &mut dyn Connection, select: Sql) -> Result<Vec<Key>> {
     let rows: Vec<(String, String, i64)> = select.all(connection).await?;
     let keys = rows.into_iter().map(|(name, role, created_at)| Key {
         name,
@@ -98,6 +97,5 @@ async fn read(connection: &mut AnyConnection, select: Sql) -> Result<Vec<Key>> {
 }
 
 fn hash(secret: &str) -> String {
-    let digest = Sha256::digest(secret);
-    digest.iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(secret))
 }

@@ -3,12 +3,13 @@
 mod database;
 mod editor;
 mod error;
+mod fleet;
 mod group;
 mod key;
 mod link;
 mod random;
 mod routes;
-mod seat;
+mod schema;
 mod serve;
 mod stats;
 mod time;
@@ -48,7 +49,7 @@ enum Command {
     /// Create, list and revoke API keys
     #[command(subcommand)]
     Key(KeyCommand),
-    /// Add the links of an export: ours, Shlink's, YOURLS's, Bitly's or Kutt's
+    /// Add the links of an export: ours, Shlink's, YOURLS's, Bitly's, Dub's or Kutt's
     Import(transfer::import::Args),
     /// Write all links as CSV
     Export(transfer::export::Args),
@@ -80,20 +81,27 @@ impl Cli {
             Command::Export(_) | Command::Key(KeyCommand::List | KeyCommand::Revoke { .. })
         );
         let database = Database::open(&self.database, !needs_data).await?;
-        let outcome = match self.command {
-            Command::Serve(args) => serve::run(&database, *args).await,
-            Command::Key(command) => command.run(&database).await,
-            Command::Import(args) => transfer::import::run(&database, args).await,
-            Command::Export(args) => transfer::export::run(&database, args).await,
-        };
+        let outcome = self.command.run(&database).await;
         database.close().await;
         outcome
     }
 }
 
+impl Command {
+    async fn run(self, database: &Database) -> anyhow::Result<()> {
+        schema::migrate(database).await?;
+        match self {
+            Self::Serve(args) => serve::run(database, *args).await,
+            Self::Key(command) => command.run(database).await,
+            Self::Import(args) => transfer::import::run(database, args).await,
+            Self::Export(args) => transfer::export::run(database, args).await,
+        }
+    }
+}
+
 impl KeyCommand {
     async fn run(self, database: &Database) -> anyhow::Result<()> {
-        let connection = &mut *database.connection().await?;
+        let connection = &mut database.connection().await?;
         match self {
             Self::Create { name, read_only } => {
                 let role = if read_only {

@@ -1,4 +1,4 @@
-//! `seawall-links serve`: starting and stopping, each in its order.
+//! `seawall-links serve`: the order in which the parts start and stop.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -8,14 +8,14 @@ use anyhow::{Context, ensure};
 use ipnet::IpNet;
 use seawall::{ConnectError, Seawall};
 use tokio::signal::unix::{SignalKind, signal};
-use url::Url;
 
 use crate::database::{Database, Sql};
 use crate::editor::Editor;
-use crate::link::{Target, sites};
-use crate::seat::Seat;
+use crate::fleet::redis_check::RedisCheck;
+use crate::fleet::serve_lock::{Mode, ServeLock};
+use crate::link::{PublicUrl, Target, sites};
 use crate::stats::{Recorder, Writer};
-use crate::web::{App, Proxies, Redirects, Server};
+use crate::web::{App, Metrics, Proxies, Redirects, Server};
 use crate::{key, routes};
 
 pub const NO_REDIS: &str = "memory://";
@@ -39,10 +39,10 @@ pub struct Args {
     #[arg(env = "SEAWALL_LINKS_LISTEN")]
     listen: SocketAddr,
 
-    /// The scheme and host that short URLs begin with [default: the request's host]
-    #[arg(long, value_name = "URL", value_parser = public_url)]
+    /// The scheme, host and perhaps path that short URLs begin with [default: the request's host]
+    #[arg(long, value_name = "URL", value_parser = PublicUrl::parse)]
     #[arg(env = "SEAWALL_LINKS_PUBLIC_URL")]
-    public_url: Option<Url>,
+    public_url: Option<PublicUrl>,
 
     /// Send visitors of unknown, disabled and expired links there, instead of showing a page
     #[arg(long, value_name = "URL", value_parser = Target::parse)]
@@ -61,51 +61,65 @@ pub struct Args {
 }
 
 pub async fn run(database: &Database, args: Args) -> anyhow::Result<()> {
-    let server = Server::bind(args.listen);
-    let server = server.with_context(|| format!("cannot listen on {}", args.listen))?;
-    let address = server.address()?;
-    let own_sites = sites::of_process(address, args.public_url.as_ref());
-    let not_found_site = args.not_found_url.as_ref().and_then(Target::site);
-    ensure!(
-        not_found_site.is_none_or(|site| !own_sites.contains(&site)),
-        "--not-found-url leads back to this service"
-    );
+    let cannot_listen = || format!("cannot listen on {}", args.listen);
+    let socket = Server::bind(args.listen).with_context(cannot_listen)?;
+    let address = socket.local_addr()?;
+    check_not_found_url(&args, address)?;
 
+    let metrics = Metrics::install()?;
     let wall = connect(database, &args).await?;
-    let mut seat = Seat::take(database, args.redis.starts_with("memory:")).await?;
-    let announced = sites::announce(database, own_sites, args.public_url.as_ref());
-    announced
-        .await
-        .context("cannot serve at this address and --public-url")?;
+    let mode = match args.redis.starts_with("memory:") {
+        true => Mode::Solo,
+        false => Mode::Shared,
+    };
+    let mut serve_lock = ServeLock::acquire(database, mode).await?;
+    let registered = sites::register(database, address, args.public_url.as_ref()).await;
+    registered.context("cannot serve at this address and --public-url")?;
     let count = Sql::new("SELECT last_link_id FROM link_state");
-    let (links,): (i64,) = count.one(&mut *database.connection().await?).await?;
+    let (links,): (i64,) = count.one(&mut database.connection().await?).await?;
     let capacity = (args.cache_mb as usize) << 20;
     let routes = routes::cache(&wall, database.separate_pool(), links as u64, capacity)?;
-    seat.catch_up(&routes).await?;
-    let outbox = wall.outbox(database.pool.clone()).await?;
-
-    let recorder = Arc::new(Recorder::default());
-    let writer = Writer::start(database.clone(), Arc::clone(&recorder));
-    let proxies = Proxies(args.trusted_proxies);
-    let app = App {
-        database: database.clone(),
-        editor: Editor::new(database.clone(), routes.clone(), outbox),
-        redirects: Redirects::new(routes, recorder, proxies, args.not_found_url),
-        public_url: args.public_url,
+    serve_lock.clear_outdated(&routes).await?;
+    // This comes before the outbox, whose rows must not be relayed to the wrong Redis.
+    let mut redis_check = match mode {
+        Mode::Shared => Some(RedisCheck::start(database, &wall, &routes).await?),
+        Mode::Solo => None,
     };
+    let outbox = database.pool.start_outbox(&wall).await?;
 
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let keys = key::all(&mut *database.connection().await?).await?;
+    let keys = key::all(&mut database.connection().await?).await?;
     if keys.is_empty() {
         tracing::info!("there is no key yet: make one with `seawall-links key create NAME`");
     }
+    // Until now connections were refused, so that a proxy went on to another process at once.
+    let server = Server::listen(socket).with_context(cannot_listen)?;
+
+    let recorder = Arc::new(Recorder::default());
+    let writer = Writer::start(database.clone(), Arc::clone(&recorder));
+    let default_domain = args.public_url.as_ref().map(PublicUrl::default_domain);
+    let app = App {
+        database: database.clone(),
+        editor: Editor::new(database.clone(), routes.clone(), outbox),
+        redirects: Redirects::new(
+            routes,
+            recorder,
+            Proxies(args.trusted_proxies),
+            default_domain.unwrap_or_default(),
+            args.not_found_url,
+        ),
+        metrics,
+        public_url: args.public_url,
+    };
     tracing::info!("listening on http://{address}, with the admin page at /admin");
     let stop = async {
+        let redis_conflict = async { Some(redis_check.as_mut()?.watch().await) };
         tokio::select! {
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),
-            displaced = seat.keep() => Err(displaced),
+            conflict = serve_lock.hold() => Err(conflict),
+            Some(conflict) = redis_conflict => Err(conflict),
         }
     };
     let served = server.run(app, stop).await;
@@ -113,12 +127,31 @@ pub async fn run(database: &Database, args: Args) -> anyhow::Result<()> {
     if wall.shutdown().await.is_err() {
         tracing::warn!("Redis is away: changes that it has not heard of stay in the outbox");
     }
+    if let Some(redis_check) = redis_check {
+        redis_check.stop().await;
+    }
     // Only now can this process neither change a link nor take a row from the outbox.
-    drop(seat);
+    drop(serve_lock);
     served.and(writer.finish().await)
 }
 
-/// A wrong password stops the start; an outage doesn't.
+fn check_not_found_url(args: &Args, address: SocketAddr) -> anyhow::Result<()> {
+    let Some(url) = &args.not_found_url else {
+        return Ok(());
+    };
+    let (url, site) = (url::Url::parse(&url.url)?, url.site());
+    let is_public_url = args.public_url.as_ref().is_some_and(|public| {
+        let under_base_path = public.default_domain().strip_base(url.path());
+        site == Some(sites::site(&public.0)) && under_base_path.is_some()
+    });
+    ensure!(
+        !is_public_url && site != sites::of_listener(address),
+        "--not-found-url leads back to this service"
+    );
+    Ok(())
+}
+
+/// Fails on a wrong password, but starts without Redis if that is merely unreachable.
 async fn connect(database: &Database, args: &Args) -> anyhow::Result<Seawall> {
     let url = &args.redis;
     let builder = Seawall::builder().namespace(database.namespace().await?);
@@ -131,15 +164,6 @@ async fn connect(database: &Database, args: &Args) -> anyhow::Result<Seawall> {
         connected => connected,
     };
     connected.context("cannot use --redis")
-}
-
-fn public_url(text: &str) -> Result<Url, &'static str> {
-    let is_origin = |url: &Url| {
-        matches!(url.scheme(), "http" | "https")
-            && url.as_str() == format!("{}/", url.origin().ascii_serialization())
-    };
-    let url = Url::parse(text).ok().filter(is_origin);
-    url.ok_or("it must be a scheme and a host alone, such as https://go.example.org")
 }
 
 fn network(text: &str) -> Result<IpNet, &'static str> {

@@ -1,7 +1,7 @@
 //! Moments and days, as the database keeps them.
 
 use std::fmt;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use jiff::civil::Date;
 use jiff::tz::Offset;
@@ -9,12 +9,14 @@ use jiff::{Span, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-const MILLIS_A_DAY: i64 = 86_400_000;
+use crate::database::Value;
+
+const MILLIS_PER_DAY: i64 = 86_400_000;
 const FIRST_DAY: Date = Date::constant(1970, 1, 1);
 
 /// An RFC 3339 time with an offset. It is kept to the millisecond.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize, ToSchema)]
-#[serde(from = "Timestamp", into = "Timestamp")]
+#[serde(try_from = "String", into = "Timestamp")]
 #[schema(value_type = String, format = DateTime)]
 pub struct Moment(pub i64);
 
@@ -24,14 +26,17 @@ impl Moment {
         Self(since_1970.as_millis() as i64)
     }
 
-    /// `None` once the moment has passed.
-    pub fn time_left(self) -> Option<Duration> {
-        let millis = u64::try_from(self.0 - Self::now().0).ok()?;
-        (millis > 0).then(|| Duration::from_millis(millis))
-    }
-
     pub fn day(self) -> Day {
-        Day((self.0 / MILLIS_A_DAY) as u16)
+        Day((self.0 / MILLIS_PER_DAY) as u16)
+    }
+}
+
+impl TryFrom<String> for Moment {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let expected = "it must be a date and a time with an offset, such as 2030-06-01T00:00:00Z";
+        text.parse::<Timestamp>().map(Self::from).or(Err(expected))
     }
 }
 
@@ -57,28 +62,44 @@ impl fmt::Display for Moment {
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
 )]
-#[serde(try_from = "Date", into = "Date")]
+#[serde(try_from = "String", into = "Date")]
 #[schema(value_type = String, format = Date)]
 pub struct Day(pub u16);
 
 impl Day {
-    pub fn number(self) -> i64 {
-        self.0.into()
+    pub fn today() -> Self {
+        Moment::now().day()
+    }
+
+    /// The day that is `days` earlier.
+    pub fn minus(self, days: u16) -> Self {
+        Self(self.0.saturating_sub(days))
+    }
+
+    pub fn from_column(number: i64) -> Self {
+        Self(number as u16)
     }
 }
 
-impl TryFrom<Date> for Day {
+impl From<Day> for Value {
+    fn from(day: Day) -> Self {
+        i64::from(day.0).into()
+    }
+}
+
+impl TryFrom<String> for Day {
     type Error = &'static str;
 
-    fn try_from(date: Date) -> Result<Self, Self::Error> {
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let date: Date = (text.parse()).or(Err("it must be a day, such as 2027-01-31"))?;
         let start = Offset::UTC.to_timestamp(date.into()).ok();
-        let number = start.and_then(|at| (at.as_millisecond() / MILLIS_A_DAY).try_into().ok());
+        let number = start.and_then(|at| (at.as_millisecond() / MILLIS_PER_DAY).try_into().ok());
         number.map(Self).ok_or("the year must be 1970 to 2148")
     }
 }
 
 impl From<Day> for Date {
     fn from(day: Day) -> Self {
-        FIRST_DAY + Span::new().days(day.number())
+        FIRST_DAY + Span::new().days(day.0)
     }
 }

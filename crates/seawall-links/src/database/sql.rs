@@ -1,35 +1,55 @@
+//! Statements that read the same on every database.
+
 use std::fmt::Write;
 
-use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::mysql::MySqlRow;
+use sqlx::postgres::PgRow;
 use sqlx::query::Query;
-use sqlx::{Any, AnyConnection, Arguments, AssertSqlSafe, Encode, FromRow, Type};
+use sqlx::sqlite::SqliteRow;
+use sqlx::{AssertSqlSafe, Encode, Executor, FromRow, RawSql, Type};
 
-use super::Dialect;
+use super::Connection;
+use super::backend::{Backend, with_backend};
 
-/// The length of a full list of values, far below each database's limit on parameters.
-pub const ROWS_A_STATEMENT: usize = 500;
+/// The most rows or values in one statement. It is far below each database's limit on parameters.
+pub const ROWS_PER_STATEMENT: usize = 500;
 
-/// A statement with `?` for each value. Its text is made of literals only.
+/// A statement with `?` for each value. Its text is made only of literals in the source code, so
+/// nothing that a user wrote can become part of it.
 #[must_use]
 pub struct Sql {
     text: String,
-    arguments: AnyArguments,
-    /// Lists of odd lengths would fill each connection with large prepared statements.
-    recurs: bool,
+    values: Vec<Value>,
+    /// Whether the connection should keep the prepared statement. Keeping lists of every length
+    /// would fill it with large statements that are never used again.
+    is_reusable: bool,
 }
 
-pub trait Value<'v>: Encode<'v, Any> + Type<Any> {}
-impl<'v, T: Encode<'v, Any> + Type<Any>> Value<'v> for T {}
+pub enum Value {
+    Integer(Option<i64>),
+    Text(String),
+    Bytes(Vec<u8>),
+}
 
-pub trait Row: for<'r> FromRow<'r, AnyRow> {}
-impl<T: for<'r> FromRow<'r, AnyRow>> Row for T {}
+/// What a result's row can be read as: a tuple of `i64`, `String`, `Vec<u8>` and options of them.
+pub trait Row:
+    for<'r> FromRow<'r, PgRow> + for<'r> FromRow<'r, MySqlRow> + for<'r> FromRow<'r, SqliteRow>
+{
+}
+
+impl<T> Row for T where
+    T: for<'r> FromRow<'r, PgRow> + for<'r> FromRow<'r, MySqlRow> + for<'r> FromRow<'r, SqliteRow>
+{
+}
+
+type Rows = Backend<Vec<PgRow>, Vec<MySqlRow>, Vec<SqliteRow>>;
 
 impl Sql {
     pub fn new(text: &'static str) -> Self {
         Self {
             text: text.into(),
-            arguments: AnyArguments::default(),
-            recurs: true,
+            values: Vec::new(),
+            is_reusable: true,
         }
     }
 
@@ -38,9 +58,8 @@ impl Sql {
         self
     }
 
-    pub fn bind<'v>(mut self, value: impl Value<'v>) -> Self {
-        let added = self.arguments.add(value);
-        added.expect("numbers, text and bytes always encode");
+    pub fn bind(mut self, value: impl Into<Value>) -> Self {
+        self.values.push(value.into());
         self
     }
 
@@ -57,49 +76,120 @@ impl Sql {
             self = bind(self.push(comma).push(pattern), item);
             count += 1;
         }
-        self.recurs &= count <= 2 || count == ROWS_A_STATEMENT;
+        self.is_reusable &= count <= 2 || count == ROWS_PER_STATEMENT;
         self
     }
 
     /// Adds `IN (...)`. There must be at least one value.
-    pub fn among<'v>(self, values: impl IntoIterator<Item: Value<'v>>) -> Self {
+    pub fn among(self, values: impl IntoIterator<Item: Into<Value>>) -> Self {
         self.push(" IN (").each(values, "?", Self::bind).push(")")
     }
 
-    /// Returns the number of rows touched.
-    pub async fn run(self, connection: &mut AnyConnection) -> sqlx::Result<u64> {
-        let done = self.query(connection).execute(connection).await?;
-        Ok(done.rows_affected())
+    /// Returns the number of rows that the statement matched.
+    pub async fn run(self, connection: &mut dyn Connection) -> sqlx::Result<u64> {
+        Ok(match connection.raw() {
+            Backend::Postgres(raw) => raw.execute(self.inlined()).await?.rows_affected(),
+            Backend::MySql(raw) => raw.execute(self.prepared()).await?.rows_affected(),
+            Backend::Sqlite(raw) => raw.execute(self.prepared()).await?.rows_affected(),
+        })
     }
 
-    pub async fn all<T: Row>(self, connection: &mut AnyConnection) -> sqlx::Result<Vec<T>> {
-        let rows = self.query(connection).fetch_all(connection).await?;
-        rows.iter().map(T::from_row).collect()
+    pub async fn all<T: Row>(self, connection: &mut dyn Connection) -> sqlx::Result<Vec<T>> {
+        with_backend!(self.fetch(connection).await?, rows => rows.iter().map(T::from_row).collect())
     }
 
-    pub async fn first<T: Row>(self, connection: &mut AnyConnection) -> sqlx::Result<Option<T>> {
+    pub async fn first<T: Row>(self, connection: &mut dyn Connection) -> sqlx::Result<Option<T>> {
         Ok(self.all(connection).await?.into_iter().next())
     }
 
-    pub async fn one<T: Row>(self, connection: &mut AnyConnection) -> sqlx::Result<T> {
+    pub async fn one<T: Row>(self, connection: &mut dyn Connection) -> sqlx::Result<T> {
         let row = self.first(connection).await?;
         row.ok_or(sqlx::Error::RowNotFound)
     }
 
-    fn query(self, connection: &AnyConnection) -> Query<'static, Any, AnyArguments> {
-        let text = match Dialect::of(connection) {
-            Dialect::Postgres => number_parameters(&self.text),
-            _ => self.text,
-        };
-        sqlx::query_with(AssertSqlSafe(text), self.arguments).persistent(self.recurs)
+    async fn fetch(self, connection: &mut dyn Connection) -> sqlx::Result<Rows> {
+        Ok(match connection.raw() {
+            Backend::Postgres(raw) => Backend::Postgres(raw.fetch_all(self.inlined()).await?),
+            Backend::MySql(raw) => Backend::MySql(raw.fetch_all(self.prepared()).await?),
+            Backend::Sqlite(raw) => Backend::Sqlite(raw.fetch_all(self.prepared()).await?),
+        })
+    }
+
+    fn prepared<DB>(self) -> Query<'static, DB, DB::Arguments>
+    where
+        DB: sqlx::Database + sqlx::database::HasStatementCache,
+        Option<i64>: for<'v> Encode<'v, DB> + Type<DB>,
+        String: for<'v> Encode<'v, DB> + Type<DB>,
+        Vec<u8>: for<'v> Encode<'v, DB> + Type<DB>,
+    {
+        let query = sqlx::query(AssertSqlSafe(self.text)).persistent(self.is_reusable);
+        (self.values.into_iter()).fold(query, |query, value| match value {
+            Value::Integer(integer) => query.bind(integer),
+            Value::Text(text) => query.bind(text),
+            Value::Bytes(bytes) => query.bind(bytes),
+        })
+    }
+
+    /// The statement with its values written out as PostgreSQL literals. A pooler in transaction
+    /// mode may run a prepared statement on a server connection that never prepared it.
+    fn inlined(self) -> RawSql {
+        let mut parts = self.text.split('?');
+        let mut text = String::from(parts.next().unwrap_or_default());
+        for (value, part) in self.values.iter().zip(parts) {
+            write_literal(&mut text, value).expect("writing to a string cannot fail");
+            text.push_str(part);
+        }
+        sqlx::raw_sql(AssertSqlSafe(text))
     }
 }
 
-fn number_parameters(text: &str) -> String {
-    let mut parts = text.split('?');
-    let mut numbered = String::from(parts.next().unwrap_or_default());
-    for (number, part) in (1..).zip(parts) {
-        let _ = write!(numbered, "${number}{part}");
+/// Quotes text as PostgreSQL's own `quote_literal` does. An `E'…'` string means the same under
+/// every setting of the server, and sqlx always speaks UTF-8.
+fn write_literal(output: &mut String, value: &Value) -> std::fmt::Result {
+    match value {
+        Value::Integer(None) => write!(output, "NULL"),
+        Value::Integer(Some(integer)) => write!(output, "({integer})"),
+        Value::Text(text) => write!(
+            output,
+            "E'{}'",
+            text.replace('\\', r"\\").replace('\'', "''")
+        ),
+        Value::Bytes(bytes) => write!(output, "decode('{}', 'hex')", hex::encode(bytes)),
     }
-    numbered
+}
+
+impl From<i64> for Value {
+    fn from(integer: i64) -> Self {
+        Self::Integer(Some(integer))
+    }
+}
+
+impl From<Option<i64>> for Value {
+    fn from(integer: Option<i64>) -> Self {
+        Self::Integer(integer)
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl From<Vec<u8>> for Value {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Bytes(bytes)
+    }
+}
+
+impl<T: Clone + Into<Value>> From<&T> for Value {
+    fn from(value: &T) -> Self {
+        value.clone().into()
+    }
 }

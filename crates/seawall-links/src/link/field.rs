@@ -1,4 +1,4 @@
-//! What each field of a link may hold. Every way in passes through here.
+//! What each field of a link may hold. The API and the import both check their input here.
 
 use url::Host;
 
@@ -9,7 +9,7 @@ const LONGEST_SLUG: usize = 100;
 const LONGEST_NAME: usize = 100;
 pub const LONGEST_TITLE: usize = 1000;
 pub(super) const LONGEST_HOST: usize = 253;
-/// 65 bits.
+/// This many letters and digits give 65 bits.
 const RANDOM_SLUG: usize = 11;
 
 /// First path segments that belong to the service.
@@ -45,21 +45,24 @@ pub fn slug(text: &str) -> Result<String> {
 
 fn slug_fault(text: &str) -> Option<&'static str> {
     let allowed = |c: char| match c {
-        'a'..='z' | 'A'..='Z' | '0'..='9' | '-' | '_' | '.' | '~' | '+' | '@' => true,
+        'a'..='z' | 'A'..='Z' | '0'..='9' | '-' | '_' | '.' | '~' | '+' | '@' | '/' => true,
         _ => !(c.is_ascii() || c.is_control() || c.is_whitespace() || is_invisible(c)),
     };
     if !(1..=LONGEST_SLUG).contains(&text.chars().count()) {
         Some("must have 1 to 100 characters")
     } else if !text.chars().all(allowed) {
-        Some("may have only letters, digits, emoji and - _ . ~ + @")
-    } else if is_reserved(text) || text == "." || text == ".." {
+        Some("may have only letters, digits, emoji and - _ . ~ + @ /")
+    } else if text.split('/').any(|part| matches!(part, "" | "." | "..")) {
+        // Browsers and proxies would rewrite such a path.
+        Some("has an empty part, \".\" or \"..\" where a name must be")
+    } else if text.split('/').next().is_some_and(is_reserved) {
         Some("is a reserved path")
     } else {
         None
     }
 }
 
-/// Characters that make two slugs look alike, or turn the text around them.
+/// Characters that make two slugs look alike, or reverse the direction of the text around them.
 fn is_invisible(c: char) -> bool {
     matches!(
         c,
@@ -68,7 +71,7 @@ fn is_invisible(c: char) -> bool {
     )
 }
 
-/// In lower case and punycode. Empty stands for the default domain.
+/// Returns the name in lower case and punycode. Empty stands for the default domain.
 pub fn domain(text: &str) -> Result<String> {
     let name = text.trim().trim_end_matches('.');
     if name.is_empty() {
@@ -83,7 +86,7 @@ pub fn domain(text: &str) -> Result<String> {
         })
 }
 
-/// On one line.
+/// Line breaks and other control characters become spaces.
 pub fn title(text: &str) -> Result<String> {
     let title = text.replace(char::is_control, " ").trim().to_owned();
     require!(
@@ -111,7 +114,7 @@ pub fn name(of: &str, text: &str) -> Result<String> {
     Ok(name.into())
 }
 
-/// A user's text for a message: short, and harmless in a terminal.
+/// Shortens and escapes a user's text, so that a message can show it in a terminal.
 pub fn quoted(text: &str) -> String {
     match text.char_indices().nth(80) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
@@ -124,13 +127,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_slug_is_one_visible_path_segment() {
-        for good in ["a", "007", "Spring-24_v1.2", "年度", "🎉", "API", "admins"] {
+    fn a_slug_is_a_visible_path() {
+        for good in [
+            "a",
+            "007",
+            "Spring-24_v1.2",
+            "年度",
+            "🎉",
+            "API",
+            "admins",
+            "c/api",
+        ] {
             assert!(is_slug(good), "{good}");
         }
         let long = "x".repeat(101);
-        let bad = ["", "a b", "a/b", "a?b", "a#b", "%41", "..", "api", "a\0"];
-        for bad in bad.into_iter().chain(["a\u{202e}b", "a\u{a0}", &long]) {
+        let bad = ["", "a b", "a?b", "a#b", "%41", "..", "api", "a\0"];
+        let bad = bad
+            .into_iter()
+            .chain(["/a", "a/", "a//b", "a/../b", "api/a"]);
+        for bad in bad.chain(["a\u{202e}b", "a\u{a0}", &long]) {
             assert!(!is_slug(bad), "{bad:?}");
         }
         assert!(is_slug(&random_slug()));

@@ -1,19 +1,27 @@
 //! Links: what is allowed, and how they are written and found.
 
+mod default_domain;
 pub mod field;
 mod find;
-mod ledger;
+mod group_ids;
+pub mod idempotency;
+mod loops;
+pub mod search;
 pub mod sites;
 mod target;
-mod turn;
+mod transaction;
+mod validator;
 
-pub use self::find::{Search, by_id, in_order};
-pub use self::ledger::Ledger;
+pub use self::default_domain::{DefaultDomain, PublicUrl};
+pub use self::find::{by_id, by_ids, in_order};
+pub use self::loops::MOST_HOPS;
 pub use self::target::Target;
-pub use self::turn::Turn;
+pub use self::transaction::WriteTransaction;
+pub use self::validator::LinkValidator;
 use crate::time::Moment;
 
-/// A link whose fields are each valid. Whether it fits in with the others is the [`Ledger`]'s say.
+/// The fields of a link, each valid by itself. A [`LinkValidator`] decides whether the link fits
+/// in with the others.
 #[derive(Debug, Clone)]
 pub struct Draft {
     /// Empty for the default domain.
@@ -21,7 +29,7 @@ pub struct Draft {
     pub slug: String,
     pub target: Target,
     pub title: String,
-    /// Empty for none.
+    /// The group's name, or empty for none.
     pub group: String,
     pub enabled: bool,
     pub expires_at: Option<Moment>,
@@ -45,7 +53,7 @@ impl Draft {
         }
     }
 
-    /// The link's name in messages.
+    /// The link's name in messages and searches.
     fn label(&self) -> String {
         format!("{}/{}", self.domain, self.slug)
     }
@@ -55,7 +63,9 @@ impl Draft {
 #[derive(Debug, Clone)]
 pub struct Link {
     pub id: i64,
+    /// 0 for none.
+    pub group_id: i64,
     pub fields: Draft,
-    /// By people, ever, with those that were imported.
+    /// All visits by people, including those that were imported.
     pub visits: i64,
 }

@@ -1,10 +1,10 @@
-//! The places where the service itself answers, to which no link may lead.
+//! The places where the service itself answers. A link that leads to one may be part of a loop.
 
 use std::net::{IpAddr, SocketAddr};
 
 use url::{Host, Url};
 
-use super::Turn;
+use super::{PublicUrl, WriteTransaction};
 use crate::database::{Database, Sql};
 use crate::error::Result;
 
@@ -20,8 +20,8 @@ fn is_localhost(host: &str) -> bool {
     host == "localhost" || host.ends_with(".localhost")
 }
 
-/// A domain is ours on every port, and an IP address on one. Every spelling of this machine is
-/// `localhost`.
+/// The part of a URL that says whether it is ours: a domain alone, or an IP address with its port.
+/// Every spelling of this machine becomes `localhost`.
 pub fn site(url: &Url) -> String {
     let port = url.port_or_known_default().unwrap_or_default();
     let address = match url.host() {
@@ -36,29 +36,30 @@ pub fn site(url: &Url) -> String {
     }
 }
 
-/// Where a process answers.
-pub fn of_process(address: SocketAddr, public_url: Option<&Url>) -> Vec<String> {
-    let listening = Url::parse(&format!("http://{address}")).ok();
-    listening.iter().chain(public_url).map(site).collect()
+/// The site of the address that a process listens on.
+pub fn of_listener(address: SocketAddr) -> Option<String> {
+    Some(site(&Url::parse(&format!("http://{address}")).ok()?))
 }
 
-/// Tells all processes, and `import`, where this one answers.
-pub async fn announce(
+/// Stores where this process answers, so that other processes and `import` know it too.
+pub async fn register(
     database: &Database,
-    sites: Vec<String>,
-    public_url: Option<&Url>,
+    address: SocketAddr,
+    public_url: Option<&PublicUrl>,
 ) -> Result<()> {
-    let mut turn = Turn::take(database).await?;
-    // A domain is ours only while it is the default one, or has links.
-    for site in sites.into_iter().filter(|site| site.contains(':')) {
-        if turn.ledger.sites.insert(site.clone()) {
+    let mut write = WriteTransaction::begin(database, WriteTransaction::TO_ADD).await?;
+    let (connection, validator) = (&mut write.transaction, &mut write.validator);
+    let sites = of_listener(address).into_iter();
+    let sites = sites.chain(public_url.map(|url| site(&url.0)));
+    // Only addresses are kept for good. A domain is ours while it is the default one or has links.
+    for site in sites.filter(|site| site.contains(':')) {
+        if validator.sites.insert(site.clone()) {
             let add = Sql::new("INSERT INTO link_sites (site) VALUES (?)").bind(site);
-            add.run(&mut turn.transaction).await?;
+            add.run(connection).await?;
         }
     }
     if let Some(url) = public_url {
-        let (connection, ledger) = (&mut turn.transaction, &mut turn.ledger);
-        ledger.name_default_domain(connection, host(url)).await?;
+        (validator.set_default_domain(connection, url.default_domain())).await?;
     }
-    turn.commit().await
+    write.commit().await
 }

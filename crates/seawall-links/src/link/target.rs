@@ -3,14 +3,18 @@ use url::{Position, Url};
 
 use super::field::{LONGEST_HOST, quoted};
 use super::sites;
-use crate::error::{Error, Result, invalid, require};
+use crate::error::{Result, invalid, require};
 
 const LONGEST_TARGET: usize = 4096;
 
-/// Where a link leads: an http or https URL in printable ASCII.
+/// Schemes that name a person to reach. None of them runs code in a browser.
+const CONTACT_SCHEMES: [&str; 3] = ["mailto", "tel", "sms"];
+
+/// Where a link leads: a web page or a contact, as a URL in printable ASCII.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Target {
     pub url: String,
+    /// Empty for a contact.
     pub(super) host: String,
 }
 
@@ -26,10 +30,19 @@ impl Target {
         );
         let url = match Url::parse(text) {
             Ok(url) if matches!(url.scheme(), "http" | "https") => url,
+            Ok(url) if CONTACT_SCHEMES.contains(&url.scheme()) => {
+                require!(
+                    !url[Position::BeforeUsername..].is_empty(),
+                    "the target {} names nobody",
+                    shown()
+                );
+                // The parser leaves the spaces in a telephone number.
+                return Self::new(url.as_str().replace(' ', "%20"), String::new());
+            }
             Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
                 let shown = shown();
                 return Err(invalid!(
-                    "the target {shown} must begin with http:// or https://"
+                    "the target {shown} must begin with http://, https://, mailto:, tel: or sms:"
                 ));
             }
             Err(fault) => return Err(invalid!("the target {} is no URL: {fault}", shown())),
@@ -40,6 +53,10 @@ impl Target {
             true => text.to_owned(),
             false => String::from(url),
         };
+        Self::new(url, host)
+    }
+
+    fn new(url: String, host: String) -> Result<Self> {
         require!(
             url.len() <= LONGEST_TARGET,
             "the target has more than {LONGEST_TARGET} bytes once it is encoded"
@@ -47,15 +64,15 @@ impl Target {
         Ok(Self { url, host })
     }
 
-    /// The host, and for an IP address the port: see [`sites::site`].
+    /// The host, and for an IP address the port: see [`sites::site`]. A contact has none.
     pub fn site(&self) -> Option<String> {
         match sites::is_address(&self.host) {
             true => Some(sites::site(&Url::parse(&self.url).ok()?)),
-            false => Some(self.host.clone()),
+            false => (!self.host.is_empty()).then(|| self.host.clone()),
         }
     }
 
-    /// What a search looks through: also the URL as people read it.
+    /// The text that a search looks through: the URL, and its decoded form if that differs.
     pub fn words(&self) -> String {
         if !self.url.contains('%') && !self.host.contains("xn--") {
             return self.url.clone();
@@ -66,11 +83,6 @@ impl Target {
             .replacen(&self.host, &host, 1)
             .replace(char::is_control, " ");
         format!("{} {readable}", self.url)
-    }
-
-    /// The refusal of a target on one of our own sites.
-    pub fn loop_error(&self) -> Error {
-        invalid!("the target is on {}, which this service serves", self.host)
     }
 }
 
@@ -106,6 +118,16 @@ mod tests {
     }
 
     #[test]
+    fn a_contact_is_a_target() {
+        let url = |text| Target::parse(text).unwrap().url;
+        assert_eq!(url("TEL:+44 20 7946 0000"), "tel:+44%2020%207946%200000");
+        assert_eq!(
+            url("mailto:a@b.example?subject=Grüße"),
+            "mailto:a@b.example?subject=Gr%C3%BC%C3%9Fe"
+        );
+    }
+
+    #[test]
     fn other_schemes_and_header_breaks_are_refused() {
         let long = format!("https://a.example/{}", "ß".repeat(700));
         let bad = [
@@ -113,6 +135,8 @@ mod tests {
             "//a.example",
             "a.example",
             "https://",
+            "mailto:",
+            "data:text/html,x",
         ];
         for bad in bad.into_iter().chain(["https://a.example/\r\nX: y", &long]) {
             assert!(Target::parse(bad).is_err(), "{bad}");

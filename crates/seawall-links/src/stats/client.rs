@@ -1,7 +1,9 @@
 //! What a `User-Agent` header says about a visitor.
 
-/// A name, and the lower-case marks that give it away. The first rule that matches counts, as
-/// browsers also name the ones that they descend from.
+use super::breakdown::UNKNOWN;
+
+/// Each name that the statistics use, with the lower-case text that stands for it in the header.
+/// The first rule that matches counts, because browsers also name those that they descend from.
 type Rules = [(&'static str, &'static [&'static str])];
 
 const BROWSERS: &Rules = &[
@@ -38,29 +40,11 @@ const DEVICES: &Rules = &[
     ("desktop", &["windows", "macintosh", "x11", "cros "]),
 ];
 
-/// Crawlers, link previews and monitors that pose as browsers.
-const BOT_MARKS: &[&str] = &[
-    "bot",
-    "crawl",
-    "spider",
-    "slurp",
-    "preview",
-    "headless",
-    "lighthouse",
-    "monitor",
-    "externalhit",
-    "powershell",
-    "googleother",
-    "http://",
-    "https://",
-];
-
-/// Real browsers say all there is to know well before this.
-const BYTES_READ: usize = 400;
-pub(super) const UNKNOWN: &str = "(unknown)";
+/// Real browsers have said all there is to know well before this many bytes.
+const BYTES_READ: usize = 512;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Client {
+pub struct Client {
     pub is_bot: bool,
     browser: u8,
     system: u8,
@@ -70,17 +54,15 @@ pub(super) struct Client {
 impl Client {
     pub fn of(user_agent: &[u8]) -> Self {
         let start = &user_agent[..user_agent.len().min(BYTES_READ)];
-        // Cubot makes phones.
-        let text = String::from_utf8_lossy(start).to_ascii_lowercase();
-        let text = text.replace("cubot", "");
+        let user_agent = String::from_utf8_lossy(start);
+        let text = user_agent.to_ascii_lowercase();
         let has_any = |marks: &[&str]| marks.iter().any(|mark| text.contains(mark));
         let first = |rules: &Rules| {
             let found = rules.iter().position(|(_, marks)| has_any(marks));
             found.map_or(u8::MAX, |index| index as u8)
         };
-        let is_browser = text.starts_with("mozilla/") || text.starts_with("opera/");
         Self {
-            is_bot: !is_browser || has_any(BOT_MARKS),
+            is_bot: is_bot(&user_agent),
             browser: first(BROWSERS),
             system: first(SYSTEMS),
             device: first(DEVICES),
@@ -108,6 +90,21 @@ impl Client {
             name(DEVICES, self.device),
         ]
     }
+}
+
+/// Whether the client is on the list of crawlers, link previews and monitors, or is plainly not a
+/// browser. Every browser begins its header in one of two ways, and none gives a URL in it.
+fn is_bot(user_agent: &str) -> bool {
+    let is_like_a_browser = (user_agent.starts_with("Mozilla/")
+        || user_agent.starts_with("Opera/"))
+        && !user_agent.contains("://")
+        && !user_agent.contains("PowerShell/");
+    !is_like_a_browser || iscrawl::crawler_info(user_agent).is_some()
+}
+
+/// Compiles the list, which takes some milliseconds, so that no redirect has to.
+pub fn prepare_crawler_list() {
+    iscrawl::crawler_info("");
 }
 
 #[cfg(test)]
@@ -151,8 +148,17 @@ mod tests {
 
     #[test]
     fn crawlers_previews_and_programs_are_bots() {
-        let crawler = "Mozilla/5.0 (compatible; Googlebot/2.1)";
-        for text in [crawler, "WhatsApp/2.23", "curl/8.5.0", ""] {
+        for text in [
+            "Mozilla/5.0 (compatible; Googlebot/2.1)",
+            "Mozilla/5.0 (compatible; Google-InspectionTool/1.0;)",
+            "Mozilla/5.0 (X11; Linux x86_64) Chrome/120.0 Safari/537.36 StatusCake",
+            "Mozilla/5.0 (X11; Linux x86_64) HeadlessChrome/120.0 Safari/537.36",
+            "Mozilla/5.0 (compatible; Unlisted/1.0; +https://crawler.example/)",
+            "Mozilla/5.0 (Windows NT 10.0; en-US) PowerShell/7.4",
+            "WhatsApp/2.23",
+            "curl/8.5.0",
+            "",
+        ] {
             assert!(Client::of(text.as_bytes()).is_bot, "{text}");
         }
     }

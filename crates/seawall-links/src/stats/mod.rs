@@ -1,6 +1,10 @@
-//! Visits: noted in memory by redirects, and written to the database in batches.
+//! Visits: redirects note them in memory, and a writer adds them to the database in batches.
 
+mod breakdown;
 mod client;
+mod groups;
+mod merge;
+mod purge;
 mod recorder;
 mod report;
 mod store;
@@ -8,12 +12,13 @@ mod tally;
 mod visitors;
 mod writer;
 
+pub use self::groups::{move_link, rebuild_groups};
+pub use self::purge::schedule_purge;
 pub use self::recorder::{Recorder, Visitor};
 pub use self::report::{Period, Report};
-pub use self::store::forget;
 pub use self::writer::Writer;
 
-/// What visits are counted for.
+/// What visits are counted for: a link or a group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Subject(i64);
 

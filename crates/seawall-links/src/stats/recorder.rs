@@ -1,3 +1,5 @@
+//! Collects visits in memory until the writer takes them.
+
 use std::cell::RefCell;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -7,31 +9,34 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::client::{Client, UNKNOWN};
-use super::tally::OTHER;
+use super::breakdown::{DIRECT, OTHER, UNKNOWN};
+use super::client::Client;
 use crate::time::Day;
 
-/// Limits on a batch, in lines: visits that are alike in every way share one.
-/// From here on, the writer is called early.
-const CROWDED: usize = 200_000;
-/// From here on, a new line says only which link was visited, and whether by a bot.
-const MOST_DETAILED: usize = 300_000;
-/// From here on, a visit that needs a new line is dropped.
-const MOST_LINES: usize = 450_000;
-const MOST_REFERRERS: usize = 10_000;
+// The limits on a batch count its entries. Visits that are alike in every way share one entry.
+/// At this size the writer is woken before its time.
+const EARLY_WRITE_ENTRIES: usize = 200_000;
+/// Past this size, a new entry says only which link was visited, and whether by a bot.
+const MOST_DETAILED_ENTRIES: usize = 300_000;
+/// Past this size, a visit that needs a new entry is dropped.
+const MOST_ENTRIES: usize = 450_000;
+const EARLY_WRITE_REFERRERS: usize = 10_000;
+const MOST_REFERRERS: usize = 60_000;
 
-/// What a request tells of who sent it.
+/// What a request says about who sent it.
 pub struct Visitor<'a> {
     pub address: IpAddr,
     pub user_agent: &'a [u8],
     pub referrer: &'a [u8],
+    /// Whether a browser asks in advance, for a link that nobody has clicked.
+    pub is_prefetch: bool,
 }
 
 /// Takes note of visits, and never waits for the database.
 #[derive(Default)]
 pub struct Recorder {
     batch: Mutex<Batch>,
-    pub(super) crowded: Notify,
+    pub(super) filling_up: Notify,
     pub written: AtomicU64,
     pub without_detail: AtomicU64,
     pub dropped: AtomicU64,
@@ -39,29 +44,30 @@ pub struct Recorder {
 
 #[derive(Default)]
 pub(super) struct Batch {
-    pub lines: HashMap<Line, u64>,
+    /// How many times each visit occurred.
+    pub visits: HashMap<Visit, u64>,
     pub referrers: Referrers,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Line {
+pub(super) struct Visit {
     pub day: Day,
     pub link: i64,
-    pub group: i64,
     /// A hash of address and user agent, or 0. It is salted before it leaves the process.
     pub visitor: u64,
     pub client: Client,
+    /// A number from the batch's [`Referrers`].
     pub referrer: u16,
 }
 
 impl Recorder {
-    pub fn record(&self, link: i64, group: i64, day: Day, visitor: &Visitor<'_>) {
+    pub fn record(&self, link: i64, day: Day, visitor: &Visitor<'_>) {
         let agent_hash = xxh3_64(visitor.user_agent);
-        let client = client_of(agent_hash, visitor.user_agent);
-        let bare = Line {
+        let mut client = client_of(agent_hash, visitor.user_agent);
+        client.is_bot |= visitor.is_prefetch;
+        let bare = Visit {
             day,
             link,
-            group,
             visitor: 0,
             client: client.without_detail(),
             referrer: Referrers::UNKNOWN,
@@ -73,28 +79,30 @@ impl Recorder {
         let host = host_of(visitor.referrer);
 
         let mut batch = self.batch.lock();
-        let mut line = match client.is_bot {
+        let mut visit = match client.is_bot {
             true => bare,
-            false => Line {
+            false => Visit {
                 visitor: xxh3_64_with_seed(&address.octets(), agent_hash),
                 client,
                 referrer: batch.referrers.number(host),
                 ..bare
             },
         };
-        let lines = &mut batch.lines;
-        if lines.len() >= MOST_DETAILED && !lines.contains_key(&line) {
-            if lines.len() >= MOST_LINES && !lines.contains_key(&bare) {
+        let visits = &mut batch.visits;
+        if visits.len() >= MOST_DETAILED_ENTRIES && !visits.contains_key(&visit) {
+            if visits.len() >= MOST_ENTRIES && !visits.contains_key(&bare) {
                 self.dropped.fetch_add(1, Relaxed);
                 return;
             }
-            let is_reduced = line != bare;
+            let is_reduced = visit != bare;
             self.without_detail.fetch_add(is_reduced.into(), Relaxed);
-            line = bare;
+            visit = bare;
         }
-        *lines.entry(line).or_default() += 1;
-        if lines.len() == CROWDED {
-            self.crowded.notify_one();
+        *visits.entry(visit).or_default() += 1;
+        if visits.len() == EARLY_WRITE_ENTRIES
+            || batch.referrers.names.len() == EARLY_WRITE_REFERRERS
+        {
+            self.filling_up.notify_one();
         }
     }
 
@@ -103,7 +111,7 @@ impl Recorder {
     }
 }
 
-/// Few user agents make up most visits, so each thread remembers its recent ones.
+/// A few user agents make up most visits, so each thread remembers what its recent ones mean.
 fn client_of(hash: u64, user_agent: &[u8]) -> Client {
     const SLOTS: usize = 1024;
     thread_local! {
@@ -115,7 +123,7 @@ fn client_of(hash: u64, user_agent: &[u8]) -> Client {
     })
 }
 
-/// Empty if there is no referrer, and `None` if it names no host.
+/// Returns an empty host if there is no referrer, and `None` if it names no host.
 fn host_of(referrer: &[u8]) -> Option<&str> {
     if referrer.is_empty() {
         return Some("");
@@ -127,7 +135,7 @@ fn host_of(referrer: &[u8]) -> Option<&str> {
     ((1..=253).contains(&host.len()) && host.bytes().all(plain)).then_some(host)
 }
 
-/// The referrer hosts of one batch, by number.
+/// Numbers the referrer hosts of one batch, so that each is held only once.
 #[derive(Default)]
 pub(super) struct Referrers {
     numbers: HashMap<Box<str>, u16>,
@@ -159,7 +167,7 @@ impl Referrers {
 
     pub fn name(&self, number: u16) -> &str {
         match number {
-            Self::DIRECT => "(direct)",
+            Self::DIRECT => DIRECT,
             Self::UNKNOWN => UNKNOWN,
             Self::OTHER => OTHER,
             _ => &self.names[usize::from(number)],
@@ -179,19 +187,20 @@ mod tests {
                 address: IpAddr::V4(address.into()),
                 user_agent: b"Mozilla/5.0 Firefox/128.0",
                 referrer: b"",
+                is_prefetch: false,
             };
-            recorder.record(link, 0, Day(1), &visitor);
+            recorder.record(link, Day(1), &visitor);
         };
-        (0..MOST_DETAILED as u32 + 10).for_each(|address| visit(1, address));
+        (0..MOST_DETAILED_ENTRIES as u32 + 10).for_each(|address| visit(1, address));
         assert_eq!(recorder.without_detail.load(Relaxed), 10);
         assert_eq!(recorder.dropped.load(Relaxed), 0);
 
-        let room = (MOST_LINES - MOST_DETAILED - 1) as i64;
+        let room = (MOST_ENTRIES - MOST_DETAILED_ENTRIES - 1) as i64;
         (0..room + 5).for_each(|link| visit(link + 2, 0));
         assert_eq!(recorder.dropped.load(Relaxed), 5);
-        let lines = recorder.take().lines;
-        assert_eq!(lines.len(), MOST_LINES);
-        assert_eq!(lines.values().sum::<u64>(), MOST_LINES as u64 + 9);
+        let visits = recorder.take().visits;
+        assert_eq!(visits.len(), MOST_ENTRIES);
+        assert_eq!(visits.values().sum::<u64>(), MOST_ENTRIES as u64 + 9);
     }
 
     #[test]

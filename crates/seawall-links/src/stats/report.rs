@@ -1,15 +1,16 @@
+//! The figures of a period, as the API gives them.
+
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use sqlx::AnyConnection;
 use utoipa::{IntoParams, ToSchema};
 
-use super::Subject;
-use super::tally::{OTHER, Tally};
-use crate::database::Sql;
+use super::breakdown::{Breakdown, DIRECT, OTHER};
+use super::tally::Tally;
+use super::{Subject, store};
+use crate::database::Connection;
 use crate::error::{Result, require};
-use crate::time::{Day, Moment};
+use crate::time::Day;
 
 const USUAL_DAYS: u16 = 30;
 const MOST_DAYS: u16 = 366;
@@ -19,10 +20,12 @@ const MOST_NAMES: usize = 100;
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Period {
-    /// The first day. By default the period has 30 days; it has at most 366.
+    /// The first day. The period has at most 366 days.
     from: Option<Day>,
     /// The last day. By default today, in UTC.
     to: Option<Day>,
+    /// In place of `from`, the number of days. By default 30.
+    days: Option<u16>,
 }
 
 /// Visits in a period. Bots count under `bots` alone.
@@ -30,13 +33,14 @@ pub struct Period {
 pub struct Report {
     /// Visits by people.
     visits: u64,
-    /// The sum of each day's unique visitors.
+    /// The sum of each link's unique visitors on each day.
     visitors: u64,
     bots: u64,
     /// Visits by people ever, with those that were imported.
     total_visits: i64,
     /// Every day of the period, in order.
     days: Vec<DayReport>,
+    /// This list and the next three each add up to `visits`.
     referrers: Vec<Count>,
     browsers: Vec<Count>,
     systems: Vec<Count>,
@@ -58,54 +62,51 @@ struct Count {
 }
 
 impl Period {
-    fn days(&self) -> Result<Vec<Day>> {
-        let Day(last) = self.to.unwrap_or_else(|| Moment::now().day());
-        let Day(first) = self
-            .from
-            .unwrap_or(Day(last.saturating_sub(USUAL_DAYS - 1)));
+    fn dates(&self) -> Result<Vec<Day>> {
         require!(
-            first <= last && last - first < MOST_DAYS,
-            "from and to must span 1 to {MOST_DAYS} days"
+            self.from.is_none() || self.days.is_none(),
+            "give either from or days"
         );
-        Ok((first..=last).map(Day).collect())
+        let last = self.to.unwrap_or_else(Day::today);
+        let days = match self.from {
+            Some(first) => i32::from(last.0) - i32::from(first.0) + 1,
+            None => self.days.unwrap_or(USUAL_DAYS).into(),
+        };
+        require!(
+            (1..=MOST_DAYS.into()).contains(&days),
+            "the period must have 1 to {MOST_DAYS} days"
+        );
+        Ok((last.minus(days as u16 - 1).0..=last.0).map(Day).collect())
     }
 }
 
 impl Report {
     pub async fn read(
-        connection: &mut AnyConnection,
+        connection: &mut dyn Connection,
         subject: Subject,
         total_visits: i64,
         period: &Period,
     ) -> Result<Self> {
-        let dates = period.days()?;
-        let numbers: Vec<i64> = dates.iter().map(|day| day.number()).collect();
-        let read = Sql::new("SELECT day, tally FROM visit_days WHERE subject = ? AND day");
-        let read = read.bind(subject.0).among(numbers);
-        let stored: HashMap<i64, Vec<u8>> = read.all(connection).await?.into_iter().collect();
-
+        let dates = period.dates()?;
+        let mut stored = store::read_tallies(connection, &dates, &[subject]).await?;
+        let mut sum = Tally::default();
         let mut days = Vec::with_capacity(dates.len());
-        let mut breakdowns: [HashMap<String, u64>; 4] = Default::default();
         for date in dates {
-            let tally = stored.get(&date.number()).map(|bytes| Tally::decode(bytes));
-            let tally = tally.transpose()?.unwrap_or_default();
+            let tally = stored.remove(&(date, subject)).unwrap_or_default();
+            sum.add(&tally);
             days.push(DayReport {
                 date,
                 visits: tally.visits,
-                visitors: tally.visitors.count().min(tally.visits),
+                visitors: tally.visitors,
                 bots: tally.bots,
             });
-            for (sums, counts) in breakdowns.iter_mut().zip(tally.breakdowns) {
-                for (name, visits) in counts {
-                    *sums.entry(name).or_default() += visits;
-                }
-            }
         }
-        let [referrers, browsers, systems, devices] = breakdowns.map(ranked);
+        let [referrers, browsers, systems, devices] =
+            (sum.breakdowns.each_ref()).map(|breakdown| ranked(breakdown, sum.visits));
         Ok(Self {
-            visits: days.iter().map(|day| day.visits).sum(),
-            visitors: days.iter().map(|day| day.visitors).sum(),
-            bots: days.iter().map(|day| day.bots).sum(),
+            visits: sum.visits,
+            visitors: sum.visitors,
+            bots: sum.bots,
             total_visits,
             days,
             referrers,
@@ -116,17 +117,19 @@ impl Report {
     }
 }
 
-/// The largest first, and the long tail as one.
-fn ranked(mut sums: HashMap<String, u64>) -> Vec<Count> {
-    let mut visits = sums.remove(OTHER).unwrap_or_default();
-    let counts = sums
-        .into_iter()
-        .map(|(name, visits)| Count { name, visits });
-    let mut counts: Vec<Count> = counts.collect();
-    counts.sort_by(|a, b| (Reverse(a.visits), &a.name).cmp(&(Reverse(b.visits), &b.name)));
-    let tail = counts.drain(counts.len().min(MOST_NAMES)..);
-    visits += tail.map(|count| count.visits).sum::<u64>();
-    let name = OTHER.into();
-    counts.extend((visits > 0).then_some(Count { name, visits }));
-    counts
+/// The largest names in order, and [`DIRECT`] however small it is. The rest of `total` comes last.
+fn ranked(breakdown: &Breakdown, total: u64) -> Vec<Count> {
+    let mut all: Vec<(&str, u64)> = breakdown.iter().collect();
+    all.sort_by_key(|(name, visits)| (Reverse(*visits), *name));
+    let mut named: Vec<(&str, u64)> = (all.into_iter().enumerate())
+        .filter(|(rank, (name, _))| *rank < MOST_NAMES || *name == DIRECT)
+        .map(|(_, count)| count)
+        .collect();
+    let rest = total.saturating_sub(named.iter().map(|(_, visits)| visits).sum());
+    named.extend((rest > 0).then_some((OTHER, rest)));
+    let count = |(name, visits): (&str, u64)| Count {
+        name: name.into(),
+        visits,
+    };
+    named.into_iter().map(count).collect()
 }

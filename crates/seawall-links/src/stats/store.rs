@@ -2,138 +2,119 @@
 
 use std::collections::HashMap;
 
-use sqlx::AnyConnection;
-
 use super::Subject;
-use super::recorder::{Line, Referrers};
 use super::tally::Tally;
-use crate::database::{Dialect, ROWS_A_STATEMENT, Sql};
+use crate::database::{Connection, Dialect, ROWS_PER_STATEMENT, Sql};
 use crate::random;
-use crate::time::{Day, Moment};
+use crate::time::Day;
 
-/// Far longer than a process goes on repeating one write.
-const WRITER_DAYS: i64 = 90;
-const PURGES_A_TURN: i64 = 20;
-
-/// A subject, and the lines that concern it.
-pub(super) type Share<'a> = (Subject, &'a [(Line, u64)]);
-
-/// Notes that `writer` has written its `part`. Returns false if it had done so before.
-pub(super) async fn claim_part(
-    connection: &mut AnyConnection,
-    writer: i64,
-    part: i64,
-) -> sqlx::Result<bool> {
-    let read = Sql::new("SELECT part FROM visit_writers WHERE id = ?").bind(writer);
-    let write = match read.first::<(i64,)>(connection).await? {
-        Some((last,)) if last >= part => return Ok(false),
-        Some(_) => Sql::new("UPDATE visit_writers SET part = ?, day = ? WHERE id = ?"),
-        None => Sql::new("INSERT INTO visit_writers (part, day, id) VALUES (?,?,?)"),
-    };
-    let write = write.bind(part).bind(today()).bind(writer);
-    write.run(connection).await?;
-    Ok(true)
+/// The stored tallies of each of `subjects` on each of `days`. One of the two lists must be short.
+pub async fn read_tallies(
+    connection: &mut dyn Connection,
+    days: &[Day],
+    subjects: &[Subject],
+) -> sqlx::Result<HashMap<(Day, Subject), Tally>> {
+    let mut tallies = HashMap::new();
+    for days in days.chunks(ROWS_PER_STATEMENT) {
+        for subjects in subjects.chunks(ROWS_PER_STATEMENT) {
+            let read = Sql::new("SELECT day, subject, tally FROM visit_days WHERE day").among(days);
+            let read = read
+                .push(" AND subject")
+                .among(subjects.iter().map(|s| s.0));
+            for (day, subject, bytes) in read.all::<(i64, i64, Vec<u8>)>(connection).await? {
+                let key = (Day::from_column(day), Subject(subject));
+                tallies.insert(key, Tally::decode(&bytes)?);
+            }
+        }
+    }
+    Ok(tallies)
 }
 
-/// Adds one day's lines to the stored figures.
-pub(super) async fn add(
-    connection: &mut AnyConnection,
-    day: Day,
-    shares: &[Share<'_>],
-    referrers: &Referrers,
+/// Replaces or adds tallies, which come encoded.
+pub async fn write_tallies(
+    connection: &mut dyn Connection,
+    tallies: Vec<(Day, Subject, Vec<u8>)>,
 ) -> sqlx::Result<()> {
-    let salt = salt(connection, day).await?.cast_unsigned();
-    let (replace_tally, add_visits) = match Dialect::of(connection) {
-        Dialect::MySql => (
-            " ON DUPLICATE KEY UPDATE tally = VALUES(tally)",
-            " ON DUPLICATE KEY UPDATE visits = visits + VALUES(visits)",
-        ),
-        _ => (
-            " ON CONFLICT (day, subject) DO UPDATE SET tally = excluded.tally",
-            " ON CONFLICT (subject) DO UPDATE SET visits = visit_totals.visits + excluded.visits",
-        ),
+    let or_replace = match connection.dialect() {
+        Dialect::MySql => " ON DUPLICATE KEY UPDATE tally = VALUES(tally)",
+        _ => " ON CONFLICT (day, subject) DO UPDATE SET tally = excluded.tally",
     };
-    for shares in shares.chunks(ROWS_A_STATEMENT) {
-        let subjects: Vec<i64> = shares.iter().map(|(subject, _)| subject.0).collect();
-        let read = Sql::new("SELECT subject, tally FROM visit_days WHERE day = ? AND subject");
-        let read = read.bind(day.number()).among(subjects);
-        let stored: HashMap<i64, Vec<u8>> = read.all(connection).await?.into_iter().collect();
-
-        let mut rows = Vec::with_capacity(shares.len());
-        for (Subject(subject), lines) in shares {
-            let stored = stored.get(subject).map(|bytes| Tally::decode(bytes));
-            let mut tally = stored.transpose()?.unwrap_or_default();
-            let before = tally.visits;
-            for (line, visits) in *lines {
-                tally.add(line, *visits, referrers, salt);
-            }
-            rows.push((*subject, (tally.visits - before) as i64, tally.encode()));
-        }
-
-        let totals = Sql::new("INSERT INTO visit_totals (subject, visits) VALUES ");
-        let totals = totals.each(&rows, "(?,?)", |sql, (subject, visits, _)| {
-            sql.bind(subject).bind(visits)
+    let mut tallies = tallies.into_iter();
+    while tallies.len() > 0 {
+        // A tally can have 270 kB, and by default MariaDB takes 16 MB in one statement.
+        let mut bytes = 0;
+        let fitting = tallies.as_slice().iter().take_while(|(_, _, tally)| {
+            bytes += tally.len();
+            bytes < 4 << 20
         });
-        totals.push(add_visits).run(connection).await?;
-        let days = Sql::new("INSERT INTO visit_days (day, subject, tally) VALUES ");
-        let days = days.each(rows, "(?,?,?)", |sql, (subject, _, tally)| {
-            sql.bind(day.number()).bind(subject).bind(tally)
-        });
-        days.push(replace_tally).run(connection).await?;
+        let rows = fitting.take(ROWS_PER_STATEMENT).count().max(1);
+        Sql::new("INSERT INTO visit_days (day, subject, tally) VALUES ")
+            .each(tallies.by_ref().take(rows), "(?,?,?)", |sql, row| {
+                let (day, subject, tally) = row;
+                sql.bind(day).bind(subject.0).bind(tally)
+            })
+            .push(or_replace)
+            .run(connection)
+            .await?;
     }
     Ok(())
 }
 
-/// All processes share a day's salt, so that a visitor counts once in the fleet.
-async fn salt(connection: &mut AnyConnection, day: Day) -> sqlx::Result<i64> {
-    let read = Sql::new("SELECT salt FROM visit_salts WHERE day = ?").bind(day.number());
+/// Adds to the subjects' visits of all time. A change may be negative.
+pub async fn add_to_totals(
+    connection: &mut dyn Connection,
+    changes: &[(Subject, i64)],
+) -> sqlx::Result<()> {
+    let or_add = match connection.dialect() {
+        Dialect::MySql => " ON DUPLICATE KEY UPDATE visits = visits + VALUES(visits)",
+        _ => " ON CONFLICT (subject) DO UPDATE SET visits = visit_totals.visits + excluded.visits",
+    };
+    for changes in changes.chunks(ROWS_PER_STATEMENT) {
+        Sql::new("INSERT INTO visit_totals (subject, visits) VALUES ")
+            .each(changes, "(?,?)", |sql, (subject, visits)| {
+                sql.bind(subject.0).bind(visits)
+            })
+            .push(or_add)
+            .run(connection)
+            .await?;
+    }
+    Ok(())
+}
+
+/// Every day on which any link was visited.
+pub async fn days_with_visits(connection: &mut dyn Connection) -> sqlx::Result<Vec<Day>> {
+    let read = Sql::new("SELECT day FROM visit_salts");
+    let days: Vec<(i64,)> = read.all(connection).await?;
+    Ok(days.iter().map(|(day,)| Day::from_column(*day)).collect())
+}
+
+/// The day's salt for the hashes of visitors. All processes share it, so that a visitor counts
+/// once in the fleet.
+pub async fn salt(connection: &mut dyn Connection, day: Day) -> sqlx::Result<u64> {
+    let read = Sql::new("SELECT salt FROM visit_salts WHERE day = ?").bind(day);
     let write = match read.first::<(Option<i64>,)>(connection).await? {
-        Some((Some(salt),)) => return Ok(salt),
+        Some((Some(salt),)) => return Ok(salt.cast_unsigned()),
         Some((None,)) => Sql::new("UPDATE visit_salts SET salt = ? WHERE day = ?"),
         None => Sql::new("INSERT INTO visit_salts (salt, day) VALUES (?,?)"),
     };
     let salt = random::number();
-    write.bind(salt).bind(day.number()).run(connection).await?;
-    Ok(salt)
+    write.bind(salt).bind(day).run(connection).await?;
+    Ok(salt.cast_unsigned())
 }
 
-/// Marks the figures of a deleted link or group for deletion.
-pub async fn forget(connection: &mut AnyConnection, subject: Subject) -> sqlx::Result<()> {
-    let mark = Sql::new("INSERT INTO visit_purges (subject, day) VALUES (?,?)");
-    let mark = mark.bind(subject.0).bind(today());
-    mark.run(connection).await.map(drop)
-}
-
-/// Erases what is due. Returns whether there is more.
-pub(super) async fn tidy(connection: &mut AnyConnection) -> sqlx::Result<bool> {
-    let yesterday = today() - 1;
-    let salts = Sql::new("UPDATE visit_salts SET salt = NULL WHERE day < ? AND salt IS NOT NULL");
-    salts.bind(yesterday).run(connection).await?;
-    let writers = Sql::new("DELETE FROM visit_writers WHERE day < ?");
-    writers.bind(today() - WRITER_DAYS).run(connection).await?;
-
-    let due = Sql::new("SELECT subject FROM visit_purges WHERE day < ? LIMIT ?");
-    let due = due.bind(yesterday).bind(PURGES_A_TURN);
-    let due: Vec<(i64,)> = due.all(connection).await?;
-    if due.is_empty() {
-        return Ok(false);
-    }
-    let subjects: Vec<i64> = due.into_iter().map(|(subject,)| subject).collect();
-    let days = Sql::new("SELECT day FROM visit_salts");
-    let days: Vec<(i64,)> = days.all(connection).await?;
-    let days: Vec<i64> = days.into_iter().map(|(day,)| day).collect();
-    for days in days.chunks(ROWS_A_STATEMENT) {
-        let delete = Sql::new("DELETE FROM visit_days WHERE day").among(days);
-        let delete = delete.push(" AND subject").among(&subjects);
-        delete.run(connection).await?;
-    }
-    for table in ["visit_totals", "visit_purges"] {
-        let delete = Sql::new("DELETE FROM ").push(table).push(" WHERE subject");
-        delete.among(&subjects).run(connection).await?;
-    }
+/// Stores the number of `writer`'s current transaction. Returns false if it has committed before.
+pub async fn record_sequence(
+    connection: &mut dyn Connection,
+    writer: i64,
+    sequence: i64,
+) -> sqlx::Result<bool> {
+    let read = Sql::new("SELECT part FROM visit_writers WHERE id = ?").bind(writer);
+    let write = match read.first::<(i64,)>(connection).await? {
+        Some((last,)) if last >= sequence => return Ok(false),
+        Some(_) => Sql::new("UPDATE visit_writers SET part = ?, day = ? WHERE id = ?"),
+        None => Sql::new("INSERT INTO visit_writers (part, day, id) VALUES (?,?,?)"),
+    };
+    let write = write.bind(sequence).bind(Day::today()).bind(writer);
+    write.run(connection).await?;
     Ok(true)
-}
-
-fn today() -> i64 {
-    Moment::now().day().number()
 }

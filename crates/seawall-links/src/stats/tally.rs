@@ -1,40 +1,88 @@
-use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+//! The figures of one link or group on one day.
 
-use super::recorder::{Line, Referrers};
+use serde::{Deserialize, Serialize};
+
+use super::breakdown::Breakdown;
+use super::client::Client;
 use super::visitors::Visitors;
 
-const FORMAT: u8 = 1;
-const MOST_NAMES: usize = 100;
-pub(super) const OTHER: &str = "(other)";
+const FORMAT: u8 = 2;
 
-/// One day's visits to one subject. It is stored as [`FORMAT`], then the fields in order as
-/// MessagePack.
+/// It is stored as the byte [`FORMAT`], and then the fields in order as MessagePack.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Tally {
+pub struct Tally {
     pub visits: u64,
     pub bots: u64,
-    pub visitors: Visitors,
+    /// A link's unique visitors, or the sum of those of a group's links. Unlike a union, a sum can
+    /// be corrected when a link leaves the group.
+    pub visitors: u64,
+    /// Empty for a group.
+    pub visitor_hashes: Visitors,
     /// Visits by referrer, browser, system and device class.
-    pub breakdowns: [Vec<(String, u64)>; 4],
+    pub breakdowns: [Breakdown; 4],
+}
+
+/// What 0.1.0 stored.
+#[derive(Deserialize)]
+struct Format1 {
+    visits: u64,
+    bots: u64,
+    visitor_hashes: Visitors,
+    breakdowns: [Vec<(String, u64)>; 4],
 }
 
 impl Tally {
-    pub fn add(&mut self, line: &Line, visits: u64, referrers: &Referrers, salt: u64) {
-        if line.client.is_bot {
+    /// Counts visits. The caller counts the visitors.
+    pub fn count(&mut self, client: Client, referrer: &str, visits: u64) {
+        if client.is_bot {
             self.bots += visits;
             return;
         }
         self.visits += visits;
-        if line.visitor != 0 {
-            let salted = xxh3_64_with_seed(&line.visitor.to_le_bytes(), salt);
-            self.visitors.add(salted as u32);
-        }
-        let [browser, system, device] = line.client.names();
-        let names = [referrers.name(line.referrer), browser, system, device];
+        let [browser, system, device] = client.names();
+        let names = [referrer, browser, system, device];
         for (breakdown, name) in self.breakdowns.iter_mut().zip(names) {
-            count(breakdown, name, visits);
+            breakdown.add(name, visits);
         }
+    }
+
+    /// Brings `visitors` up to date with the hashes, and returns how many more there are.
+    pub fn recount_visitors(&mut self) -> u64 {
+        // An estimate may be above the visits, or below the exact count that came before it.
+        let counted = self.visitor_hashes.count().min(self.visits);
+        let more = counted.saturating_sub(self.visitors);
+        self.visitors += more;
+        more
+    }
+
+    /// Adds a link's figures to this group's.
+    pub fn add(&mut self, link: &Self) {
+        self.visits += link.visits;
+        self.bots += link.bots;
+        self.visitors += link.visitors;
+        for (own, added) in self.breakdowns.iter_mut().zip(&link.breakdowns) {
+            own.add_all(added);
+        }
+    }
+
+    /// Takes a link's figures out of this group's.
+    pub fn subtract(&mut self, link: &Self) {
+        self.visits = self.visits.saturating_sub(link.visits);
+        self.bots = self.bots.saturating_sub(link.bots);
+        self.visitors = self.visitors.saturating_sub(link.visitors);
+        for (own, removed) in self.breakdowns.iter_mut().zip(&link.breakdowns) {
+            own.subtract_all(removed);
+        }
+    }
+
+    /// Drops the rarest referrers if there are too many, and returns them. The other breakdowns
+    /// have only a few possible names.
+    pub fn trim_referrers(&mut self) -> Breakdown {
+        self.referrers().trim()
+    }
+
+    pub fn referrers(&mut self) -> &mut Breakdown {
+        &mut self.breakdowns[0]
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -46,44 +94,50 @@ impl Tally {
 
     pub fn decode(bytes: &[u8]) -> sqlx::Result<Self> {
         let decoded = match bytes.split_first() {
-            Some((&FORMAT, fields)) => rmp_serde::from_slice(fields).map_err(Into::into),
-            _ => Err("the statistics are in a format that this program doesn't know".into()),
+            Some((&FORMAT, fields)) => rmp_serde::from_slice(fields),
+            Some((1, fields)) => rmp_serde::from_slice::<Format1>(fields).map(Self::from),
+            _ => {
+                let unknown = "the statistics are in a format that this program doesn't know";
+                return Err(sqlx::Error::Decode(unknown.into()));
+            }
         };
-        decoded.map_err(sqlx::Error::Decode)
+        decoded.map_err(|error| sqlx::Error::Decode(error.into()))
     }
 }
 
-fn count(breakdown: &mut Vec<(String, u64)>, name: &str, visits: u64) {
-    match breakdown.iter().position(|(known, _)| known == name) {
-        Some(index) => breakdown[index].1 += visits,
-        None if breakdown.len() >= MOST_NAMES && name != OTHER => count(breakdown, OTHER, visits),
-        None => breakdown.push((name.into(), visits)),
+impl From<Format1> for Tally {
+    fn from(old: Format1) -> Self {
+        let breakdown = |counts: Vec<(String, u64)>| {
+            let mut breakdown = Breakdown::default();
+            (counts.iter()).for_each(|(name, visits)| breakdown.add(name, *visits));
+            breakdown
+        };
+        let mut tally = Self {
+            visits: old.visits,
+            bots: old.bots,
+            visitors: 0,
+            visitor_hashes: old.visitor_hashes,
+            breakdowns: old.breakdowns.map(breakdown),
+        };
+        tally.recount_visitors();
+        tally
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_stored_format_is_pinned() {
-        let stored = b"\x01\x94\x02\x01\x81\xa1e\x91\x07\x94\x91\x92\xa1a\x02\x90\x90\x90";
-        let tally = Tally {
-            visits: 2,
-            bots: 1,
-            visitors: Visitors::Exact(vec![7]),
-            breakdowns: [vec![("a".into(), 2)], vec![], vec![], vec![]],
-        };
-        assert_eq!(tally.encode(), stored);
-        assert_eq!(Tally::decode(stored).unwrap(), tally);
-        assert!(Tally::decode(b"\x02").is_err());
-    }
-
-    #[test]
-    fn names_past_the_limit_are_counted_together() {
-        let mut breakdown = Vec::new();
-        (0..150).for_each(|host| count(&mut breakdown, &host.to_string(), 1));
-        assert_eq!(breakdown.len(), MOST_NAMES + 1);
-        assert_eq!(breakdown[MOST_NAMES], (OTHER.into(), 50));
-    }
+#[test]
+fn the_stored_formats_are_pinned() {
+    let format_1 = b"\x01\x94\x02\x01\x81\xa1e\x91\x07\x94\x91\x92\xa1a\x02\x90\x90\x90";
+    let format_2 = b"\x02\x95\x02\x01\x01\x81\xa1e\x91\x07\x94\x81\xa1a\x92\x02\x02\x80\x80\x80";
+    let mut tally = Tally {
+        visits: 2,
+        bots: 1,
+        visitors: 1,
+        visitor_hashes: Visitors::Exact(vec![7]),
+        ..Tally::default()
+    };
+    tally.referrers().add("a", 2);
+    assert_eq!(tally.encode(), format_2);
+    assert_eq!(Tally::decode(format_2).unwrap(), tally);
+    assert_eq!(Tally::decode(format_1).unwrap(), tally);
+    assert!(Tally::decode(b"\x03").is_err());
 }

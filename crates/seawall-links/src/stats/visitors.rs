@@ -7,7 +7,7 @@ const REGISTERS: usize = 1 << INDEX_BITS;
 /// Counts distinct hashes in at most 5 kB: exactly while they are few, and then as a HyperLogLog
 /// with a standard error of 1.6%. This is a stored format.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Visitors {
+pub enum Visitors {
     /// Sorted.
     #[serde(rename = "e")]
     Exact(Vec<u32>),

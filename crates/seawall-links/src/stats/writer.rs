@@ -1,27 +1,29 @@
+//! The task that moves visits from memory to the database.
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Subject;
-use super::recorder::{Batch, Line, Recorder, Referrers};
-use super::store::{self, Share};
-use crate::database::Database;
+use super::merge::{self, LinkVisits};
+use super::recorder::{Batch, Recorder, Referrers, Visit};
+use super::{client, purge, store};
+use crate::database::{Database, Tables};
 use crate::random;
 use crate::time::Day;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// A large batch earns a longer pause, which keeps the writer's share of the processor small.
-const PAUSE_A_ROW: Duration = Duration::from_micros(200);
-const ROWS_A_TRANSACTION: usize = 5000;
+/// The pause grows with the size of the last batch, which keeps the writer's share of the processor
+/// small.
+const PAUSE_PER_LINK: Duration = Duration::from_micros(200);
+const LINKS_PER_TRANSACTION: usize = 5000;
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(60);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
-const TIDY_INTERVAL: Duration = Duration::from_secs(600);
 
 /// Moves a recorder's visits to the database, exactly once.
 pub struct Writer {
@@ -32,22 +34,23 @@ pub struct Writer {
 impl Writer {
     pub fn start(database: Database, recorder: Arc<Recorder>) -> Self {
         let stop = CancellationToken::new();
-        let mut work = Work {
+        let mut task = Task {
             database,
             recorder,
             id: random::number(),
-            part: 0,
+            sequence: 0,
         };
         let stopped = stop.clone();
-        // On a thread of its own, so that sorting a large batch delays no redirect.
+        // It has a thread of its own, so that sorting a large batch delays no redirect.
         let thread = tokio::task::spawn_blocking(move || {
+            client::prepare_crawler_list();
             Handle::current().block_on(async {
                 let overdue = async {
                     stopped.cancelled().await;
                     sleep(SHUTDOWN_TIMEOUT).await;
                 };
                 tokio::select! {
-                    () = work.run(&stopped) => true,
+                    () = task.run(&stopped) => true,
                     () = overdue => false,
                 }
             })
@@ -66,78 +69,62 @@ impl Writer {
     }
 }
 
-struct Work {
+struct Task {
     database: Database,
     recorder: Arc<Recorder>,
     id: i64,
-    /// Counts transactions. The database knows the last, so one whose fate is unknown can be sent
-    /// again.
-    part: i64,
+    /// The number of the current transaction. The database stores the last one that committed, so
+    /// a transaction whose outcome is unknown can safely be sent again.
+    sequence: i64,
 }
 
-impl Work {
+impl Task {
     async fn run(&mut self, stop: &CancellationToken) {
-        let (mut pause, mut tidy_at) = (SHORTEST_PAUSE, Instant::now());
+        let (mut pause, mut purged_on) = (SHORTEST_PAUSE, None);
         loop {
             let is_last = tokio::select! {
                 () = sleep(pause) => false,
-                () = self.recorder.crowded.notified() => false,
+                () = self.recorder.filling_up.notified() => false,
                 () = stop.cancelled() => true,
             };
-            let rows = self.write(self.recorder.take()).await;
+            let links = self.write(self.recorder.take()).await;
             if is_last {
                 return;
             }
-            pause = (PAUSE_A_ROW * rows as u32).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            if Instant::now() >= tidy_at {
-                let tidied = stop.run_until_cancelled(timeout(ATTEMPT_TIMEOUT, self.tidy()));
-                if !matches!(tidied.await, Some(Ok(Ok(true)))) {
-                    tidy_at = Instant::now() + TIDY_INTERVAL;
-                }
+            pause = (PAUSE_PER_LINK * links as u32).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            let today = Day::today();
+            if purged_on != Some(today) {
+                let purge = stop.run_until_cancelled(timeout(ATTEMPT_TIMEOUT, self.purge(today)));
+                let is_done = matches!(purge.await, Some(Ok(Ok(false))));
+                purged_on = is_done.then_some(today);
             }
         }
     }
 
-    /// Returns the number of rows written.
+    /// Returns the number of links that were visited.
     async fn write(&mut self, batch: Batch) -> usize {
-        let mut lines: Vec<(Line, u64)> = batch.lines.into_iter().collect();
-        let visits: u64 = lines.iter().map(|(_, visits)| visits).sum();
-        let by_link = |line: &Line| Subject::link(line.link);
-        let mut rows = self.write_by(by_link, &mut lines, &batch.referrers).await;
-        lines.retain(|(line, _)| line.group != 0);
-        let by_group = |line: &Line| Subject::group(line.group);
-        rows += self.write_by(by_group, &mut lines, &batch.referrers).await;
-        self.recorder.written.fetch_add(visits, Relaxed);
-        rows
-    }
-
-    async fn write_by(
-        &mut self,
-        subject: fn(&Line) -> Subject,
-        lines: &mut [(Line, u64)],
-        referrers: &Referrers,
-    ) -> usize {
-        lines.sort_unstable_by_key(|(line, _)| (line.day, subject(line)));
-        let mut rows = 0;
-        for of_day in lines.chunk_by(|(a, _), (b, _)| a.day == b.day) {
-            let shares: Vec<Share<'_>> = of_day
-                .chunk_by(|(a, _), (b, _)| subject(a) == subject(b))
-                .map(|lines| (subject(&lines[0].0), lines))
-                .collect();
-            for shares in shares.chunks(ROWS_A_TRANSACTION) {
-                self.write_part(of_day[0].0.day, shares, referrers).await;
+        let mut visits: Vec<(Visit, u64)> = batch.visits.into_iter().collect();
+        visits.sort_unstable_by_key(|(visit, _)| (visit.day, visit.link));
+        let mut link_count = 0;
+        for of_day in visits.chunk_by(|(a, _), (b, _)| a.day == b.day) {
+            let links: Vec<_> = of_day.chunk_by(|(a, _), (b, _)| a.link == b.link).collect();
+            for links in links.chunks(LINKS_PER_TRANSACTION) {
+                self.commit(of_day[0].0.day, links, &batch.referrers).await;
             }
-            rows += shares.len();
+            link_count += links.len();
         }
-        rows
+        let written = visits.iter().map(|(_, times)| times).sum();
+        self.recorder.written.fetch_add(written, Relaxed);
+        link_count
     }
 
-    async fn write_part(&mut self, day: Day, shares: &[Share<'_>], referrers: &Referrers) {
-        self.part += 1;
+    /// Tries until the transaction has committed.
+    async fn commit(&mut self, day: Day, links: &[LinkVisits<'_>], referrers: &Referrers) {
+        self.sequence += 1;
         let attempt = async || {
-            let mut transaction = self.database.take_turn("visit_state").await?;
-            if store::claim_part(&mut transaction, self.id, self.part).await? {
-                store::add(&mut transaction, day, shares, referrers).await?;
+            let mut transaction = self.database.begin_writing(&[Tables::Visits]).await?;
+            if store::record_sequence(&mut transaction, self.id, self.sequence).await? {
+                merge::add_visits(&mut transaction, day, links, referrers).await?;
             }
             transaction.commit().await
         };
@@ -154,9 +141,11 @@ impl Work {
         }
     }
 
-    async fn tidy(&self) -> sqlx::Result<bool> {
-        let mut transaction = self.database.take_turn("visit_state").await?;
-        let has_more = store::tidy(&mut transaction).await?;
+    /// Returns whether there may be more to purge.
+    async fn purge(&self, today: Day) -> sqlx::Result<bool> {
+        let tables = [Tables::Links, Tables::Visits];
+        let mut transaction = self.database.begin_writing(&tables).await?;
+        let has_more = purge::purge(&mut transaction, today).await?;
         transaction.commit().await?;
         Ok(has_more)
     }

@@ -7,49 +7,59 @@ use url::Url;
 
 use super::columns::{Column, Columns};
 use super::dates::Dates;
-
 use crate::error::{Result, invalid, require};
 use crate::link::field::{self, quoted};
-use crate::link::{Draft, Target};
+use crate::link::{DefaultDomain, Draft, Target};
 use crate::time::Moment;
 
-/// Far from where a sum could overflow.
+/// The largest count that JavaScript can hold exactly.
 const MOST_VISITS: i64 = 1 << 53;
 
 pub struct Cells<'a> {
-    pub columns: &'a Columns,
-    pub texts: &'a [Cow<'a, str>],
+    columns: &'a Columns,
+    texts: &'a [Cow<'a, str>],
+}
+
+/// What holds for every row of a file.
+pub struct Options {
+    pub dates: Dates,
+    /// A domain to use in place of the file's own.
+    pub domain: Option<String>,
+    pub default_domain: DefaultDomain,
 }
 
 /// What a row gave.
 pub struct Parsed {
+    /// The row's link, and then one for each of its custom short URLs.
     pub drafts: Vec<Draft>,
     /// Why its links are disabled, if the file didn't ask for that.
-    pub caution: Option<&'static str>,
+    pub disabled_because: Option<&'static str>,
+    /// What was left out, or needs the user's attention.
+    pub notes: Vec<Cow<'static, str>>,
 }
 
-impl Cells<'_> {
-    /// `domain` overrules the file's own.
-    pub fn parse(&self, dates: &Dates, domain: Option<&str>) -> Result<Parsed> {
-        let caution = if self.flag(Column::Banned)? == Some(true) {
-            Some("it was banned")
+impl<'a> Cells<'a> {
+    pub fn new(columns: &'a Columns, texts: &'a [Cow<'a, str>]) -> Self {
+        Self { columns, texts }
+    }
+
+    pub fn parse(&self, options: &Options) -> Result<Parsed> {
+        let disabled_because = if self.flag(Column::Banned)? == Some(true) {
+            Some("disabled, as it was banned")
         } else if self.flag(Column::Password).unwrap_or(Some(true)) == Some(true) {
-            Some("it had a password, which this service would not ask for")
+            Some("disabled, as it had a password, which this service would not ask for")
         } else {
             None
         };
-        let group = match self.get(Column::Group) {
-            "" => self.get(Column::Tags).split('|').next().unwrap_or_default(),
-            group => group,
-        };
-        let (own_domain, slug) = self.address(domain.is_some())?;
+        let (mut notes, dates) = (Vec::new(), &options.dates);
+        let (domain, slug) = self.address(options, &mut notes)?;
         let mut drafts = vec![Draft {
-            domain: domain.map_or(own_domain, Into::into),
+            domain: options.domain.clone().unwrap_or(domain),
             slug,
             target: Target::parse(self.get(Column::Target))?,
             title: field::title(self.get(Column::Title))?,
-            group: field::group(group)?,
-            enabled: self.flag(Column::Enabled)?.unwrap_or(true) && caution.is_none(),
+            group: field::group(self.group(&mut notes))?,
+            enabled: self.flag(Column::Enabled)?.unwrap_or(true) && disabled_because.is_none(),
             // The year 9999 stands for "never".
             expires_at: match self.get(Column::ExpiresAt).starts_with("9999-") {
                 true => None,
@@ -58,59 +68,100 @@ impl Cells<'_> {
             created_at: (self.date(Column::CreatedAt, dates)?).unwrap_or_else(Moment::now),
             imported_visits: self.visits()?,
         }];
-        let custom_urls = self.value(Column::CustomUrls).unwrap_or_default();
-        let custom_urls = custom_urls.split([',', ';', '|', ' ']);
-        for url in custom_urls.filter(|url| !url.is_empty()) {
-            let (own_domain, path) = split_short_url(url)?;
-            drafts.push(Draft {
-                domain: domain.map_or(own_domain, Into::into),
+        for url in self.custom_urls() {
+            // A bare word is a slug on the domain of the row's own link.
+            let (domain, path) = match url.contains('/') {
+                true => split_short_url(url, options)?,
+                false => (drafts[0].domain.clone(), url.into()),
+            };
+            let custom = Draft {
+                domain: options.domain.clone().unwrap_or(domain),
                 slug: field::slug(&path)?,
                 // The row's count is for all its links together.
                 imported_visits: 0,
                 ..drafts[0].clone()
-            });
+            };
+            if (&custom.domain, &custom.slug) != (&drafts[0].domain, &drafts[0].slug) {
+                drafts.push(custom);
+            }
         }
-        Ok(Parsed { drafts, caution })
+        Ok(Parsed {
+            drafts,
+            disabled_because,
+            notes,
+        })
+    }
+
+    /// The names of the columns that are not kept, and have something in this row.
+    pub fn unused_columns(&self) -> impl Iterator<Item = &str> {
+        let unused = self.columns.unused.iter();
+        let filled = unused.filter(|(place, _)| !self.at(*place).is_empty());
+        filled.map(|(_, name)| name.as_str())
+    }
+
+    fn at(&self, place: usize) -> &str {
+        self.texts.get(place).map_or("", |cell| cell.trim())
     }
 
     fn get(&self, column: Column) -> &str {
-        let cell = self.columns.place(column).and_then(|at| self.texts.get(at));
-        cell.map_or("", |cell| cell.trim())
+        (self.columns.place(column)).map_or("", |place| self.at(place))
     }
 
     /// For a cell that holds no free text, so that a word for "nothing" can be taken as that.
     fn value(&self, column: Column) -> Option<&str> {
-        const NOTHING: [&str; 8] = [
-            "",
-            "-",
-            "null",
-            "\\N",
-            "none",
-            "n/a",
-            "never",
-            "0000-00-00 00:00:00",
-        ];
-        let text = self.get(column);
-        (!NOTHING.iter().any(|word| word.eq_ignore_ascii_case(text))).then_some(text)
+        Some(self.get(column)).filter(|text| !is_nothing(text))
     }
 
-    /// The domain and the slug. A link that is being moved may lose a path before its slug.
-    fn address(&self, is_moved: bool) -> Result<(String, String)> {
+    /// A link has one group, so of several tags it gets the first.
+    fn group(&self, notes: &mut Vec<Cow<'static, str>>) -> &str {
+        let tags = self.get(Column::Tags);
+        // Shlink has written commas between tags, and later bars.
+        let separator = if tags.contains('|') { '|' } else { ',' };
+        let mut tags = (tags.split(separator).map(str::trim)).filter(|tag| !tag.is_empty());
+        let group = match self.get(Column::Group) {
+            "" => tags.next().unwrap_or_default(),
+            group => group,
+        };
+        if tags.any(|tag| tag != group) {
+            notes.push("a link has one group, so its other tags are not kept".into());
+        }
+        group
+    }
+
+    fn custom_urls(&self) -> impl Iterator<Item = &str> {
+        let cells = self.columns.custom_urls.iter().map(|place| self.at(*place));
+        let is_separator = |c: char| c.is_whitespace() || ",;|[]\"".contains(c);
+        let urls = cells.flat_map(move |cell| cell.split(is_separator));
+        urls.filter(|url| !is_nothing(url))
+    }
+
+    /// The domain and the slug.
+    fn address(
+        &self,
+        options: &Options,
+        notes: &mut Vec<Cow<'static, str>>,
+    ) -> Result<(String, String)> {
         let slug = self.get(Column::Slug).trim_matches('/');
-        let short_url = self.value(Column::ShortUrl).map(split_short_url);
-        let (domain, slug) = match (slug, short_url) {
+        let short_url = (self.value(Column::ShortUrl)).map(|url| split_short_url(url, options));
+        let (domain, slug) = match (slug, short_url.transpose()?) {
             ("", None) => return Err(invalid!("the slug is missing")),
-            ("", Some(parts)) => parts?,
+            ("", Some(parts)) => parts,
             (slug, None) => (String::new(), slug.into()),
-            (slug, Some(parts)) => {
-                let (domain, path) = parts?;
-                // A spreadsheet may have taken the slug for a number.
+            (slug, Some((domain, path))) => {
+                let base_path = path
+                    .strip_suffix(slug)
+                    .and_then(|base| base.strip_suffix('/'));
+                // They differ if a spreadsheet has taken the slug for a number.
                 require!(
-                    path == slug || (is_moved && path.ends_with(&format!("/{slug}"))),
+                    path == slug || base_path.is_some(),
                     "the slug is {}, but the short URL's path is {}",
                     quoted(slug),
                     quoted(&path)
                 );
+                if let (Some(base_path), None) = (base_path, &options.domain) {
+                    let url = quoted(&format!("https://{domain}/{base_path}"));
+                    notes.push(format!("its old short URL works with --public-url {url}").into());
+                }
                 (domain, slug.into())
             }
         };
@@ -147,14 +198,35 @@ impl Cells<'_> {
     }
 }
 
-/// The domain, and the path without its outer slashes.
-fn split_short_url(text: &str) -> Result<(String, String)> {
+fn is_nothing(text: &str) -> bool {
+    const WORDS: [&str; 8] = [
+        "",
+        "-",
+        "null",
+        "\\N",
+        "none",
+        "n/a",
+        "never",
+        "0000-00-00 00:00:00",
+    ];
+    WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+/// Returns the domain, and the path without its outer slashes and without the public URL's path.
+fn split_short_url(text: &str, options: &Options) -> Result<(String, String)> {
     let scheme = if text.contains("://") { "" } else { "https://" };
     let url = Url::parse(&format!("{scheme}{text}"));
     let url = url.map_err(|_| invalid!("the short URL {} is no URL", quoted(text)))?;
-    let path = percent_decode_str(url.path().trim_matches('/')).decode_utf8_lossy();
+    require!(
+        url.query().is_none() && url.fragment().is_none(),
+        "the short URL {} has a query or a fragment, which a slug cannot have",
+        quoted(text)
+    );
     let domain = field::domain(url.host_str().unwrap_or_default())?;
-    Ok((domain, path.into()))
+    let under_base_path = options.default_domain.strip_base(url.path());
+    let path = under_base_path.filter(|_| domain == options.default_domain.host);
+    let path = percent_decode_str(path.unwrap_or(url.path()).trim_matches('/'));
+    Ok((domain, path.decode_utf8_lossy().into()))
 }
 
 /// A count is whole, so three digits after a mark are thousands, and fewer must be zeros.

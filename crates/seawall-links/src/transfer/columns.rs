@@ -1,7 +1,5 @@
 //! What each column of a file means, going by its header.
 
-use std::borrow::Cow;
-
 use crate::error::{Result, invalid, require};
 use crate::link::field::quoted;
 
@@ -10,8 +8,6 @@ pub enum Column {
     Target,
     Slug,
     ShortUrl,
-    /// More short URLs with the same target.
-    CustomUrls,
     Domain,
     Title,
     Group,
@@ -24,12 +20,12 @@ pub enum Column {
     Visits,
 }
 
-/// Each [`Column`]'s headers, by their letters alone. Of two in one file, the earlier here counts.
-const HEADERS: [&[&str]; 14] = [
+/// The headers of each [`Column`], reduced to their letters. If a file has two of them, the one that
+/// comes first here is used.
+const HEADERS: [&[&str]; 13] = [
     &["target", "longurl", "destinationurl", "url"],
     &["slug", "shortcode", "keyword", "address", "source"],
-    &["shorturl", "link", "bitlink"],
-    &["customlink", "customlinks", "custombitlinks"],
+    &["shorturl", "shortlink", "link", "bitlink"],
     &["domain"],
     &["title", "description"],
     &["group"],
@@ -48,6 +44,10 @@ pub const NEEDED: &str = "a column for the target (target, longUrl, url or Desti
 pub struct Columns {
     places: [Option<usize>; HEADERS.len()],
     pub headers: Vec<String>,
+    /// The places of the columns that have more short URLs for the same target.
+    pub custom_urls: Vec<usize>,
+    /// The place of each column that is not kept, and its name in messages.
+    pub unused: Vec<(usize, String)>,
 }
 
 impl Columns {
@@ -56,7 +56,19 @@ impl Columns {
         let keys: Vec<String> = headers.iter().map(|header| letters(header)).collect();
         let place = |name: &&str| keys.iter().position(|key| key == name);
         let places = HEADERS.map(|names| names.iter().find_map(place));
-        let columns = Self { places, headers };
+        let (custom_urls, unused): (Vec<usize>, Vec<usize>) = (0..keys.len())
+            .filter(|place| !places.contains(&Some(*place)))
+            .partition(|place| is_for_custom_urls(&keys[*place]));
+        let named = |place: usize| match headers[place].trim() {
+            "" => (place, format!("number {}", place + 1)),
+            header => (place, quoted(header)),
+        };
+        let columns = Self {
+            places,
+            custom_urls,
+            unused: unused.into_iter().map(named).collect(),
+            headers,
+        };
         let has = |column| columns.place(column).is_some();
         (has(Column::Target) && (has(Column::Slug) || has(Column::ShortUrl))).then_some(columns)
     }
@@ -86,24 +98,22 @@ impl Columns {
         Ok(())
     }
 
-    /// The headers whose cells are not kept.
-    pub fn unused(&self) -> impl Iterator<Item = &str> {
-        let headers = self.headers.iter().map(|header| header.trim()).enumerate();
-        headers
-            .filter(|(place, header)| !header.is_empty() && !self.places.contains(&Some(*place)))
-            .map(|(_, header)| header)
-    }
-
-    pub fn is_repeated_in(&self, cells: &[Cow<'_, str>]) -> bool {
-        let target = self.place(Column::Target).unwrap_or_default();
-        cells
-            .get(target)
-            .is_some_and(|cell| cell == self.headers[target].trim())
-    }
-
     pub fn of_object(keys: Vec<String>) -> Result<Self> {
         Self::find(keys).ok_or_else(|| invalid!("a link needs {}", NEEDED.replace("column", "key")))
     }
+}
+
+/// Bitly has called this column `Custom Link`, `Custom Bitlink` and `custom_bitlinks`, and it may
+/// come more than once, with a number.
+fn is_for_custom_urls(key: &str) -> bool {
+    let name = key.trim_end_matches(|c: char| c.is_ascii_digit() || c == 's');
+    [
+        "customlink",
+        "custombitlink",
+        "customshortlink",
+        "customshorturl",
+    ]
+    .contains(&name)
 }
 
 fn letters(header: &str) -> String {

@@ -80,7 +80,7 @@ fn with_any_time(date_format: &str, text: &str) -> Option<DateTime> {
     let (date, length) = BrokenDownTime::parse_prefix(date_format, text).ok()?;
     // `%Y` also takes two digits.
     let date = date.to_date().ok().filter(|date| date.year() >= 1000)?;
-    // No short link is from the last century.
+    // A year of two digits is 20xx, since no short link dates from the last century.
     let date = match date_format.ends_with("%y") && date.year() < 2000 {
         true => date.with().year(date.year() + 100).build().ok()?,
         false => date,

@@ -14,7 +14,7 @@ use crate::link::{self, Link};
 /// The byte-order mark tells a spreadsheet that this is UTF-8.
 const HEADER: &str =
     "\u{feff}domain,slug,target,title,group,enabled,expires_at,created_at,visits\n";
-const LINKS_A_STEP: i64 = 5000;
+const LINKS_PER_STEP: i64 = 5000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,7 +42,8 @@ async fn write(database: &Database, mut output: impl Write) -> anyhow::Result<()
         .from_writer(output);
     let mut after = 0;
     loop {
-        let links = link::in_order(&mut *database.connection().await?, after, LINKS_A_STEP).await?;
+        let links =
+            link::in_order(&mut database.connection().await?, after, LINKS_PER_STEP).await?;
         let Some(last) = links.last() else {
             return Ok(csv.flush()?);
         };

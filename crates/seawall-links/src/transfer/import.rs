@@ -11,21 +11,23 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use seawall::{Invalidator, Seawall};
 use tokio::sync::mpsc;
 
-use super::cells::Cells;
+use super::cells::Options;
 use super::dates::Dates;
-use super::rows;
-use crate::database::{Database, Dialect};
+use super::report::{Notes, Summary};
+use super::rows::{self, Row};
+use crate::database::Database;
 use crate::error::{Error, Result};
-use crate::link::{Draft, Ledger, Turn, field};
+use crate::link::{Draft, LinkValidator, WriteTransaction, field};
 use crate::routes::CACHE_NAME;
 use crate::serve::NO_REDIS;
 
-const ROWS_A_TRANSACTION: usize = 20_000;
-/// SQLite has no queue of writers: they look in every 100 ms. So an import makes way for them.
+const ROWS_PER_TRANSACTION: usize = 20_000;
+/// SQLite has no queue of writers. One that finds the file locked tries again every 100 ms, so an
+/// import pauses now and then for a little longer than that.
 const SQLITE_WORK: Duration = Duration::from_millis(700);
-const SQLITE_REST: Duration = Duration::from_millis(110);
+const SQLITE_PAUSE: Duration = Duration::from_millis(110);
 
-const HIDING: &str =
+const SHADOWING: &str =
     "on its domain, it now answers in place of the default domain's link with this slug";
 
 #[derive(clap::Args)]
@@ -47,179 +49,151 @@ pub struct Args {
 
 /// The rows of one transaction.
 #[derive(Default)]
-struct Part {
+struct Batch {
     drafts: Vec<Draft>,
     /// For each draft, its line and why it was disabled.
-    origins: Vec<(u64, Option<&'static str>)>,
-    faults: Vec<(u64, Error)>,
+    sources: Vec<(u64, Option<&'static str>)>,
+    refused: Vec<(u64, Error)>,
 }
 
 pub async fn run(database: &Database, args: Args) -> anyhow::Result<()> {
     let unreadable = format!("cannot import {:?}", args.file);
     let file = File::open(&args.file).context(unreadable.clone())?;
     let bar = progress_bar(file.metadata()?.len())?;
-    let mut store = Store::open(database.for_bulk(), args.dry_run).await?;
+    let validator = LinkValidator::read(&mut database.connection().await?).await?;
+    let options = Options {
+        dates: args.dates,
+        domain: args.domain,
+        default_domain: validator.default_domain.clone(),
+    };
+    let mut store = Store::open(database.for_bulk(), args.dry_run.then_some(validator)).await?;
     let mut summary = Summary::new(bar.clone(), args.dry_run);
 
-    let (sender, mut parts) = mpsc::channel(1);
-    let reader = tokio::task::spawn_blocking(move || read(bar.wrap_read(file), &args, &sender));
-    while let Some(mut part) = parts.recv().await {
-        let added = store.add(&mut part.drafts).await;
-        let added = added.inspect_err(|_| summary.print());
-        summary.note(
-            part,
-            added.context("the import stopped, and can be run again")?,
-        );
+    let (sender, mut batches) = mpsc::channel(1);
+    let reader = tokio::task::spawn_blocking(move || {
+        let mut notes = Notes::default();
+        let outcome = read(bar.wrap_read(file), &options, &sender, &mut notes);
+        (outcome, notes)
+    });
+    while let Some(mut batch) = batches.recv().await {
+        let added = store.add(&mut batch.drafts).await;
+        let added = added.inspect_err(|_| summary.print_totals());
+        let added = added.context("the import stopped, and can be run again")?;
+        report(&mut summary, batch, added);
     }
     store.database.end_bulk().await;
-    let unused = reader.await?.context(unreadable);
-    if unused.is_ok() || summary.added > 0 {
-        summary.print();
+    let (outcome, notes) = reader.await?;
+    if outcome.is_ok() || summary.added > 0 {
+        summary.print_totals();
+        notes.print();
     }
-    let unused = unused?;
-    if !unused.is_empty() {
-        eprintln!("columns not kept: {}", unused.join(", "));
-    }
+    outcome.context(unreadable)?;
     ensure!(summary.refused == 0, "some rows were refused");
     Ok(())
 }
 
-/// Returns the headers of the columns that mean nothing here.
-fn read(file: impl Read, args: &Args, parts: &mpsc::Sender<Part>) -> anyhow::Result<Vec<String>> {
-    let (mut part, mut unused) = (Part::default(), None);
-    let send = |part| parts.blocking_send(part).ok().context("the import stopped");
-    let outcome = rows::read(file, |line, cells: Result<Cells<'_>>| {
-        let parsed = cells.and_then(|cells| {
-            unused.get_or_insert_with(|| cells.columns.unused().map(field::quoted).collect());
-            cells.parse(&args.dates, args.domain.as_deref())
-        });
+fn read(
+    file: impl Read,
+    options: &Options,
+    batches: &mpsc::Sender<Batch>,
+    notes: &mut Notes,
+) -> anyhow::Result<()> {
+    let mut batch = Batch::default();
+    let send = |batch| (batches.blocking_send(batch).ok()).context("the import stopped");
+    let outcome = rows::read(file, |line, row: Row<'_>| {
+        let parsed = match row {
+            Row::Cells(cells) => {
+                (cells.unused_columns()).for_each(|name| notes.add_unused_column(name));
+                cells.parse(options)
+            }
+            Row::Unreadable(fault) => Err(fault),
+            Row::Preamble => {
+                notes.add(line, "skipped, as it is above the header");
+                return Ok(());
+            }
+        };
         match parsed {
             Ok(parsed) => {
-                part.drafts.extend(parsed.drafts);
-                (part.origins).resize(part.drafts.len(), (line, parsed.caution));
+                parsed.notes.iter().for_each(|note| notes.add(line, note));
+                batch.drafts.extend(parsed.drafts);
+                (batch.sources).resize(batch.drafts.len(), (line, parsed.disabled_because));
             }
-            Err(fault) => part.faults.push((line, fault)),
+            Err(fault) => batch.refused.push((line, fault)),
         }
-        match part.drafts.len() + part.faults.len() {
-            ..ROWS_A_TRANSACTION => Ok(()),
-            _ => send(std::mem::take(&mut part)),
+        match batch.drafts.len() + batch.refused.len() {
+            ..ROWS_PER_TRANSACTION => Ok(()),
+            _ => send(std::mem::take(&mut batch)),
         }
     });
-    send(part)?;
-    outcome.map(|()| unused.unwrap_or_default())
+    send(batch)?;
+    outcome
 }
 
-/// Each draft's id or refusal, and [`Ledger::hiding`].
-type Verdicts = (Vec<Result<i64>>, HashSet<i64>);
+fn report(summary: &mut Summary, batch: Batch, added: Added) {
+    for ((line, disabled_because), id) in std::iter::zip(batch.sources, added.ids) {
+        let remarks = |id| {
+            let shadowing = added.shadowing.contains(&id).then_some(SHADOWING);
+            shadowing.into_iter().chain(disabled_because).collect()
+        };
+        summary.count(line, id.map(remarks));
+    }
+    for (line, fault) in batch.refused {
+        summary.count(line, Err(fault));
+    }
+    summary.print_remarks();
+}
+
+struct Added {
+    /// Each draft's id, or the reason for its refusal.
+    ids: Vec<Result<i64>>,
+    /// See [`LinkValidator::shadowing`].
+    shadowing: HashSet<i64>,
+}
 
 struct Store {
     database: Database,
     /// It only writes to the outbox, from where a running process tells the fleet.
     routes: Invalidator,
-    /// In a dry run, what would have been stored so far.
-    rehearsal: Option<Ledger>,
-    rested_at: Instant,
+    /// In a dry run, one validator remembers all that would have been stored.
+    dry_run: Option<LinkValidator>,
+    last_pause: Instant,
 }
 
 impl Store {
-    async fn open(database: Database, is_dry: bool) -> anyhow::Result<Self> {
+    async fn open(database: Database, dry_run: Option<LinkValidator>) -> anyhow::Result<Self> {
         let wall = Seawall::builder().namespace(database.namespace().await?);
         Ok(Self {
             routes: wall.connect(NO_REDIS).await?.invalidator(CACHE_NAME)?,
-            rehearsal: match is_dry {
-                true => Some(Ledger::read(&mut *database.connection().await?).await?),
-                false => None,
-            },
-            rested_at: Instant::now(),
+            dry_run,
+            last_pause: Instant::now(),
             database,
         })
     }
 
-    async fn add(&mut self, drafts: &mut [Draft]) -> Result<Verdicts> {
-        if let Some(ledger) = &mut self.rehearsal {
-            let connection = &mut *self.database.connection().await?;
-            let verdicts = ledger.admit(connection, drafts).await?;
-            return Ok((verdicts, std::mem::take(&mut ledger.hiding)));
+    async fn add(&mut self, drafts: &mut [Draft]) -> Result<Added> {
+        if let Some(validator) = &mut self.dry_run {
+            let connection = &mut self.database.connection().await?;
+            return Ok(Added {
+                ids: validator.accept_new(connection, drafts).await?,
+                shadowing: std::mem::take(&mut validator.shadowing),
+            });
         }
-        if self.database.dialect == Dialect::Sqlite && self.rested_at.elapsed() > SQLITE_WORK {
-            tokio::time::sleep(SQLITE_REST).await;
-            self.rested_at = Instant::now();
+        if self.database.is_sqlite() && self.last_pause.elapsed() > SQLITE_WORK {
+            tokio::time::sleep(SQLITE_PAUSE).await;
+            self.last_pause = Instant::now();
         }
-        let mut turn = Turn::take(&self.database).await?;
-        let verdicts = turn.insert(drafts).await?;
-        let added = std::iter::zip(&verdicts, &*drafts).filter(|(verdict, _)| verdict.is_ok());
-        let slugs = added.map(|(_, draft)| &draft.slug);
-        (self.routes.invalidate_many_in(&mut turn.transaction, slugs)).await?;
-        let hiding = std::mem::take(&mut turn.ledger.hiding);
-        turn.commit().await?;
-        Ok((verdicts, hiding))
+        let mut write = WriteTransaction::begin(&self.database, WriteTransaction::TO_ADD).await?;
+        let ids = write.insert(drafts).await?;
+        let added = std::iter::zip(&ids, drafts).filter(|(id, _)| id.is_ok());
+        let slugs: Vec<String> = added.map(|(_, draft)| draft.slug.clone()).collect();
+        write.transaction.invalidate(&self.routes, &slugs).await?;
+        let shadowing = std::mem::take(&mut write.validator.shadowing);
+        write.commit().await?;
+        Ok(Added { ids, shadowing })
     }
 }
 
-struct Summary {
-    bar: ProgressBar,
-    is_dry: bool,
-    added: u64,
-    repeated: u64,
-    refused: u64,
-}
-
-impl Summary {
-    fn new(bar: ProgressBar, is_dry: bool) -> Self {
-        Self {
-            bar,
-            is_dry,
-            added: 0,
-            repeated: 0,
-            refused: 0,
-        }
-    }
-
-    fn note(&mut self, part: Part, (verdicts, hiding): Verdicts) {
-        let mut remarks = Vec::new();
-        let faults = part
-            .faults
-            .into_iter()
-            .map(|(line, fault)| ((line, None), Err(fault)));
-        for ((line, caution), verdict) in std::iter::zip(part.origins, verdicts).chain(faults) {
-            match verdict {
-                Ok(id) => {
-                    self.added += 1;
-                    remarks.extend(hiding.contains(&id).then(|| (line, HIDING.into())));
-                    remarks.extend(caution.map(|why| (line, format!("disabled, as {why}"))));
-                }
-                Err(Error::Repeated(_)) => self.repeated += 1,
-                Err(fault) => {
-                    self.refused += 1;
-                    remarks.push((line, format!("refused: {fault}")));
-                }
-            }
-        }
-        remarks.sort();
-        let lines = remarks
-            .iter()
-            .map(|(line, remark)| format!("line {line}: {remark}\n"));
-        self.bar.suspend(|| eprint!("{}", String::from_iter(lines)));
-    }
-
-    fn print(&self) {
-        self.bar.finish_and_clear();
-        let Self {
-            added,
-            repeated,
-            refused,
-            ..
-        } = self;
-        let verb = if self.is_dry {
-            "would be added"
-        } else {
-            "added"
-        };
-        println!("{added} {verb}, {repeated} already there, {refused} refused");
-    }
-}
-
-/// It shows only on a terminal.
+/// The bar is drawn only on a terminal.
 fn progress_bar(bytes: u64) -> anyhow::Result<ProgressBar> {
     let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%  {eta} left")?;
     let bar = ProgressBar::new(bytes).with_style(style);

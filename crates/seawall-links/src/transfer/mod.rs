@@ -5,5 +5,6 @@ mod columns;
 mod dates;
 pub mod export;
 pub mod import;
+mod report;
 mod rows;
 mod spreadsheet;

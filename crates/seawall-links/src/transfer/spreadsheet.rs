@@ -1,4 +1,4 @@
-//! Keeps text from becoming a formula, a number or a date in a spreadsheet, by an apostrophe.
+//! Puts an apostrophe before text that a spreadsheet would take for a formula, a number or a date.
 
 use std::borrow::Cow;
 
@@ -28,10 +28,11 @@ pub fn unguard(cell: &str) -> Cow<'_, str> {
     .into()
 }
 
-/// Where the separator is the semicolon, a spreadsheet begins a cell after each, quoted or not.
+/// A spreadsheet that expects semicolons between cells begins a cell after each semicolon, even
+/// inside our quotes. So each piece between semicolons has to be safe by itself.
 fn each_piece(text: &str, change: impl Fn(&str, bool) -> String) -> String {
     let changed = text.split_inclusive(';').map(|piece| {
-        // What looks guarded is guarded again, so that it comes back as it was.
+        // Text that already has such an apostrophe gets another, so that it comes back as it was.
         let bare = piece.trim_start_matches(['\'', '"', ' ']);
         let is_formula = bare.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
         change(piece, is_formula || (piece == text && is_value(bare)))

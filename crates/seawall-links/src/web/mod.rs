@@ -2,7 +2,9 @@
 
 mod admin;
 mod api;
+mod host;
 mod monitoring;
+mod outcome;
 mod proxies;
 mod redirect;
 mod server;
@@ -10,18 +12,19 @@ mod server;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::header::{CACHE_CONTROL, HOST, X_CONTENT_TYPE_OPTIONS};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
+use axum::http::header::{CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS};
+use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::get;
-use url::Url;
 
+pub use self::monitoring::Metrics;
 pub use self::proxies::Proxies;
 pub use self::redirect::Redirects;
 pub use self::server::{DRAIN_TIMEOUT, Server};
 use crate::database::Database;
 use crate::editor::Editor;
+use crate::link::PublicUrl;
 
 const NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
 
@@ -29,10 +32,11 @@ pub struct App {
     pub database: Database,
     pub editor: Editor,
     pub redirects: Redirects,
-    pub public_url: Option<Url>,
+    pub metrics: Metrics,
+    pub public_url: Option<PublicUrl>,
 }
 
-/// The reserved paths. Redirects don't pass through it.
+/// Answers the reserved paths. Redirects don't pass through this router, which saves them time.
 fn router(app: Arc<App>) -> Router {
     Router::new()
         .merge(api::router(&app))
@@ -52,11 +56,4 @@ fn router(app: Arc<App>) -> Router {
             response
         }))
         .with_state(app)
-}
-
-/// The host and port that a request was sent to, or nothing.
-fn authority<'a>(uri: &'a Uri, headers: &'a HeaderMap) -> &'a str {
-    let in_line = uri.authority().map(|authority| authority.as_str());
-    let authority = in_line.or_else(|| headers.get(HOST)?.to_str().ok());
-    authority.unwrap_or_default()
 }

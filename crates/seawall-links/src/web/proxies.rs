@@ -3,11 +3,12 @@ use std::net::{IpAddr, SocketAddr};
 use axum::http::HeaderMap;
 use ipnet::IpNet;
 
-/// The networks whose word on a visitor's address counts.
+/// The networks whose `X-Forwarded-For` is believed.
 pub struct Proxies(pub Vec<IpNet>);
 
 impl Proxies {
-    /// Walks `X-Forwarded-For` back from its end, for as long as the speaker is one of ours.
+    /// Each proxy appends the address that it was called from. So this reads the header from its
+    /// end, and stops at the first address that is not a trusted proxy.
     pub fn visitor(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
         let mut address = peer.to_canonical();
         if !self.trusts(address) {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::{Request, StatusCode};
+use axum::http::{Request, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -22,16 +22,18 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower_service::Service;
 
-use super::App;
+use super::api::Problem;
+use super::{App, host};
 use crate::link::field;
 
 const MOST_CONNECTIONS: u64 = 20_000;
-/// Kept for the database, Redis and files.
+/// File descriptors that are kept for the database, Redis and files.
 const SPARE_DESCRIPTORS: u64 = 100;
 const LARGEST_HEAD: usize = 32 * 1024;
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// From one request to the next. Longer than proxies keep an idle connection.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+/// The time from one request to the next. It must be longer than a proxy keeps an idle connection,
+/// or the proxy may send a request just as we close. Cloud load balancers keep one for up to 600 s.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(650);
 pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -44,18 +46,19 @@ struct Shared {
 }
 
 impl Server {
-    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+    /// Takes the address, but refuses connections until [`listen`](Self::listen).
+    pub fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
         let socket = match address {
             SocketAddr::V4(_) => TcpSocket::new_v4()?,
             SocketAddr::V6(_) => TcpSocket::new_v6()?,
         };
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
-        socket.listen(4096).map(Self)
+        Ok(socket)
     }
 
-    pub fn address(&self) -> io::Result<SocketAddr> {
-        self.0.local_addr()
+    pub fn listen(socket: TcpSocket) -> io::Result<Self> {
+        socket.listen(4096).map(Self)
     }
 
     /// Serves until `stop` resolves, and then lets the requests under way finish.
@@ -67,14 +70,14 @@ impl Server {
             calls: TaskTracker::new(),
         });
         let (connections, draining) = (TaskTracker::new(), CancellationToken::new());
-        let room = room_for_connections();
+        let room = connection_limit();
         let accept = async {
             loop {
                 match self.0.accept().await {
                     Ok(_) if connections.len() >= room => {}
                     Ok((stream, peer)) => {
                         let (shared, draining) = (Arc::clone(&shared), draining.child_token());
-                        connections.spawn(shared.converse(stream, peer.ip(), draining));
+                        connections.spawn(shared.serve_connection(stream, peer.ip(), draining));
                     }
                     Err(_) => sleep(ACCEPT_PAUSE).await,
                 }
@@ -101,7 +104,12 @@ impl Server {
 }
 
 impl Shared {
-    async fn converse(self: Arc<Self>, stream: TcpStream, peer: IpAddr, drain: CancellationToken) {
+    async fn serve_connection(
+        self: Arc<Self>,
+        stream: TcpStream,
+        peer: IpAddr,
+        drain: CancellationToken,
+    ) {
         let _ = stream.set_nodelay(true);
         let requests = AtomicU32::new(0);
         let service = service_fn(|request| {
@@ -117,7 +125,7 @@ impl Shared {
         tokio::select! {
             biased;
             _ = &mut connection => {}
-            () = stalled(&requests) => {}
+            () = idle_timeout(&requests) => {}
             () = drain.cancelled() => {
                 connection.as_mut().graceful_shutdown();
                 let _ = connection.await;
@@ -127,34 +135,53 @@ impl Shared {
 
     async fn answer(
         &self,
-        request: Request<Incoming>,
+        mut request: Request<Incoming>,
         peer: IpAddr,
     ) -> Result<Response, Infallible> {
-        let first_segment = request.uri().path().split('/').nth(1);
-        if !first_segment.is_some_and(field::is_reserved) {
+        if let Err(fault) = host::check(&request) {
+            return Ok(Problem::invalid(fault).into_response());
+        }
+        if let Some(uri) = self.without_base_path(request.uri()) {
+            *request.uri_mut() = uri;
+        }
+        if !field::is_reserved(first_segment(request.uri().path())) {
             return Ok(self.app.redirects.answer(request, peer).await);
         }
-        // In a task of its own, so that a client who hangs up cannot stop a write halfway.
+        // It runs in a task of its own, so that a client who hangs up cannot stop a write halfway.
         let call = self.calls.spawn(self.router.clone().call(request));
         let panicked = |_| Ok(StatusCode::INTERNAL_SERVER_ERROR.into_response());
         call.await.unwrap_or_else(panicked)
     }
+
+    /// The API and the admin page also answer under the public URL's path. The other reserved
+    /// paths don't, so that a proxy which passes that path on doesn't publish the metrics.
+    fn without_base_path(&self, uri: &Uri) -> Option<Uri> {
+        let base_path = self.app.public_url.as_ref()?.base_path();
+        let rest = uri.path_and_query()?.as_str().strip_prefix(base_path)?;
+        let is_ours = rest.starts_with('/') && matches!(first_segment(rest), "api" | "admin");
+        is_ours.then(|| rest.parse().ok())?
+    }
 }
 
-/// Resolves when the client has stopped sending, or reading. It costs no timer for each request.
-async fn stalled(requests: &AtomicU32) {
-    let (mut seen, mut patience) = (0, FIRST_REQUEST_TIMEOUT);
+fn first_segment(path: &str) -> &str {
+    path.split(['/', '?']).nth(1).unwrap_or_default()
+}
+
+/// Resolves when the client has stopped sending, or reading. It looks at the count of requests from
+/// time to time, which is cheaper than setting a timer for each of them.
+async fn idle_timeout(requests: &AtomicU32) {
+    let (mut seen, mut limit) = (0, FIRST_REQUEST_TIMEOUT);
     loop {
-        sleep(patience).await;
+        sleep(limit).await;
         let now = requests.load(Relaxed);
         if now == seen {
             return;
         }
-        (seen, patience) = (now, IDLE_TIMEOUT);
+        (seen, limit) = (now, IDLE_TIMEOUT);
     }
 }
 
-fn room_for_connections() -> usize {
+fn connection_limit() -> usize {
     let wanted = MOST_CONNECTIONS + SPARE_DESCRIPTORS;
     let mut limit = getrlimit(Resource::Nofile);
     let raised = limit.maximum.map_or(wanted, |maximum| maximum.min(wanted));
@@ -163,4 +190,16 @@ fn room_for_connections() -> usize {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(wanted);
     let room = descriptors.saturating_sub(SPARE_DESCRIPTORS);
     room.clamp(1, MOST_CONNECTIONS) as usize
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_connection_outlasts_a_load_balancers() {
+    let requests = AtomicU32::new(1);
+    let mut idle = pin!(idle_timeout(&requests));
+    for _ in 0..20 {
+        let pause = timeout(Duration::from_secs(610), &mut idle);
+        assert!(pause.await.is_err());
+        requests.fetch_add(1, Relaxed);
+    }
+    timeout(2 * IDLE_TIMEOUT, idle).await.unwrap();
 }

@@ -1,8 +1,10 @@
 //! What the API takes and refuses.
 
+use futures_util::future::select_all;
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::rig::{Client, Database, Engine, Service};
+use crate::fixture::{Client, Database, Engine, Service};
 
 const TARGET: &str = "https://to.example/";
 
@@ -72,14 +74,23 @@ async fn bad_input_is_refused_with_its_cause() {
             "4096 bytes",
         ),
         (json!({"target": TARGET, "slug": "admin"}), "reserved"),
-        (json!({"target": TARGET, "slug": "a/b"}), "only letters"),
+        (json!({"target": TARGET, "slug": "a?b"}), "only letters"),
+        (
+            json!({"target": null}),
+            "target: invalid type: null, expected a string\"",
+        ),
+        (
+            json!({"target": TARGET, "expires_at": "0027-01-01T00:00:00Z"}),
+            "2000 or later",
+        ),
+        (json!([TARGET]), "a JSON object is expected"),
         (
             json!({"target": TARGET, "domain": "a.example/b"}),
             "host name alone",
         ),
         (
             json!({"target": TARGET, "expires_at": "2030-01-01"}),
-            "expires_at",
+            "expires_at: it must be a date and a time with an offset",
         ),
         (json!({"target": TARGET, "expires": 1}), "unknown field"),
     ] {
@@ -87,7 +98,9 @@ async fn bad_input_is_refused_with_its_cause() {
     }
     for (path, status, cause) in [
         ("/links?limit=501", 400, "1 to 500"),
-        ("/links?cursor=x", 400, "cursor"),
+        ("/links?cursor=x", 400, "\"cursor: invalid digit"),
+        ("/links?cursor=7", 400, "out of date"),
+        ("/links/1/stats?from=x", 400, "from: it must be a day"),
         ("/links/x", 404, "number"),
         ("/links/1/stats", 404, "no such link"),
         ("/nothing", 404, "no such path"),
@@ -227,4 +240,70 @@ async fn each_call_in_the_openapi_document_exists_and_needs_a_key() {
         let pointer = reference.split('"').next().unwrap();
         assert!(document.pointer(pointer).is_some(), "{pointer}");
     }
+}
+
+#[tokio::test]
+async fn a_call_that_is_sent_again_with_its_idempotency_key_creates_nothing_new() {
+    let (service, _database) = start();
+    let authorization = format!("Authorization: Bearer {}", service.key);
+    let post = async |path: &str, key: &str, body: &Value| {
+        let (line, key) = (
+            format!("POST /api/v1{path}"),
+            format!("Idempotency-Key: {key}"),
+        );
+        service
+            .request(&line, &[&authorization, &key], &body.to_string())
+            .await
+    };
+    let link = json!({"target": TARGET});
+    let first = post("/links", "1", &link).await.expect(201);
+    assert_eq!(post("/links", "1", &link).await.expect(201), first);
+    assert_eq!(post("/links", "2", &link).await.expect(201)["id"], 2);
+
+    let batch = json!({"links": [link, {"target": "x"}, {"slug": "own", "target": TARGET}, link]});
+    let first = post("/links/batch", "1", &batch).await.expect(200);
+    assert_eq!(post("/links/batch", "1", &batch).await.expect(200), first);
+    assert_eq!(
+        service.get("/links").await["links"]
+            .as_array()
+            .unwrap()
+            .len(),
+        5
+    );
+}
+
+#[tokio::test]
+async fn large_bodies_wait_for_memory_and_small_ones_do_not() {
+    let (service, _database) = start();
+    let head = format!(
+        "POST /api/v1/links/batch HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {}\r\n\
+         Expect: 100-continue\r\nContent-Length: {}\r\n\r\n",
+        service.key,
+        8 << 20
+    );
+    // The service says "100 Continue" when it begins to read a body.
+    let upload = async || {
+        let mut stream = service.connect().await;
+        stream.write_all(head.as_bytes()).await.unwrap();
+        let mut status = [0; 12];
+        stream.read_exact(&mut status).await.unwrap();
+        assert_eq!(&status, b"HTTP/1.1 100");
+        stream
+    };
+    let mut reading = Vec::new();
+    for _ in 0..8 {
+        reading.push(upload().await);
+    }
+    let mut waiting = select_all((0..3).map(|_| Box::pin(upload())));
+    let small_writes = async {
+        for number in 0..20 {
+            service.shorten(&format!("small-{number}"), TARGET).await;
+        }
+    };
+    tokio::select! {
+        _ = &mut waiting => panic!("more than 64 MiB are being read at once"),
+        () = small_writes => {}
+    }
+    reading.pop();
+    testkit::in_time("the next body is read", waiting).await;
 }

@@ -2,9 +2,13 @@
 
 mod admin;
 mod api;
+mod days;
+mod deployment;
+mod fixture;
+mod import_faults;
 mod nginx;
 mod outages;
-mod rig;
+mod redirects;
 mod saved;
 mod solo;
 mod ssl_modes;
@@ -12,7 +16,7 @@ mod statistics;
 mod transfer;
 mod writes;
 
-use rig::{Engine, Fleet};
+use fixture::{Engine, Fleet};
 
 /// The claims that must hold on every database, with two processes and Redis. Those of one module
 /// share a fleet, as a database is slow to start.

@@ -6,7 +6,7 @@ use std::time::Instant;
 use serde_json::json;
 use testkit::{Daemon, eventually};
 
-use crate::rig::{Client, Engine, FIREFOX, Fleet};
+use crate::fixture::{Client, Engine, FIREFOX, Fleet};
 
 const SHIPPED: &str = include_str!("../../../../deploy/nginx.conf");
 
@@ -40,7 +40,7 @@ fn start(fleet: &Fleet, settings: &str) -> (Daemon, Client) {
 
 #[tokio::test]
 #[ignore = "needs redis-server and nginx"]
-async fn nginx_passes_everything_on_and_outlives_a_process() {
+async fn nginx_passes_everything_on_through_a_rolling_restart() {
     let mut fleet = Fleet::start(Engine::Sqlite);
     let (_nginx, front) = start(&fleet, SHIPPED);
     let longest = format!("https://to.example/{}", "x".repeat(4077));
@@ -60,7 +60,13 @@ async fn nginx_passes_everything_on_and_outlives_a_process() {
     for _ in 0..4 {
         assert_eq!(front.visit("a").await.unwrap(), "https://to.example/");
     }
-    front.stats_at(&link, 5).await;
+    // The first process is back before nginx would try it again, and then the second stops.
+    fleet.a.process.restart();
+    assert!(fleet.b.process.terminate().success());
+    for _ in 0..4 {
+        assert_eq!(front.visit("a").await.unwrap(), "https://to.example/");
+    }
+    front.stats_at(&link, 9).await;
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use serde_json::json;
 use testkit::eventually;
 
-use crate::rig::{Database, Engine, Fleet, Service};
+use crate::fixture::{Database, Engine, Fleet, Service};
 
 pub async fn all(fleet: &mut Fleet) {
     a_wiped_redis_loses_no_link(fleet).await;
@@ -21,7 +21,7 @@ async fn a_wiped_redis_loses_no_link(Fleet { a, b, redis, .. }: &mut Fleet) {
     assert!(a.process.terminate().success());
     a.process.restart();
     for service in [&*a, b] {
-        service.gate_closed().await;
+        service.wait_for_gate().await;
         assert_eq!(service.visit(slug).await.unwrap(), "https://to.example/old");
     }
     let new = a
@@ -69,7 +69,7 @@ async fn without_redis_redirects_go_on_and_writes_are_pending(fleet: &mut Fleet)
     })
     .await;
     for service in [&*a, b] {
-        service.gate_closed().await;
+        service.wait_for_gate().await;
         assert_eq!(
             (&service.visit("moved").await, service.visit("doomed").await),
             (&new, Err(404))

@@ -6,7 +6,7 @@ use serde_json::json;
 use testkit::eventually;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::rig::{Database, Engine, Run, Service};
+use crate::fixture::{Database, Engine, Run, Service};
 
 #[test]
 fn with_no_settings_the_data_goes_into_the_current_directory() {
@@ -41,7 +41,7 @@ async fn imported_links_reach_it() {
     let database = Database::start(Engine::Sqlite);
     let service = Service::start(&database, &[]);
     assert_eq!(service.visit("late").await, Err(404));
-    service.gate_closed().await;
+    service.wait_for_gate().await;
     database
         .import("slug,target\nlate,https://to.example/\n", &[])
         .ok();
@@ -110,25 +110,8 @@ async fn the_public_url_and_the_not_found_url_apply() {
     assert_eq!(service.open("/", &["Host: www.example"]).await.status, 404);
     let found = service.get("/links?q=https://go.example/old").await;
     assert_eq!(found["links"][0]["id"], link["id"]);
-    let import = database.import("slug,target\nloop,http://go.example/old\n", &[]);
-    import.fails_with("this service serves");
-}
-
-#[tokio::test]
-async fn a_loop_through_a_name_that_it_never_knew_is_stopped() {
-    let database = Database::start(Engine::Sqlite);
-    database
-        .import(
-            "slug,target\na,http://alias.example/b\nb,http://alias.example/a\n",
-            &[],
-        )
-        .ok();
-    let service = Service::start(&database, &[]);
-    assert_eq!(
-        service.open("/a", &["Host: alias.example"]).await.status,
-        508
-    );
-    assert_eq!(service.open("/a", &["Host: alias.ex"]).await.status, 302);
+    let import = database.import("slug,target\nloop,http://go.example/loop\n", &[]);
+    import.fails_with("in a loop");
 }
 
 #[tokio::test]
@@ -136,16 +119,16 @@ async fn a_newer_schema_is_left_alone() {
     let database = Database::start(Engine::Sqlite);
     database.run(&["key", "create", "me"]).ok();
     database
-        .execute("UPDATE link_state SET schema_version = 2")
+        .execute("UPDATE link_state SET schema_version = 3")
         .await;
-    database.run(&["export"]).fails_with("schema version 2");
+    database.run(&["export"]).fails_with("schema version 3");
 }
 
 #[tokio::test]
 async fn no_link_takes_over_anothers_url_unnoticed() {
     let database = Database::start(Engine::Sqlite);
     let mut service = Service::start(&database, &[]);
-    service.shorten("twin", "https://www.example/").await;
+    service.shorten("twin", "https://www.example/twin").await;
     let same_url = json!({"domain": "127.0.0.1", "slug": "twin", "target": "https://to.example/"});
     service.post(same_url).await.refuses(409, "taken");
     let import = database.import(
@@ -160,7 +143,7 @@ async fn no_link_takes_over_anothers_url_unnoticed() {
 
     for (host, cause) in [
         ("go", "/twin is a link both on"),
-        ("www", "link 1 leads to"),
+        ("www", "would lead round in a loop"),
     ] {
         let public = format!("--public-url=https://{host}.example");
         database

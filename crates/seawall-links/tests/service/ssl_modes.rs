@@ -2,7 +2,7 @@
 
 use testkit::SecureDatabase;
 
-use crate::rig::{Run, program};
+use crate::fixture::{Run, program};
 
 fn each_mode_does_what_it_says(database: SecureDatabase) {
     for (number, url) in database.good_urls().iter().enumerate() {

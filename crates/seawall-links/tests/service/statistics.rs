@@ -1,10 +1,10 @@
 //! Every visit is counted once, and none waits for that.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use sqlx::Connection;
 use testkit::eventually;
 
-use crate::rig::{Database, Engine, FIREFOX, Fleet, Service};
+use crate::fixture::{Database, Engine, FIREFOX, Fleet, Service};
 
 const IPHONE: &str =
     "User-Agent: Mozilla/5.0 (iPhone; CPU iPhone OS 17_5) Mobile/15E148 Safari/604.1";
@@ -21,7 +21,10 @@ pub async fn all(fleet: &mut Fleet) {
     keep_clear_of_midnight().await;
     visits_go_on_while_the_writer_is_stalled(fleet).await;
     only_the_visited_domain_counts(fleet).await;
-    a_visitor_counts_once_in_the_fleet_and_in_a_group(fleet).await;
+    a_visitor_counts_once_in_the_fleet(fleet).await;
+    a_group_has_the_figures_of_the_links_in_it(fleet).await;
+    no_visit_is_lost_while_its_link_changes_groups(fleet).await;
+    the_largest_referrer_is_named_however_late_it_comes(fleet).await;
     deleted_figures_and_old_salts_are_erased(fleet).await;
 }
 
@@ -48,13 +51,16 @@ async fn only_the_visited_domain_counts(Fleet { a, b, .. }: &Fleet) {
     a.stats_at(&quiet, 0).await;
 }
 
-async fn a_visitor_counts_once_in_the_fleet_and_in_a_group(Fleet { a, b, .. }: &Fleet) {
+async fn a_visitor_counts_once_in_the_fleet(Fleet { a, b, .. }: &Fleet) {
     let link = |slug| json!({"slug": slug, "group": "Pair", "target": "https://to.example/"});
     let first = a.create(link("first")).await;
     a.create(link("second")).await;
     assert_eq!(a.request("HEAD /first", &[FIREFOX], "").await.status, 302);
     a.open("/first", &["User-Agent: Slackbot-LinkExpanding 1.0"])
         .await;
+    a.open("/first", &[FIREFOX, "Sec-Purpose: prefetch;prerender"])
+        .await;
+    a.open("/first", &[&format!("{FIREFOX} StatusCake")]).await;
     let reader = [
         FIREFOX,
         "X-Forwarded-For: 192.0.2.1",
@@ -67,7 +73,7 @@ async fn a_visitor_counts_once_in_the_fleet_and_in_a_group(Fleet { a, b, .. }: &
         .await;
 
     let stats = b.stats_at(&first, 3).await;
-    assert_eq!((&stats["visitors"], &stats["bots"]), (&json!(2), &json!(1)));
+    assert_eq!((&stats["visitors"], &stats["bots"]), (&json!(2), &json!(3)));
     assert_eq!(stats["days"].as_array().unwrap().len(), 30);
     for (breakdown, twice, once) in [
         ("referrers", "news.example", "(direct)"),
@@ -80,7 +86,90 @@ async fn a_visitor_counts_once_in_the_fleet_and_in_a_group(Fleet { a, b, .. }: &
             json!([{"name": twice, "visits": 2}, {"name": once, "visits": 1}])
         );
     }
-    assert_eq!(b.stats_at("/groups/1", 4).await["visitors"], 2);
+    assert_eq!(b.stats_at("/groups/1", 4).await["visitors"], 2 + 1);
+}
+
+async fn a_group_has_the_figures_of_the_links_in_it(Fleet { a, b, database, .. }: &Fleet) {
+    database
+        .import(
+            "slug,target,group,visits\nold,https://to.example/,Now,100\n",
+            &[],
+        )
+        .ok();
+    let group = "/groups/2";
+    let is = async |links: u64, counted: u64, imported: u64| {
+        let (summary, stats) = (b.get(group).await, b.stats_at(group, counted).await);
+        assert_eq!(summary["links"], links);
+        assert_eq!(summary["visits"], counted + imported);
+        assert_eq!(stats["total_visits"], counted + imported);
+        stats
+    };
+    let mut links = Vec::new();
+    for (slug, visits) in [("five", 5), ("three", 3)] {
+        let link = a.shorten(slug, "https://to.example/").await;
+        a.visit_often(slug, visits).await;
+        a.stats_at(&link, visits as u64).await;
+        a.patch(&link, json!({"group": "Now"})).await;
+        links.push(link);
+    }
+    assert_eq!(
+        is(3, 8, 100).await["browsers"],
+        json!([{"name": "Firefox", "visits": 8}])
+    );
+
+    let old = a.get("/links?q=/old").await["links"][0]["id"].take();
+    a.patch(&format!("/links/{old}"), json!({"group": null}))
+        .await;
+    a.patch(&links[0], json!({"group": "Later"})).await;
+    is(1, 3, 0).await;
+    a.call("DELETE", &links[1], "").await.expect(204);
+    let empty = is(0, 0, 0).await;
+    assert_eq!(
+        (&empty["visitors"], &empty["referrers"]),
+        (&json!(0), &json!([]))
+    );
+    b.stats_at("/groups/3", 5).await;
+}
+
+async fn no_visit_is_lost_while_its_link_changes_groups(Fleet { a, b, .. }: &Fleet) {
+    let link = a.shorten("restless", "https://to.example/").await;
+    let (written_before, mut visits) = (b.metric("visits_written_total").await, 0);
+    // This goes on until the writer has run in the middle of it.
+    while b.metric("visits_written_total").await == written_before {
+        for group in ["Left", "Right"] {
+            let moving = a.patch(&link, json!({"group": group}));
+            visits += tokio::join!(b.visit_often("restless", 10), moving).0 as u64;
+        }
+    }
+    a.stats_at(&link, visits).await;
+    a.stats_at("/groups/4", 0).await;
+    a.stats_at("/groups/5", visits).await;
+}
+
+async fn the_largest_referrer_is_named_however_late_it_comes(Fleet { a, .. }: &Fleet) {
+    let link = json!({"slug": "cited", "group": "Cited", "target": "https://to.example/"});
+    let link = a.create(link).await;
+    let referrer = |host| format!("Referer: https://{host}.example/\r\n");
+    a.visit_with("cited", (0..1200).map(|host| referrer(host.to_string())))
+        .await;
+    a.stats_at(&link, 1200).await;
+    a.visit_with("cited", vec![referrer("large".into()); 300])
+        .await;
+    a.visit("cited").await.unwrap();
+
+    for subject in [&link, "/groups/6"] {
+        let stats = a.stats_at(subject, 1501).await;
+        let referrers = stats["referrers"].as_array().unwrap();
+        assert_eq!(
+            referrers[0],
+            json!({"name": "large.example", "visits": 300})
+        );
+        assert!(referrers.contains(&json!({"name": "(direct)", "visits": 1})));
+        let visits = |count: &Value| count["visits"].as_u64().unwrap();
+        assert_eq!(referrers.iter().map(visits).sum::<u64>(), 1501);
+    }
+    a.patch(&link, json!({"group": null})).await;
+    assert_eq!(a.stats_at("/groups/6", 0).await["referrers"], json!([]));
 }
 
 async fn deleted_figures_and_old_salts_are_erased(Fleet { a, database, .. }: &mut Fleet) {
@@ -91,7 +180,7 @@ async fn deleted_figures_and_old_salts_are_erased(Fleet { a, database, .. }: &mu
         .await;
     assert!(a.process.terminate().success());
     a.process.restart();
-    eventually("the tables are tidied", async || {
+    eventually("the purge has run", async || {
         database.count("visit_purges").await == 0
     })
     .await;

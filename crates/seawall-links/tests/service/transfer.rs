@@ -1,6 +1,6 @@
 //! `import` and `export`.
 
-use crate::rig::{Database, Engine};
+use crate::fixture::{Database, Engine};
 
 const HEADER: &str =
     "\u{feff}domain,slug,target,title,group,enabled,expires_at,created_at,visits\n";
@@ -31,7 +31,10 @@ fn shlink_keeps_domains_dates_and_counts() {
         imported(file.replace("/base", ""), &[]),
         [format!("s.example,{rest}")]
     );
-    empty().import(file, &[]).fails_with("short URL's path");
+    let changed_slug = file.replace(",aB1,", ",1E5,");
+    empty()
+        .import(changed_slug, &[])
+        .fails_with("short URL's path");
     assert_eq!(imported(file, &["--domain", ""]), [format!(",{rest}")]);
 }
 
@@ -120,18 +123,18 @@ fn bad_rows_are_named_by_line_while_the_rest_go_in() {
         latin,https://to.example/,caf\xe9\r\n\
         last,https://to.example/\r\n\
         open,https://to.example/,\"title\r\n\
-        lost,https://to.example/,,\r\n";
+        next,https://to.example/,,\r\n";
     let database = empty();
     database.run(&["export"]).fails_with("no database at");
     database.run(&["key", "create", "me"]).ok();
     let dry = database.import(file, &["--dry-run"]);
-    assert_eq!(dry.out, "2 would be added, 0 already there, 6 refused\n");
+    assert_eq!(dry.out, "3 would be added, 0 already there, 6 refused\n");
     assert!(stored(&database).is_empty());
 
     let real = database.import(file, &[]);
     assert_eq!(
         (&*real.out, &real.err),
-        ("2 added, 0 already there, 6 refused\n", &dry.err)
+        ("3 added, 0 already there, 6 refused\n", &dry.err)
     );
     let causes = [
         (5, "http://"),
@@ -150,14 +153,14 @@ fn bad_rows_are_named_by_line_while_the_rest_go_in() {
     assert!(!real.succeeded);
     assert_eq!(
         database.import(file, &[]).out,
-        "0 added, 2 already there, 6 refused\n"
+        "0 added, 3 already there, 6 refused\n"
     );
 }
 
 #[test]
 fn a_file_that_cannot_be_read_says_why() {
     let database = empty();
-    let endless = format!("slug,target\na,\"{}", "x\n".repeat(600_000));
+    let endless = format!("slug,target\na,{}", "x".repeat(1 << 20));
     for (file, cause) in [
         ("", "no header line"),
         ("name,url\na,https://to.example/\n", "one for the slug"),

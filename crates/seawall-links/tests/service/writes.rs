@@ -7,24 +7,26 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use testkit::eventually;
 
-use crate::rig::{FIREFOX, Fleet};
+use crate::fixture::{FIREFOX, Fleet};
 
 pub async fn all(fleet: &Fleet) {
     a_new_link_is_warm_and_passes_every_gate(fleet).await;
     one_of_twenty_creates_gets_the_slug(fleet).await;
     twenty_creates_make_one_group(fleet).await;
     slugs_and_targets_are_kept_exactly(fleet).await;
-    links_cannot_lead_to_each_other(fleet).await;
+    of_two_links_that_close_a_loop_one_is_refused(fleet).await;
     a_warm_link_follows_each_change_at_once(fleet).await;
     a_warm_link_expires_on_time_and_comes_back(fleet).await;
     what_the_api_shows_every_redirect_has(fleet).await;
     a_search_takes_its_words_as_text(fleet).await;
+    a_search_finds_a_pasted_short_url(fleet).await;
+    pages_go_by_the_time_of_creation(fleet).await;
     imported_links_reach_running_processes(fleet).await;
 }
 
 async fn a_new_link_is_warm_and_passes_every_gate(Fleet { a, b, .. }: &Fleet) {
     assert_eq!(b.visit("new").await, Err(404));
-    b.gate_closed().await;
+    b.wait_for_gate().await;
     a.shorten("new", "https://to.example/new").await;
     assert_eq!(b.visit("new").await.unwrap(), "https://to.example/new");
 
@@ -86,33 +88,16 @@ async fn slugs_and_targets_are_kept_exactly(Fleet { a, b, .. }: &Fleet) {
     assert_eq!(b.visit("Case?a=%2f+&b").await.unwrap(), joined);
 }
 
-async fn links_cannot_lead_to_each_other(Fleet { a, b, database, .. }: &Fleet) {
-    let link = |from, to| json!({"domain": from, "slug": "x", "target": format!("https://{to}/x")});
-    let there = a.create(link("one.example", "two.example")).await;
-    b.post(link("two.example", "one.example"))
-        .await
-        .refuses(400, "one.example");
-    b.post(link("two.example", "to.example"))
-        .await
-        .refuses(400, "two.example");
-    let import = database.import(
-        "domain,slug,target\ntwo.example,x,https://ONE.example./x\n",
-        &[],
-    );
-    import.fails_with("line 2: refused: the target is on one.example");
-    for own in ["one.example:8443".into(), format!("localhost:{}", b.port)] {
-        let change = json!({"target": format!("http://{own}/x")});
-        a.call("PATCH", &there, change)
-            .await
-            .refuses(400, "this service serves");
-    }
-
+async fn of_two_links_that_close_a_loop_one_is_refused(Fleet { a, b, .. }: &Fleet) {
     for round in 0..5 {
         let [p, q] = ["p", "q"].map(|name| format!("{name}{round}.example"));
-        let link = |from, to| json!({"domain": from, "target": format!("https://{to}/")});
+        let link =
+            |from, to| json!({"domain": from, "slug": "x", "target": format!("https://{to}/x")});
         let (first, second) = tokio::join!(a.post(link(&p, &q)), b.post(link(&q, &p)));
         assert_eq!(first.status + second.status, 201 + 400);
     }
+    let through_b = json!({"slug": "x", "target": format!("http://localhost:{}/x", b.port)});
+    a.post(through_b).await.refuses(400, "in a loop");
 }
 
 async fn a_warm_link_follows_each_change_at_once(fleet: &Fleet) {
@@ -198,7 +183,7 @@ async fn a_search_takes_its_words_as_text(Fleet { a, b, .. }: &Fleet) {
     for (slug, title) in [
         ("s1", "ÄPFEL 100% 'off'"),
         ("s2", r"Äpfel 1000 a\b"),
-        ("s3", "Pears a_b!"),
+        ("s3", "Pears a_b! İstanbul"),
     ] {
         a.create(json!({"slug": slug, "title": title, "group": "Fruit", "target": "https://shop.example/"})).await;
     }
@@ -206,6 +191,8 @@ async fn a_search_takes_its_words_as_text(Fleet { a, b, .. }: &Fleet) {
         ("q=%C3%A4pfel", "s2 s1", false),
         ("q=100%25+'OFF'", "s1", false),
         ("q=a_b", "s3", false),
+        ("q=istanbul", "s3", false),
+        ("q=apfel+1000", "s2", false),
         ("q=m%C3%BCnchen.example/stra%C3%9Fe", "🎉", false),
         ("q=a%5Cb", "s2", false),
         ("q=b!", "s3", false),
@@ -214,10 +201,8 @@ async fn a_search_takes_its_words_as_text(Fleet { a, b, .. }: &Fleet) {
         ("group=Fruit&limit=2", "s3 s2", true),
     ] {
         let page = b.get(&format!("/links?{query}")).await;
-        let found = page["links"].as_array().unwrap().iter();
-        let found: Vec<_> = found.map(|link| link["slug"].as_str().unwrap()).collect();
         assert_eq!(
-            (&*found.join(" "), !page["next"].is_null()),
+            (&*slugs_of(&page), !page["next"].is_null()),
             (slugs, next),
             "{query}"
         );
@@ -231,6 +216,68 @@ async fn a_search_takes_its_words_as_text(Fleet { a, b, .. }: &Fleet) {
             );
         }
     }
+}
+
+fn slugs_of(page: &Value) -> String {
+    let links = page["links"].as_array().unwrap().iter();
+    let slugs: Vec<_> = links.map(|link| link["slug"].as_str().unwrap()).collect();
+    slugs.join(" ")
+}
+
+async fn a_search_finds_a_pasted_short_url(Fleet { a, .. }: &Fleet) {
+    a.shorten("年/報", "https://to.example/?a=1").await;
+    let elsewhere =
+        json!({"domain": "bücher.example", "slug": "é", "target": "https://to.example/"});
+    a.create(elsewhere).await;
+    let home = format!("http://127.0.0.1:{}", a.port);
+    for (pasted, slug) in [
+        (format!("{home}/年/報/"), "年/報"),
+        (
+            format!("{home}/%E5%B9%B4/%E5%A0%B1?utm_source=mail#top"),
+            "年/報",
+        ),
+        ("%E5%A0%B1".into(), "年/報"),
+        ("https://to.example/?a=1".into(), "年/報"),
+        ("HTTPS://Bücher.example/%C3%A9/?x".into(), "é"),
+    ] {
+        let query = String::from_iter(url::form_urlencoded::byte_serialize(pasted.as_bytes()));
+        assert_eq!(
+            slugs_of(&a.get(&format!("/links?q={query}")).await),
+            slug,
+            "{pasted}"
+        );
+    }
+}
+
+async fn pages_go_by_the_time_of_creation(Fleet { a, database, .. }: &Fleet) {
+    let dates = [
+        ("y3", 2023),
+        ("y1a", 2021),
+        ("y4", 2024),
+        ("y1b", 2021),
+        ("y0", 2020),
+    ];
+    let rows =
+        dates.map(|(slug, year)| format!("{slug},https://aged.example/,Aged,{year}-01-01\n"));
+    database
+        .import(
+            format!("slug,target,group,created_at\n{}", rows.concat()),
+            &[],
+        )
+        .ok();
+    for filter in ["q=aged.example", "group=Aged"] {
+        let first = a.get(&format!("/links?{filter}&limit=3")).await;
+        let rest = a
+            .get(&format!("/links?{filter}&cursor={}", first["next"]))
+            .await;
+        assert_eq!([slugs_of(&first), slugs_of(&rest)], ["y4 y3 y1b", "y1a y0"]);
+    }
+    let last = a.get("/links?group=Aged&limit=3").await["next"].take();
+    a.call("DELETE", &format!("/links/{last}"), "")
+        .await
+        .expect(204);
+    let rest = a.get(&format!("/links?group=Aged&cursor={last}")).await;
+    assert_eq!(slugs_of(&rest), "y1a y0");
 }
 
 async fn imported_links_reach_running_processes(Fleet { a, b, database, .. }: &Fleet) {

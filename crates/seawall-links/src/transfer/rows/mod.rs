@@ -1,7 +1,8 @@
 //! Reads a CSV or JSON file a row at a time, so that its size doesn't matter.
 
-mod input;
 mod json;
+mod lines;
+mod record;
 mod table;
 
 use std::io::{BufReader, Read};
@@ -9,16 +10,24 @@ use std::io::{BufReader, Read};
 use anyhow::ensure;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use self::input::{Input, Progress};
 use super::cells::Cells;
-use crate::error::Result;
+use crate::error::Error;
 
 /// How far down the header may be.
 const HEAD_BYTES: u64 = 64 * 1024;
+const LARGEST_ROW: usize = 1 << 20;
 
-/// Takes each row with the line that it begins on.
-pub trait Sink: FnMut(u64, Result<Cells<'_>>) -> anyhow::Result<()> {}
-impl<F: FnMut(u64, Result<Cells<'_>>) -> anyhow::Result<()>> Sink for F {}
+pub enum Row<'a> {
+    Cells(Cells<'a>),
+    /// A row that could not be split into cells.
+    Unreadable(Error),
+    /// Text above the header that is no link, such as a title.
+    Preamble,
+}
+
+/// Takes each row, with the line on which it begins.
+pub trait Sink: FnMut(u64, Row<'_>) -> anyhow::Result<()> {}
+impl<F: FnMut(u64, Row<'_>) -> anyhow::Result<()>> Sink for F {}
 
 pub fn read(file: impl Read, sink: impl Sink) -> anyhow::Result<()> {
     let mut decoding = DecodeReaderBytesBuilder::new();
@@ -29,13 +38,9 @@ pub fn read(file: impl Read, sink: impl Sink) -> anyhow::Result<()> {
         !head.contains(&0),
         "it is not text: save a spreadsheet as \"CSV UTF-8\", and unpack an archive"
     );
-    let progress = Progress::default();
-    let input = Input {
-        bytes: BufReader::with_capacity(64 * 1024, head.as_slice().chain(text)),
-        progress: &progress,
-    };
-    match head.trim_ascii_start() {
-        [b'{' | b'[', ..] => json::read(input, sink),
-        _ => table::read(&head, input, sink),
+    let whole = BufReader::with_capacity(64 * 1024, head.as_slice().chain(text));
+    match json::begins(&head) {
+        true => json::read(whole, sink),
+        false => table::read(&head, whole, sink),
     }
 }

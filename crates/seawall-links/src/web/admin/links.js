@@ -1,108 +1,172 @@
-// Creating, searching and editing links.
+// The list of links, with its search and its filter.
 
-import { call } from "./api.js";
-import { $, attempt, button, copy, counted, latest, make, onSubmit, toast } from "./page.js";
+import { copy, rowButton, whileBusy } from "./actions.js";
+import { addressOf, currentAddress, replaceAddress, savePlace, savedPlace } from "./address.js";
+import { call, serverTime } from "./api.js";
+import { onLinkChange, updateLink } from "./changes.js";
+import { refreshCreated } from "./create.js";
+import { $, counted, make, showRows } from "./dom.js";
+import { openEditor } from "./edit.js";
+import { Loader } from "./loader.js";
 
-const PENDING = "Saved. Redis is away, so other servers will follow shortly.";
+/** @typedef {import("./api.js").Link} Link */
+/** @typedef {import("./api.js").Group} Group */
+/** @typedef {{ links: Link[], next: number | null }} Page */
 
-export const showLinks = () => Promise.all([search(), offerGroups()]);
+const PAGE_SIZE = 50;
+const LARGEST_PAGE = 500;
+const TYPING_DELAY_MS = 200;
 
-const search = latest(
-  (cursor) => {
-    const filter = { q: $("#search").value, group: $("#group-filter").value, ...(cursor && { cursor }) };
-    return call("GET", `/links?${new URLSearchParams(filter)}`);
-  },
-  ({ links, next }, cursor) => {
-    $("#link-list")[cursor ? "append" : "replaceChildren"](...links.map(row));
-    $("#more").hidden = !next;
-    $("#more").onclick = () => attempt($("#more"), () => search(next));
-  },
-);
+const list = new Loader($("#link-results"));
+const groupNames = new Loader($("#group-choice"));
 
-async function offerGroups() {
-  const { groups } = await call("GET", "/groups");
-  const filter = $("#group-filter");
-  const chosen = filter.value;
-  const options = () => groups.map(({ name }) => new Option(name, name, false, name === chosen));
-  $("#group-names").replaceChildren(...options());
-  filter.replaceChildren(new Option("All groups", ""), ...options());
-  if (filter.value !== chosen) await search();
+/** @type {Page} All the rows that are shown, as one page. */
+let shown = { links: [], next: null };
+let typingTimer = 0;
+
+export function showLinks() {
+  clearTimeout(typingTimer);
+  $("#search").value = filter().q;
+  list.reset();
+  return refresh();
 }
 
-function row(link) {
-  const change = async (fields) => {
-    const saved = await call("PATCH", `/links/${link.id}`, fields);
-    item.replaceWith(row(saved));
-    if (saved.pending) toast(PENDING);
+function filter() {
+  const { parameters } = currentAddress();
+  return { q: parameters.get("q") ?? "", group: parameters.get("group") ?? "" };
+}
+
+function refresh() {
+  loadGroupNames();
+  return loadRows(savedPlace().rows ?? PAGE_SIZE);
+}
+
+/**
+ * @param {number} count How many rows the list should have.
+ * @param {Page} [start] The rows to go on from. Without it, all rows are loaded afresh.
+ */
+function loadRows(count, start) {
+  const wanted = filter();
+  const fetchRows = async () => {
+    let page = start;
+    while (!page || (page.next !== null && page.links.length < count)) {
+      const limit = Math.min(count - (page?.links.length ?? 0), LARGEST_PAGE);
+      const query = new URLSearchParams({ ...wanted, limit: `${limit}` });
+      if (page) query.set("cursor", `${page.next}`);
+      /** @type {Page} */
+      const { links, next } = await call("GET", `/links?${query}`);
+      page = { links: [...(page?.links ?? []), ...links], next };
+    }
+    return page;
   };
-  const expiry = link.expires_at && new Date(link.expires_at);
-  const item = make("li", {},
-    make("div", {},
-      make("div.name", {},
-        make("a.clipped", { href: link.short_url, target: "_blank" }, link.short_url.replace(/^\w+:\/\//, "")),
-        link.group && make("span.badge.clipped", {}, link.group),
+  return list.load(JSON.stringify(wanted), fetchRows, (page) => {
+    show(page);
+    refreshCreated(page.links);
+    $("#link-list").dataset.empty = wanted.q || wanted.group ? "No links match." : "No links yet.";
+  });
+}
+
+/** @param {Page} page */
+function show(page) {
+  shown = page;
+  showRows($("#link-list"), page.links, row);
+  $("#more").hidden = page.next === null;
+}
+
+function loadGroupNames() {
+  /** @param {{ groups: Group[] }} answer */
+  const offer = ({ groups }) => {
+    const names = groups.map(({ name }) => name);
+    const chosen = filter().group;
+    const options = () => names.map((name) => new Option(name, name));
+    const missing =
+      chosen && !names.includes(chosen) ? [new Option(`${chosen} (no such group)`, chosen)] : [];
+    $("#group-names").replaceChildren(...options());
+    $("#group-filter").replaceChildren(new Option("All groups", ""), ...missing, ...options());
+    $("#group-filter").value = chosen;
+  };
+  $("#group-filter").value = filter().group;
+  return groupNames.load("groups", () => call("GET", "/groups"), offer);
+}
+
+/** @param {Link} link */
+function row(link) {
+  const name = link.short_url.replace(/^\w+:\/\//, "");
+  const toggle = () => updateLink(link.id, { enabled: !link.enabled });
+  return make(
+    "li",
+    {},
+    make(
+      "div",
+      {},
+      make(
+        "div.name",
+        {},
+        make("a.short-url", { href: link.short_url, target: "_blank" }, name),
+        link.group &&
+          make("a.group.badge", { href: addressOf("links", { group: link.group }) }, link.group),
         !link.enabled && make("span.badge.off", {}, "disabled"),
-        expiry && (expiry > Date.now()
-          ? make("span.badge", {}, `until ${expiry.toLocaleDateString()}`)
-          : make("span.badge.off", {}, "expired"))),
+        link.expires_at && expiryBadge(new Date(link.expires_at)),
+      ),
       link.title && make("div.clipped", { title: link.title }, link.title),
-      make("div.quiet.clipped", { title: link.target }, link.target)),
+      make("div.quiet.clipped", { title: link.target }, link.target),
+    ),
     make("a.visits", { href: `#links/${link.id}` }, counted(link.visits, "visit")),
-    make("div.actions", {},
-      button("button.copy", "Copy", () => copy(link.short_url)),
-      button("button.edit.writes", "Edit", () => edit(link, item, change)),
-      button("button.toggle.writes", link.enabled ? "Disable" : "Enable", () => change({ enabled: !link.enabled }))));
-  return item;
+    make(
+      "div.actions",
+      {},
+      rowButton("copy", "Copy", name, () => copy(link.short_url)),
+      rowButton("edit.writes", "Edit", name, () => openEditor(link)),
+      rowButton("toggle.writes", link.enabled ? "Disable" : "Enable", name, toggle),
+    ),
+  );
 }
 
-function edit(link, item, change) {
-  const form = $("#edit form");
-  for (const input of form.querySelectorAll("input")) input.value = link[input.name] ?? "";
-  form.elements.expires_at.value = link.expires_at ? localTime(link.expires_at) : "";
-  form.querySelector(".error").replaceChildren();
-  const before = new FormData(form);
-
-  onSubmit(form, async (fields) => {
-    // Only what was touched, so that somebody else's change to the rest stays.
-    await change(forApi(Object.entries(fields).filter(([name, text]) => text !== before.get(name))));
-    $("#edit").close();
-    await offerGroups();
-  });
-  form.elements.remove.onclick = () => attempt(form.elements.remove, async () => {
-    if (!confirm(`Delete ${link.short_url} and its statistics?`)) return;
-    const { pending } = await call("DELETE", `/links/${link.id}`);
-    item.remove();
-    $("#edit").close();
-    if (pending) toast(PENDING);
-  });
-  $("#edit").showModal();
+/** @param {Date} expiry */
+function expiryBadge(expiry) {
+  if (expiry.getTime() <= serverTime()) return make("span.badge.off", {}, "expired");
+  return make(
+    "span.badge",
+    {},
+    `until ${expiry.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" })}`,
+  );
 }
 
-function localTime(moment) {
-  const date = new Date(moment);
-  return new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
+function isVisible() {
+  return $("#links").checkVisibility();
 }
 
-function forApi(entries) {
-  const value = (name, text) => (name === "expires_at" ? new Date(text).toISOString() : text);
-  return Object.fromEntries(entries.map(([name, text]) => [name, text.trim() ? value(name, text.trim()) : null]));
+function applyFilter() {
+  clearTimeout(typingTimer);
+  if (!isVisible()) return;
+  const group = $("#group-filter").selectedIndex < 0 ? filter().group : $("#group-filter").value;
+  replaceAddress(addressOf("links", { q: $("#search").value, group }));
+  loadRows(PAGE_SIZE);
 }
 
-onSubmit($("#create"), async (fields) => {
-  $("#created").hidden = true;
-  const link = await call("POST", "/links", forApi(Object.entries(fields)));
-  $("#create").reset();
-  $("#created strong").textContent = link.short_url;
-  $("#created button").onclick = () => copy(link.short_url);
-  $("#created").hidden = false;
-  if (link.pending) toast(PENDING);
-  await showLinks();
-});
-
-let typingTimer;
+$("#group-filter").onchange = applyFilter;
 $("#search").oninput = () => {
   clearTimeout(typingTimer);
-  typingTimer = setTimeout(() => search(), 200);
+  typingTimer = setTimeout(applyFilter, TYPING_DELAY_MS);
 };
-$("#group-filter").onchange = () => search();
-$("#edit [name=cancel]").onclick = () => $("#edit").close();
+
+$("#more").onclick = () =>
+  whileBusy($("#more"), async () => {
+    const before = shown.links.length;
+    savePlace({ rows: before + PAGE_SIZE });
+    // Unless the rows that are shown are known to be current, they are loaded again too.
+    await loadRows(
+      before + PAGE_SIZE,
+      $("#link-results").dataset.state === "ready" ? shown : undefined,
+    );
+    if ([$("#more"), document.body].includes(document.activeElement)) {
+      $(`#link-list li:nth-child(${before + 1}) a`)?.focus();
+    }
+  });
+
+// The row changes at once. The list is then loaded again, which also replaces any load that began
+// before the change and would bring the old row back.
+onLinkChange((id, link) => {
+  show({ ...shown, links: shown.links.flatMap((old) => (old.id === id ? (link ?? []) : old)) });
+  if (isVisible()) refresh();
+});

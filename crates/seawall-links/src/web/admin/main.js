@@ -1,55 +1,81 @@
-// Signing in, and choosing the view from the address: #links, #groups, #links/7 or #groups/2.
+// Signing in, and showing the view that the address names.
 
-import { call, forgetKey, hasKey, setKey } from "./api.js";
+import { onSubmit, whileBusy } from "./actions.js";
+import { currentAddress, withPlaceRestored } from "./address.js";
+import { apiEvents, call, forgetKey, hasKey, setKey } from "./api.js";
+import { $ } from "./dom.js";
+import { resumeEditor, suspendEditor } from "./edit.js";
 import { showGroups } from "./groups.js";
 import { showLinks } from "./links.js";
-import { $, onSubmit, toast } from "./page.js";
 import { showStats } from "./stats.js";
 
-async function route() {
-  const [, tab = "links", id] = location.hash.match(/^#(links|groups)(?:\/(\d+))?$/) ?? [];
-  for (const section of document.querySelectorAll("section")) {
-    section.hidden = section.id !== (id ? "stats" : tab);
-  }
-  for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = link.hash === `#${tab}` ? "page" : null;
-  }
-  if (id) await showStats(`/${tab}/${id}`);
-  else await (tab === "links" ? showLinks() : showGroups());
+const VIEWS = { links: showLinks, groups: showGroups, stats: showStats };
+const KEY_REVOKED =
+  "Your key is no longer valid, so your last action was not carried out. Sign in with another.";
+
+/** @type {HTMLFormElement} */
+const signInForm = $("#sign-in");
+
+function showView() {
+  const { tab, id } = currentAddress();
+  const view = /** @type {keyof VIEWS} */ (id ? "stats" : tab);
+  const wasInMain = $("main").contains(document.activeElement);
+  for (const section of document.querySelectorAll("section")) section.hidden = section.id !== view;
+  for (const link of $("nav").children) link.ariaCurrent = link.hash === `#${tab}` ? "page" : null;
+  // The link that led here has just been hidden, and the focus would be lost with it.
+  if (wasInMain) $("main").focus({ preventScroll: true });
+  return withPlaceRestored(VIEWS[view]);
 }
 
-async function enter() {
-  const key = await call("GET", "/key");
-  const isReadOnly = key.role !== "admin";
-  $("#who").textContent = isReadOnly ? `${key.name} (read-only)` : key.name;
-  document.body.classList.toggle("read-only", isReadOnly);
-  $("#sign-in").reset();
-  $("#sign-in").hidden = true;
+/** Checks the stored key, and shows the page if it is valid. */
+async function signIn() {
+  let key;
+  try {
+    key = await call("GET", "/key");
+  } catch (error) {
+    return askForKey(/** @type {Error} */ (error).message);
+  }
+  const mayEdit = key.role === "admin";
+  $("#who").textContent = key.name;
+  document.body.classList.toggle("read-only", !mayEdit);
+  signInForm.reset();
+  signInForm.hidden = true;
   $("#app").hidden = false;
-  route();
+  $("main").focus({ preventScroll: true });
+  resumeEditor(mayEdit);
+  showView();
 }
 
-function askForKey() {
-  $("#edit").close();
+/** @param {string} reason */
+function askForKey(reason) {
+  suspendEditor();
   $("#app").hidden = true;
-  $("#sign-in").hidden = false;
-  $("#sign-in input").focus();
+  signInForm.hidden = false;
+  $(".error", signInForm).textContent = reason;
+  // If the service merely didn't answer, the stored key can be tried again.
+  signInForm.key.required = !hasKey();
+  signInForm.key.placeholder = hasKey() ? "The same as before" : "";
+  signInForm.key.focus();
 }
 
-onSubmit($("#sign-in"), ({ key }) => {
-  setKey(key.trim());
-  return enter();
-});
+onSubmit(signInForm, () =>
+  whileBusy($("button", signInForm), () => {
+    if (signInForm.key.value) setKey(signInForm.key.value.trim());
+    $(".error", signInForm).replaceChildren();
+    return signIn();
+  }),
+);
+
 $("#sign-out").onclick = () => {
   forgetKey();
   location.reload();
 };
-addEventListener("signedout", () => {
-  forgetKey();
-  askForKey();
-});
-addEventListener("hashchange", () => $("#app").hidden || route());
-addEventListener("unhandledrejection", ({ reason }) => toast(reason.message));
 
-if (hasKey()) enter().finally(() => $("#app").hidden && askForKey());
-else askForKey();
+apiEvents.addEventListener("unauthorized", () => {
+  forgetKey();
+  if (!$("#app").hidden) askForKey(KEY_REVOKED);
+});
+addEventListener("hashchange", () => $("#app").hidden || showView());
+
+if (hasKey()) signIn();
+else askForKey("");

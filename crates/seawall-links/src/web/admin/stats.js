@@ -1,62 +1,132 @@
 // The visits of a link or a group.
 
+import { addressOf, currentAddress, replaceAddress } from "./address.js";
 import { call } from "./api.js";
-import { $, counted, latest, make } from "./page.js";
+import { $, counted, make } from "./dom.js";
+import { Loader } from "./loader.js";
 
-const DAY = 86_400_000;
+/** @typedef {{ date: string, visits: number, visitors: number, bots: number }} Day */
+/** @typedef {{ name: string, visits: number }} Count */
+
+const USUAL_DAYS = "30";
 const NAMES_SHOWN = 8;
 
-export function showStats(path) {
-  for (const part of ["#stats h2", "#totals", "#chart", "#breakdowns"]) $(part).replaceChildren();
-  $("#period").onchange = () => report(path);
-  return report(path);
+const report = new Loader($("#report"));
+
+export function showStats() {
+  $("#stats h2").replaceChildren();
+  $("#period").value = currentAddress().parameters.get("days");
+  $("#period").value ||= USUAL_DAYS;
+  report.reset();
+  return loadReport();
 }
 
-const report = latest(
-  (path) => {
-    const from = new Date(Date.now() - ($("#period").value - 1) * DAY).toISOString().slice(0, 10);
-    return Promise.all([call("GET", path), call("GET", `${path}/stats?from=${from}`)]);
-  },
-  ([subject, stats]) => {
+$("#period").onchange = () => {
+  const { tab, id } = currentAddress();
+  replaceAddress(addressOf(`${tab}/${id}`, { days: $("#period").value }));
+  loadReport();
+};
+
+function loadReport() {
+  const { tab, id } = currentAddress();
+  // The service works out the dates, because the browser's clock may be wrong.
+  const path = `/${tab}/${id}/stats?days=${$("#period").value}`;
+  const fetchBoth = () => Promise.all([call("GET", `/${tab}/${id}`), call("GET", path)]);
+  return report.load(path, fetchBoth, ([subject, stats]) => {
     $("#stats h2").textContent = subject.short_url ?? subject.name;
-    const totals = { Visits: stats.visits, Visitors: stats.visitors, Bots: stats.bots, "All time": stats.total_visits };
-    $("#totals").replaceChildren(...Object.entries(totals).map(([name, count]) =>
-      make("div", {}, make("dt", {}, name), make("dd", {}, count.toLocaleString()))));
-    chart(stats.days);
-    const breakdowns = { Referrers: stats.referrers, Browsers: stats.browsers, Systems: stats.systems, Devices: stats.devices };
-    $("#breakdowns").replaceChildren(...Object.entries(breakdowns).map(([title, counts]) =>
-      breakdown(title, counts, stats.visits)));
-  },
-);
+    $("#of-group").hidden = tab !== "groups";
+    $("#of-group a").href = addressOf("links", { group: subject.name });
+    showTotals(stats);
+    showChart(stats.days);
+    $("#days tbody").replaceChildren(...stats.days.toReversed().map(dayRow));
+    showBreakdowns(stats);
+  });
+}
 
-function chart(days) {
-  const top = Math.max(1, ...days.map((day) => day.visits));
-  const column = ({ date, visits, visitors }) =>
-    make("div", { title: `${dayName(date)}: ${counted(visits, "visit")}, ${counted(visitors, "visitor")}` },
-      bar("i", "height", visits / top),
-      bar("i.visitors", "height", visitors / top));
-  $("#chart").replaceChildren(...days.map(column));
-  $("#chart").dataset.top = `${top.toLocaleString()} a day`;
-  $("#chart").ariaLabel = `Visits by day, up to ${top}`;
+/** @param {any} stats */
+function showTotals(stats) {
+  const totals = {
+    Visits: stats.visits,
+    Visitors: stats.visitors,
+    Bots: stats.bots,
+    "All time": stats.total_visits,
+  };
+  const figures = Object.entries(totals).map(([name, count]) =>
+    make("div", {}, make("dt", {}, name), make("dd", {}, count.toLocaleString())),
+  );
+  $("#totals").replaceChildren(...figures);
+}
+
+/** @param {Day[]} days */
+function showChart(days) {
+  const most = Math.max(1, ...days.map((day) => day.visits));
+  const columns = days.map(({ date, visits, visitors }) =>
+    make(
+      "div",
+      { title: `${dayName(date)}: ${counted(visits, "visit")}, ${counted(visitors, "visitor")}` },
+      bar("i", "height", visits / most),
+      bar("i.visitors", "height", visitors / most),
+    ),
+  );
+  $("#chart").replaceChildren(...columns);
+  $("#chart").dataset.top = `${most.toLocaleString()} a day`;
   $("#axis > :first-child").textContent = dayName(days[0].date);
-  $("#axis > :last-child").textContent = dayName(days.at(-1).date);
+  $("#axis > :last-child").textContent = dayName(days[days.length - 1].date);
 }
 
-function breakdown(title, counts, total) {
+/** @param {Day} day */
+function dayRow({ date, visits, visitors, bots }) {
+  const cells = [visits, visitors, bots].map((count) => make("td", {}, count.toLocaleString()));
+  return make("tr", {}, make("th", { scope: "row" }, dayName(date)), ...cells);
+}
+
+/** @param {any} stats */
+function showBreakdowns(stats) {
+  const ifEmpty = stats.total_visits > 0 ? "No visits in this period." : "No visits yet.";
+  const cards = ["Referrers", "Browsers", "Systems", "Devices"].map((title) => {
+    const counts = stats[title.toLowerCase()];
+    const content =
+      counts.length > 0 ? shares(counts, stats.visits) : [make("p.quiet", {}, ifEmpty)];
+    return make("div.card", {}, make("h3", {}, title), ...content);
+  });
+  $("#breakdowns").replaceChildren(...cards);
+}
+
+/**
+ * The largest counts and "(direct)", and then the rest folded under their sum.
+ * @param {Count[]} counts
+ * @param {number} total
+ */
+function shares(counts, total) {
+  /** @param {Count} count */
   const share = ({ name, visits }) =>
-    make("div.share", {},
-      make("div.line", {}, make("span.clipped", { title: name }, name), make("span", {}, visits.toLocaleString())),
-      bar("i", "width", visits / total));
-  return make("div.card", {},
-    make("h3", {}, title),
-    !counts.length && make("p.quiet", {}, "No visits yet."),
-    ...counts.slice(0, NAMES_SHOWN).map(share));
+    make(
+      "div.share",
+      {},
+      make("div.line", {}, make("span", {}, name), make("span", {}, visits.toLocaleString())),
+      bar("i", "width", visits / total),
+    );
+  const first = counts.filter(({ name }, rank) => rank < NAMES_SHOWN || name === "(direct)");
+  const rest = counts.filter((count) => !first.includes(count));
+  if (rest.length <= 1) return counts.map(share);
+
+  const visits = rest.reduce((sum, count) => sum + count.visits, 0);
+  const summary = make("summary", {}, `The rest: ${counted(visits, "visit")}`);
+  return [...first.map(share), make("details", {}, summary, ...rest.map(share))];
 }
 
-function bar(name, side, share) {
+/**
+ * @param {string} name
+ * @param {"width" | "height"} side
+ * @param {number} fraction
+ */
+function bar(name, side, fraction) {
   const element = make(name, {});
-  element.style[side] = `${100 * share}%`;
+  element.style[side] = `${100 * fraction}%`;
   return element;
 }
 
-const dayName = (date) => new Date(date).toLocaleDateString(undefined, { day: "numeric", month: "short", timeZone: "UTC" });
+/** @param {string} date */
+function dayName(date) {
+  return new Date(date).toLocaleDateString(undefined, { dateStyle: "medium", timeZone: "UTC" });
+}

@@ -16,21 +16,21 @@ use crate::key::{self, Key, Role};
 
 const MOST_CALLS: usize = 1024;
 
-pub struct Door {
+pub struct Access {
     database: Database,
     calls: Semaphore,
 }
 
-impl Door {
+impl Access {
     pub fn new(database: Database) -> Self {
         let calls = Semaphore::new(MOST_CALLS);
         Self { database, calls }
     }
 }
 
-/// Runs before the body is read.
-pub async fn admit(
-    State(door): State<Arc<Door>>,
+/// Middleware that refuses a call unless its key may make it.
+pub async fn authorize(
+    State(access): State<Arc<Access>>,
     mut request: Request,
     next: Next,
 ) -> Answer<Response> {
@@ -39,11 +39,11 @@ pub async fn admit(
         Problem::new(StatusCode::UNAUTHORIZED, message)
     };
     let secret = bearer(request.headers()).ok_or_else(unknown)?;
-    let _call = door.calls.try_acquire().map_err(|_| {
+    let _call = access.calls.try_acquire().map_err(|_| {
         let message = format!("{MOST_CALLS} calls are under way already");
         Problem::new(StatusCode::SERVICE_UNAVAILABLE, message)
     })?;
-    let key = key::find(&mut *door.database.connection().await?, secret).await?;
+    let key = key::find(&mut access.database.connection().await?, secret).await?;
     let key = key.ok_or_else(unknown)?;
     if key.role != Role::Admin && !request.method().is_safe() {
         return Err(Problem::new(

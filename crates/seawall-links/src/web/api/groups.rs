@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 use super::input::{Body, Id, Params};
 use super::{Answer, AppState, Problem};
 use crate::group::{self, Group};
+use crate::link::WriteTransaction;
 use crate::stats::{Period, Report, Subject};
 
 #[derive(Deserialize, ToSchema)]
@@ -28,9 +29,9 @@ pub async fn create(
     State(app): AppState,
     Body(GroupName { name }): Body<GroupName>,
 ) -> Answer<(StatusCode, Json<Group>)> {
-    let (mut turn, _place) = app.editor.turn().await?;
-    let group = group::create(&mut turn, &name).await?;
-    turn.commit().await?;
+    let (mut write, _permit) = app.editor.begin(WriteTransaction::TO_ADD).await?;
+    let group = group::create(&mut write, &name).await?;
+    write.commit().await?;
     Ok((StatusCode::CREATED, Json(group)))
 }
 
@@ -38,7 +39,7 @@ pub async fn create(
 #[utoipa::path(get, path = "/groups", tag = "groups", operation_id = "list_groups",
     responses((status = 200, body = Groups), Problem))]
 pub async fn list(State(app): AppState) -> Answer<Json<Groups>> {
-    let groups = group::all(&mut *app.database.connection().await?).await?;
+    let groups = group::all(&mut app.database.connection().await?).await?;
     Ok(Json(Groups { groups }))
 }
 
@@ -46,7 +47,7 @@ pub async fn list(State(app): AppState) -> Answer<Json<Groups>> {
 #[utoipa::path(get, path = "/groups/{id}", tag = "groups", operation_id = "read_group",
     params(("id" = i64, Path)), responses((status = 200, body = Group), Problem))]
 pub async fn read(State(app): AppState, Id(id): Id) -> Answer<Json<Group>> {
-    let connection = &mut *app.database.connection().await?;
+    let connection = &mut app.database.connection().await?;
     Ok(Json(group::by_id(connection, id).await?))
 }
 
@@ -59,9 +60,9 @@ pub async fn rename(
     Id(id): Id,
     Body(GroupName { name }): Body<GroupName>,
 ) -> Answer<Json<Group>> {
-    let (mut turn, _place) = app.editor.turn().await?;
-    let group = group::rename(&mut turn, id, &name).await?;
-    turn.commit().await?;
+    let (mut write, _permit) = app.editor.begin(WriteTransaction::TO_ADD).await?;
+    let group = group::rename(&mut write, id, &name).await?;
+    write.commit().await?;
     Ok(Json(group))
 }
 
@@ -71,13 +72,15 @@ pub async fn rename(
 #[utoipa::path(delete, path = "/groups/{id}", tag = "groups", operation_id = "delete_group",
     params(("id" = i64, Path)), responses((status = 204), Problem))]
 pub async fn delete(State(app): AppState, Id(id): Id) -> Answer<StatusCode> {
-    let (mut turn, _place) = app.editor.turn().await?;
-    group::delete(&mut turn, id).await?;
-    turn.commit().await?;
+    let (mut write, _permit) = app.editor.begin(WriteTransaction::TO_ADD).await?;
+    group::delete(&mut write, id).await?;
+    write.commit().await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Read a group's statistics
+///
+/// They are the sums for the links that are in it now.
 #[utoipa::path(get, path = "/groups/{id}/stats", tag = "groups", operation_id = "group_stats",
     params(("id" = i64, Path), Period), responses((status = 200, body = Report), Problem))]
 pub async fn stats(
@@ -85,7 +88,7 @@ pub async fn stats(
     Id(id): Id,
     Params(period): Params<Period>,
 ) -> Answer<Json<Report>> {
-    let connection = &mut *app.database.connection().await?;
+    let connection = &mut app.database.connection().await?;
     let total = group::by_id(connection, id).await?.visits;
     let report = Report::read(connection, Subject::group(id), total, &period);
     Ok(Json(report.await?))

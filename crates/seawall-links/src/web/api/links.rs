@@ -1,18 +1,24 @@
-use axum::Json;
+use std::fmt;
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use serde::{Deserialize, Serialize};
+use axum::{Extension, Json};
+use serde::de::{self, SeqAccess};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{Body, Home, Id, Params};
+use super::home::Home;
+use super::input::{self, Body, Id, Params};
 use super::shapes::{Link, LinkChange, NewLink};
 use super::{Answer, AppState, Problem};
 use crate::editor::Saved;
 use crate::error::{Error, invalid};
 use crate::group;
-use crate::link::{self, Search};
+use crate::link;
+use crate::link::idempotency::RequestId;
+use crate::link::search::Search;
 use crate::stats::{Period, Report, Subject};
 
 const LARGEST_BATCH: usize = 1000;
@@ -42,18 +48,29 @@ impl SavedLink {
     }
 }
 
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+#[expect(
+    dead_code,
+    reason = "it only describes the header in the OpenAPI document"
+)]
+struct IdempotencyKey {
+    /// Any unique text. Sent again within a day with the same body, it creates nothing new.
+    #[param(rename = "Idempotency-Key")]
+    key: Option<String>,
+}
+
 /// Create a link
 #[utoipa::path(post, path = "/links", tag = "links", operation_id = "create_link",
-    request_body = NewLink, responses((status = 201, body = SavedLink), Problem))]
+    params(IdempotencyKey), request_body = NewLink, responses((status = 201, body = SavedLink), Problem))]
 pub async fn create(
     State(app): AppState,
     home: Home,
+    Extension(request): Extension<Option<RequestId>>,
     Body(new): Body<NewLink>,
 ) -> Answer<(StatusCode, Json<SavedLink>)> {
-    let mut saved = app
-        .editor
-        .create(vec![new.into_draft(&home)?], home.host())
-        .await?;
+    let drafts = vec![new.into_draft()?];
+    let mut saved = app.editor.create(drafts, request, &home.url.0).await?;
     let link = SavedLink::new(saved.value.remove(0)?, saved.is_pending, &home);
     Ok((StatusCode::CREATED, link))
 }
@@ -62,7 +79,34 @@ pub async fn create(
 #[serde(deny_unknown_fields)]
 pub struct Batch {
     #[schema(value_type = Vec<NewLink>, max_items = 1000)]
+    #[serde(deserialize_with = "bounded_list")]
     links: Vec<Box<RawValue>>,
+}
+
+/// Stops at the limit, because a list of millions of tiny items would take far more memory than
+/// its text.
+fn bounded_list<'de, D: Deserializer<'de>>(json: D) -> Result<Vec<Box<RawValue>>, D::Error> {
+    struct List;
+
+    impl<'de> de::Visitor<'de> for List {
+        type Value = Vec<Box<RawValue>>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a list of links")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+            let items = std::iter::from_fn(|| items.next_element().transpose());
+            let list: Self::Value = items.take(LARGEST_BATCH + 1).collect::<Result<_, _>>()?;
+            let too_long =
+                || de::Error::custom(format!("a batch has at most {LARGEST_BATCH} links"));
+            (list.len() <= LARGEST_BATCH)
+                .then_some(list)
+                .ok_or_else(too_long)
+        }
+    }
+
+    json.deserialize_seq(List)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -84,30 +128,25 @@ enum BatchResult {
 ///
 /// Each gets the status that it would get alone. Those that are refused don't stop the others.
 #[utoipa::path(post, path = "/links/batch", tag = "links", operation_id = "create_links",
-    request_body = Batch, responses((status = 200, body = BatchResults), Problem))]
+    params(IdempotencyKey), request_body = Batch, responses((status = 200, body = BatchResults), Problem))]
 pub async fn create_many(
     State(app): AppState,
     home: Home,
+    Extension(request): Extension<Option<RequestId>>,
     Body(batch): Body<Batch>,
 ) -> Answer<Json<BatchResults>> {
-    if batch.links.len() > LARGEST_BATCH {
-        return Err(invalid!("a batch has at most {LARGEST_BATCH} links").into());
-    }
     let mut drafts = Vec::with_capacity(batch.links.len());
-    let read = |json: &RawValue| {
-        let new = serde_json::from_str::<NewLink>(json.get());
-        new.map_err(|fault| invalid!("{fault}"))?.into_draft(&home)
-    };
+    let read = |json: &RawValue| input::parse_json::<NewLink>(json.get().as_bytes())?.into_draft();
     let refusals: Vec<Option<Error>> = (batch.links.iter())
         .map(|json| read(json).map(|draft| drafts.push(draft)).err())
         .collect();
 
-    let Saved { value, is_pending } = app.editor.create(drafts, home.host()).await?;
-    let mut verdicts = value.into_iter();
+    let Saved { value, is_pending } = app.editor.create(drafts, request, &home.url.0).await?;
+    let mut outcomes = value.into_iter();
     let results = refusals
         .into_iter()
-        .filter_map(|refusal| refusal.map(Err).or_else(|| verdicts.next()))
-        .map(|verdict| match verdict.map_err(Problem::from) {
+        .filter_map(|refusal| refusal.map(Err).or_else(|| outcomes.next()))
+        .map(|outcome| match outcome.map_err(Problem::from) {
             Ok(link) => BatchResult::Created {
                 status: StatusCode::CREATED.as_u16(),
                 link: Link::new(link, &home),
@@ -158,7 +197,7 @@ pub async fn search(
     if !(1..=LARGEST_PAGE).contains(&limit) {
         return Err(invalid!("limit must be 1 to {LARGEST_PAGE}").into());
     }
-    let connection = &mut *app.database.connection().await?;
+    let connection = &mut app.database.connection().await?;
     let group_id = match link::field::group(&filter.group.unwrap_or_default())?.as_str() {
         "" => None,
         name => match group::id_of(connection, name).await? {
@@ -167,9 +206,10 @@ pub async fn search(
         },
     };
     let search = Search {
-        words: &home.shorten_words(&filter.q.unwrap_or_default()),
+        words: &filter.q.unwrap_or_default(),
+        default_domain: &home.default_domain(),
         group_id,
-        before_id: filter.cursor.unwrap_or(i64::MAX),
+        cursor: filter.cursor,
         limit: limit.into(),
     };
     let (links, next) = search.run(connection).await?;
@@ -199,7 +239,7 @@ pub async fn edit(
 ) -> Answer<Json<SavedLink>> {
     let saved = app
         .editor
-        .edit(id, home.host(), |link| change.apply(link, &home))
+        .edit(id, &home.url.0, |link| change.apply(link))
         .await?;
     Ok(SavedLink::new(saved.value, saved.is_pending, &home))
 }
@@ -223,7 +263,7 @@ pub async fn stats(
     Id(id): Id,
     Params(period): Params<Period>,
 ) -> Answer<Json<Report>> {
-    let connection = &mut *app.database.connection().await?;
+    let connection = &mut app.database.connection().await?;
     let total = link::by_id(connection, id).await?.visits;
     let report = Report::read(connection, Subject::link(id), total, &period);
     Ok(Json(report.await?))

@@ -1,7 +1,9 @@
 //! `/api/v1`. The OpenAPI document is made from the handlers and their types.
 
 mod access;
+mod body;
 mod groups;
+mod home;
 mod input;
 mod links;
 mod problem;
@@ -9,7 +11,6 @@ mod shapes;
 
 use std::sync::Arc;
 
-use axum::extract::DefaultBodyLimit;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use axum::{Json, Router};
@@ -18,7 +19,6 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use self::access::Door;
 pub use self::problem::Problem;
 use super::App;
 
@@ -30,7 +30,8 @@ type AppState = axum::extract::State<Arc<App>>;
 struct Document;
 
 pub fn router(app: &Arc<App>) -> Router<Arc<App>> {
-    let door = Arc::new(Door::new(app.database.clone()));
+    let access = Arc::new(access::Access::new(app.database.clone()));
+    let body_memory = Arc::new(body::memory_limit());
     let version_1 = OpenApiRouter::new()
         .routes(routes!(links::create, links::search))
         .routes(routes!(links::create_many))
@@ -40,8 +41,9 @@ pub fn router(app: &Arc<App>) -> Router<Arc<App>> {
         .routes(routes!(groups::read, groups::rename, groups::delete))
         .routes(routes!(groups::stats))
         .routes(routes!(access::own_key))
-        .route_layer(from_fn_with_state(door, access::admit))
-        .layer(DefaultBodyLimit::max(input::LARGEST_BODY));
+        // The last layer runs first, so no body is read before its key has been checked.
+        .route_layer(from_fn_with_state(body_memory, body::receive))
+        .route_layer(from_fn_with_state(access, access::authorize));
     let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
         .nest("/api/v1", version_1)
         .split_for_parts();

@@ -3,15 +3,15 @@
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use super::input::Home;
-use crate::error::Result;
-use crate::link::{self, Draft, field};
+use super::home::Home;
+use crate::error::{Result, require};
+use crate::link::{self, Draft, Target, field};
 use crate::time::Moment;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewLink {
-    /// An http or https URL of up to 4,096 bytes, on no domain that this service serves.
+    /// An http, https, mailto, tel or sms URL of up to 4,096 bytes.
     target: String,
     /// Up to 100 characters. By default 11 random ones.
     slug: Option<String>,
@@ -24,7 +24,7 @@ pub struct NewLink {
 }
 
 impl NewLink {
-    pub fn into_draft(self, home: &Home) -> Result<Draft> {
+    pub fn into_draft(self) -> Result<Draft> {
         let slug = match &self.slug {
             Some(slug) => field::slug(slug)?,
             None => field::random_slug(),
@@ -33,10 +33,21 @@ impl NewLink {
             domain: field::domain(&self.domain.unwrap_or_default())?,
             group: field::group(&self.group.unwrap_or_default())?,
             title: field::title(&self.title.unwrap_or_default())?,
-            expires_at: self.expires_at,
-            ..Draft::new(slug, home.target(&self.target)?)
+            expires_at: expiry(self.expires_at)?,
+            ..Draft::new(slug, Target::parse(&self.target)?)
         })
     }
+}
+
+/// A time that has passed is accepted, since that is how a program ends a link at once. A time
+/// before the year 2000 can only be a year with digits missing.
+fn expiry(moment: Option<Moment>) -> Result<Option<Moment>> {
+    const YEAR_2000: Moment = Moment(946_684_800_000);
+    require!(
+        moment.is_none_or(|moment| moment >= YEAR_2000),
+        "expires_at: the year must be 2000 or later"
+    );
+    Ok(moment)
 }
 
 /// A field that is left out stays as it is. `null` clears one.
@@ -68,9 +79,9 @@ fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<Opt
 }
 
 impl LinkChange {
-    pub fn apply(self, link: &mut Draft, home: &Home) -> Result<()> {
+    pub fn apply(self, link: &mut Draft) -> Result<()> {
         if let Some(target) = self.target {
-            link.target = home.target(&target)?;
+            link.target = Target::parse(&target)?;
         }
         if let Some(slug) = self.slug {
             link.slug = field::slug(&slug)?;
@@ -84,7 +95,9 @@ impl LinkChange {
         if let Some(title) = self.title {
             link.title = field::title(&title.unwrap_or_default())?;
         }
-        link.expires_at = self.expires_at.unwrap_or(link.expires_at);
+        if let Some(moment) = self.expires_at {
+            link.expires_at = expiry(moment)?;
+        }
         link.enabled = self.enabled.unwrap_or(link.enabled);
         Ok(())
     }
@@ -103,13 +116,15 @@ pub struct Link {
     enabled: bool,
     expires_at: Option<Moment>,
     created_at: Moment,
-    /// By people, ever, with those that were imported.
+    /// All visits by people, including those that were imported.
     visits: i64,
 }
 
 impl Link {
     pub fn new(link: link::Link, home: &Home) -> Self {
-        let link::Link { id, fields, visits } = link;
+        let link::Link {
+            id, fields, visits, ..
+        } = link;
         let if_any = |text: String| (!text.is_empty()).then_some(text);
         Self {
             id,
