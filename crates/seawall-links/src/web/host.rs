@@ -50,7 +50,7 @@ impl<'a> Authority<'a> {
     }
 
     /// If `url` is on this host and port, what follows them in it.
-    pub fn strip_from<'u>(self, url: &'u str) -> Option<&'u str> {
+    pub fn strip_from(self, url: &str) -> Option<&str> {
         let rest = (url.strip_prefix("https://")).or_else(|| url.strip_prefix("http://"))?;
         let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         let other = Authority::new(authority.rsplit('@').next()?);
