@@ -31,6 +31,8 @@ struct State {
     can_expire: bool,
     /// When `max_hold` is reached.
     hold_deadline: Moment,
+    #[cfg(feature = "sql")]
+    was_requested: bool,
     has_ended: bool,
     /// Whether a guard relies on the claim, and its loss has not been reported.
     is_guarded: bool,
@@ -50,6 +52,8 @@ impl Claim {
             renewed_at: Moment::now(),
             can_expire,
             hold_deadline: Moment::NEVER,
+            #[cfg(feature = "sql")]
+            was_requested: false,
             has_ended: false,
             is_guarded: false,
         };
@@ -108,6 +112,12 @@ impl Claim {
     /// Returns the former value.
     pub fn set_guarded(&self, is_guarded: bool) -> bool {
         std::mem::replace(&mut self.state.lock().is_guarded, is_guarded)
+    }
+
+    /// Returns whether a request for the claim may have reached the backend before.
+    #[cfg(feature = "sql")]
+    pub fn mark_requested(&self) -> bool {
+        std::mem::replace(&mut self.state.lock().was_requested, true)
     }
 
     pub fn set_mode(&self, mode: LockMode) {

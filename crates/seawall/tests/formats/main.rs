@@ -13,5 +13,6 @@
 
 mod cache;
 mod locks;
+mod periods;
 mod server;
 mod sql;

@@ -328,3 +328,50 @@ async fn the_records_of_periods_that_are_over_do_not_pile_up() {
     let count = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM seawall_periods_v1");
     assert_eq!(count.fetch_one(&pool).await.unwrap(), 1);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs postgresql"]
+async fn a_claim_that_is_committed_while_a_request_waits_for_its_stripe_is_not_missed() {
+    let postgres = Postgres::start();
+    let fixture = Fixture::new(postgres.url(), "m");
+    let locks = fixture.client().await;
+    fixture.lock(&locks).await.unlock().await.unwrap();
+
+    let pool = sqlx::PgPool::connect(&postgres.url()).await.unwrap();
+    let mut rival = pool.begin().await.unwrap();
+    let claim = "UPDATE seawall_stripes_v1 SET last_place = last_place + 1; \
+        INSERT INTO seawall_claims_v1 SELECT 'seawall', 'm', last_place, 1, 1, 1, 0, 0, 0, 1e18, 0, 1, '' \
+        FROM seawall_stripes_v1";
+    sqlx::raw_sql(claim).execute(&mut *rival).await.unwrap();
+    let attempt = tokio::spawn(async move { locks.mutex("m").try_lock().await });
+    let blocked = "SELECT count(*) FROM pg_locks WHERE NOT granted";
+    eventually("the request waits", async || postgres.query(blocked) != "0").await;
+    rival.commit().await.unwrap();
+    assert!(attempt.await.unwrap().unwrap().is_none());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs postgresql"]
+async fn a_free_lock_on_postgres_takes_one_prepared_statement() {
+    let postgres = Postgres::start();
+    let (fixture, proxy) = Fixture::new(postgres.url(), "m").behind_proxy();
+    let locks = fixture.client().await;
+    fixture.lock(&locks).await.unlock().await.unwrap();
+    let guard = fixture.lock(&locks).await;
+    proxy.hold_requests();
+    drop(guard);
+    eventually("the release", async || proxy.is_holding("EXECUTE seawall_")).await;
+}
+
+#[tokio::test]
+async fn an_expired_semaphore_does_not_keep_a_waiter_for_a_mutex_out() {
+    let directory = testkit::quick_directory();
+    let fixture = Fixture::new(sqlite_url(&directory), "m");
+    let (a, b) = (fixture.client().await, fixture.client().await);
+    let _permit = a.semaphore("m", 2).acquire().await.unwrap();
+    a_moment().await;
+    let pool = sqlx::SqlitePool::connect(&fixture.url).await.unwrap();
+    let expire = sqlx::raw_sql("UPDATE seawall_claims_v1 SET expires_at = 0");
+    expire.execute(&pool).await.unwrap();
+    fixture.lock(&b).await.unlock().await.unwrap();
+}

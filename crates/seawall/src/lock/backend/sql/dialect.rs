@@ -12,7 +12,7 @@ pub(super) struct Dialect {
     names_conflict: bool,
     /// What stands before and after the hexadecimal digits of a byte string.
     pub bytes: (&'static str, &'static str),
-    pub can_notify: bool,
+    pub is_postgres: bool,
 }
 
 const POSTGRES: Dialect = Dialect {
@@ -23,7 +23,7 @@ const POSTGRES: Dialect = Dialect {
     greatest: "GREATEST",
     names_conflict: true,
     bytes: (r"E'\\x", "'::bytea"),
-    can_notify: true,
+    is_postgres: true,
 };
 
 const MYSQL: Dialect = Dialect {
@@ -34,7 +34,7 @@ const MYSQL: Dialect = Dialect {
     greatest: "GREATEST",
     names_conflict: false,
     bytes: ("x'", "'"),
-    can_notify: false,
+    is_postgres: false,
 };
 
 const SQLITE: Dialect = Dialect {
@@ -45,7 +45,7 @@ const SQLITE: Dialect = Dialect {
     greatest: "max",
     names_conflict: true,
     bytes: ("x'", "'"),
-    can_notify: false,
+    is_postgres: false,
 };
 
 impl Dialect {

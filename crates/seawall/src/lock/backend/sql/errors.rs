@@ -41,13 +41,17 @@ pub(super) fn is_login_refused(error: &sqlx::Error) -> bool {
     state(error).starts_with("28")
 }
 
+pub(super) fn is_serialization_failure(error: &sqlx::Error) -> bool {
+    state(error) == "40001"
+}
+
 pub(super) fn lacks_table(error: &sqlx::Error) -> bool {
     // SQLite has no code for it.
     let on_sqlite = |error: &dyn DatabaseError| error.message().starts_with("no such table");
     ["42P01", "42S02"].contains(&&*state(error)) || error.as_database_error().is_some_and(on_sqlite)
 }
 
-fn is_transient(error: &sqlx::Error) -> bool {
+pub(super) fn is_transient(error: &sqlx::Error) -> bool {
     use sqlx::Error::{Io, PoolTimedOut, Protocol, Tls, WorkerCrashed};
     if matches!(
         error,

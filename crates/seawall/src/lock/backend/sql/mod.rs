@@ -5,6 +5,7 @@
 
 mod dialect;
 mod errors;
+mod fast_path;
 #[cfg(feature = "postgres")]
 mod listener;
 mod poller;
@@ -23,7 +24,7 @@ use self::poller::QueuePoller;
 pub use self::pool::LockPool;
 use self::row::Row;
 use self::statements::Action;
-use self::table::Table;
+use self::table::{Reply, Table};
 use super::batcher::{Apply, Batcher};
 use super::{Backend, ClaimStatus, Client, Connector, IfBusy, PeriodState, connector};
 use crate::ConnectError;
@@ -103,8 +104,15 @@ impl Backend for Sql {
         if if_busy == IfBusy::Wait {
             self.poller.add(claim);
         }
-        let operation = (Action::Request(if_busy), claim.clone());
-        let reply = self.batcher.send(operation).await?;
+        let send = |action| self.batcher.send((action, claim.clone()));
+        let reply = match (claim.mark_requested(), if_busy) {
+            (false, IfBusy::Wait) => match send(Action::FirstRequest).await? {
+                // The claims that kept it out of the queue may have expired.
+                Reply { status: Err(_), .. } => send(Action::Request(if_busy)).await?,
+                reply => reply,
+            },
+            _ => send(Action::Request(if_busy)).await?,
+        };
         let status = reply.status?;
         match (status, if_busy) {
             (ClaimStatus::Waiting { .. }, IfBusy::Wait) => self.poller.start_waiting(),

@@ -1,4 +1,4 @@
-//! The SQL that is sent.
+//! The SQL that is sent, except for the fast path's.
 //!
 //! A whole transaction goes as one text, without bound parameters. So it costs one round trip,
 //! needs no prepared statement that a pooler could lose, and a client that is paused cannot keep
@@ -17,9 +17,9 @@ use crate::lock::claim::Claim;
 use crate::lock::info::LockMode;
 use crate::lock::lease::LeaseTime;
 
-const CLAIMS: &str = "seawall_claims_v1";
+pub(super) const CLAIMS: &str = "seawall_claims_v1";
 const PERIODS: &str = "seawall_periods_v1";
-const STRIPES: &str = "seawall_stripes_v1";
+pub(super) const STRIPES: &str = "seawall_stripes_v1";
 /// Each name belongs to a stripe, whose row serves as a mutex for writing the name's queue. The count
 /// is part of the stored format, since all clients must agree on a name's stripe.
 const STRIPE_COUNT: u64 = 64;
@@ -27,10 +27,23 @@ const IS_EXCLUSIVE: &str = "mode < 3";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Action {
+    /// The first request for a claim that waits. It has nothing to renew, and deletes no expired claims.
+    FirstRequest,
     Request(IfBusy),
     Renew,
     Downgrade,
     Release,
+}
+
+impl Action {
+    /// `None` unless this is a request.
+    fn if_busy(self) -> Option<IfBusy> {
+        match self {
+            Self::FirstRequest => Some(IfBusy::Wait),
+            Self::Request(if_busy) => Some(if_busy),
+            _ => None,
+        }
+    }
 }
 
 pub(super) type Operation = (Action, Arc<Claim>);
@@ -73,12 +86,12 @@ impl Statements {
             (!claims.is_empty()).then_some(claims)
         };
         let locks = |claims: Vec<&Claim>| self.named(claims.iter().map(|claim| &*claim.name));
-        let requested = having(|action| matches!(action, Action::Request(_))).map(locks);
+        let requested = having(|action| action.if_busy().is_some()).map(locks);
         let now = self.dialect.now;
 
         let names = operations.iter().map(|(_, claim)| &*claim.name);
         let mut sql = vec![self.begin(names, operations.len())];
-        if let Some(claims) = having(|action| !matches!(action, Action::Request(_))) {
+        if let Some(claims) = having(|action| action.if_busy().is_none()) {
             sql.push(self.select(&self.own(&claims)));
         }
         if let Some(claims) = having(|action| action == Action::Release) {
@@ -99,17 +112,17 @@ impl Statements {
                 sql.push(self.update(&format!("expires_at = {}", self.lease_end(lease)), &claims));
             }
         }
-        if let Some(locks) = &requested {
+        if let Some(locks) = having(|action| matches!(action, Action::Request(_))).map(locks) {
             sql.push(format!(
                 "DELETE FROM {CLAIMS} WHERE {locks} AND expires_at <= {now}"
             ));
         }
         for ((action, claim), later) in operations.iter().zip((0..operations.len()).rev()) {
-            if let Action::Request(if_busy) = action {
-                sql.push(self.enqueue(claim, *if_busy, later));
+            if let Some(if_busy) = action.if_busy() {
+                sql.push(self.enqueue(claim, if_busy, later));
             }
         }
-        if self.dialect.can_notify
+        if self.dialect.is_postgres
             && let Some(claims) =
                 having(|action| matches!(action, Action::Release | Action::Downgrade))
         {
@@ -157,7 +170,9 @@ impl Statements {
     /// Selects the time, and the end of the last period in which the job has had its run.
     pub fn read_period(&self, name: &str) -> String {
         let (now, job) = (self.dialect.now, self.named([name]));
-        format!("SELECT {now}, coalesce((SELECT ends_at FROM {PERIODS} WHERE {job}), 0)")
+        format!(
+            "SELECT {now} AS now_micros, coalesce((SELECT ends_at FROM {PERIODS} WHERE {job}), 0)"
+        )
     }
 
     /// Also deletes the records of periods that are over.
@@ -255,7 +270,7 @@ impl Statements {
         format!("{} + {}", self.dialect.now, lease.length().as_micros())
     }
 
-    fn own(&self, claims: &[&Claim]) -> String {
+    pub fn own(&self, claims: &[&Claim]) -> String {
         let serials = list(claims.iter().map(|claim| claim.serial.to_string()));
         format!("client = {} AND number IN ({serials})", self.id)
     }
@@ -271,7 +286,7 @@ impl Statements {
     }
 }
 
-fn stripe(name: &str) -> u64 {
+pub(super) fn stripe(name: &str) -> u64 {
     xxh3_64(name.as_bytes()) % STRIPE_COUNT
 }
 

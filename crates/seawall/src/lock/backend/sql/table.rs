@@ -7,10 +7,14 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::errors::{is_login_refused, is_wrong_password, lacks_table, lock_error};
+use super::errors::{
+    is_login_refused, is_serialization_failure, is_transient, is_wrong_password, lacks_table,
+    lock_error,
+};
+use super::fast_path::FastPath;
 use super::pool::LockPool;
 use super::row::{self, Row};
-use super::source::Selected;
+use super::source::{Call, Output};
 use super::statements::{Action, Operation, Statements};
 use crate::ConnectError;
 use crate::lock::backend::batcher::Apply;
@@ -26,6 +30,7 @@ const SETUP_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) struct Table {
     pub pool: LockPool,
     pub sql: Statements,
+    fast_path: FastPath,
 }
 
 /// What became of one operation.
@@ -39,7 +44,12 @@ pub(super) struct Reply {
 impl Table {
     pub fn new(pool: LockPool, client: Client) -> Self {
         let sql = Statements::new(pool.dialect, client);
-        Self { pool, sql }
+        let fast_path = FastPath::new(&sql, pool.source.can_prepare());
+        Self {
+            pool,
+            sql,
+            fast_path,
+        }
     }
 
     pub async fn run(&self, sql: String) -> Result<Vec<Row>> {
@@ -57,7 +67,7 @@ impl Table {
 
     /// Runs statements on the table of periods. That is created only when it is first needed, so
     /// that a user who may not create tables can do without it.
-    pub async fn run_on_periods(&self, sql: String) -> Result<Selected> {
+    pub async fn run_on_periods(&self, sql: String) -> Result<Output> {
         let limit = self.sql.client.lease.call_timeout();
         match self.run_within(limit, sql.clone()).await {
             Err(error) if lacks_table(&error) => {
@@ -96,11 +106,41 @@ impl Table {
     }
 
     /// Creates tables, and then runs `sql` on them.
-    async fn create(&self, schema: &str, sql: String) -> Result<Selected> {
-        let created = self.run_within(SETUP_TIMEOUT, schema.into()).await;
+    async fn create(&self, schema: &str, sql: String) -> Result<Output> {
+        let created = self.run_within(SETUP_TIMEOUT, schema.to_owned()).await;
         // If two clients create a table at once, PostgreSQL fails one, though the table then exists.
         let selected = self.run_within(SETUP_TIMEOUT, sql).await;
         selected.map_err(|missing| lock_error(created.err().unwrap_or(missing)))
+    }
+
+    /// Returns `None` if the operation needs the general transaction.
+    async fn try_fast_path(&self, (action, claim): &Operation) -> Result<Option<Reply>> {
+        let Some(call) = self.fast_path.call(&self.sql, *action, claim) else {
+            return Ok(None);
+        };
+        let output = match self
+            .run_within(self.sql.client.lease.call_timeout(), call)
+            .await
+        {
+            Ok(output) => output,
+            // The general transaction creates missing tables, and chooses its own isolation level.
+            Err(error) if lacks_table(&error) || is_serialization_failure(&error) => {
+                return Ok(None);
+            }
+            Err(error @ sqlx::Error::Database(_)) if !is_transient(&error) => {
+                self.fast_path.stop_preparing();
+                return Ok(None);
+            }
+            Err(error) => return Err(lock_error(error)),
+        };
+        let status = output
+            .grant
+            .map(ClaimStatus::Granted)
+            .ok_or_else(LockError::malformed);
+        Ok((output.rows_changed > 0).then_some(Reply {
+            is_active: true,
+            status,
+        }))
     }
 
     fn status(&self, claim: &Claim, queue: &[Row]) -> Result<ClaimStatus> {
@@ -121,8 +161,8 @@ impl Table {
         })
     }
 
-    async fn run_within(&self, limit: Duration, sql: String) -> sqlx::Result<Selected> {
-        let rows = timeout(limit, self.pool.source.run(sql)).await;
+    async fn run_within(&self, limit: Duration, call: impl Into<Call<'_>>) -> sqlx::Result<Output> {
+        let rows = timeout(limit, self.pool.source.run(call.into())).await;
         rows.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, format!("{limit:?} passed")))?
     }
 }
@@ -134,6 +174,11 @@ impl Apply for Table {
 
     /// Carries out the operations in one transaction, and returns a reply for each.
     async fn apply(&self, operations: &[Operation]) -> Result<Vec<Reply>> {
+        if let [only] = operations
+            && let Some(reply) = self.try_fast_path(only).await?
+        {
+            return Ok(vec![reply]);
+        }
         let mut rows = self.run(self.sql.apply(operations)).await?;
         let own = rows.iter().filter(|row| row.client == self.sql.id);
         let mut revoked: HashMap<u64, bool> = own.map(|row| (row.serial, row.revoked)).collect();
