@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use seawall::{ConnectError, Credentials, Locks, Seawall};
 use testkit::{Access, Deployment, Redis, Topology, eventually};
 
-use crate::{assert_has, message, works};
+use crate::{assert_has, connect_error, works};
 
 #[tokio::test]
 async fn a_bad_url_is_refused_with_its_cause() {

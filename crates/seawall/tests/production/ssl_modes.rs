@@ -4,7 +4,7 @@ use seawall::{Locks, Outbox, Seawall};
 use sqlx::AnyPool;
 use testkit::{SecureDatabase, eventually, in_time};
 
-use crate::{assert_has, message};
+use crate::{assert_has, connect_error};
 
 async fn each_mode_does_what_it_says(database: SecureDatabase) {
     sqlx::any::install_default_drivers();

@@ -2,7 +2,7 @@
 
 use testkit::{Access, Certificates, Deployment, Topology};
 
-use crate::{assert_has, message, works};
+use crate::{assert_has, connect_error, works};
 
 #[tokio::test]
 #[ignore = "needs redis-server and openssl"]
