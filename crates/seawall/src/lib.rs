@@ -6,6 +6,7 @@
 //! | Stop floods of unknown keys | [`Gate`] |
 //! | Limit the load on a database | [`Origin`] |
 //! | Take a lock | [`Locks`], [`Guard`] |
+//! | Test without a server | [`testing`] |
 //! | Watch the fleet | [`Seawall::alarms`], [`Seawall::fleet`] |
 //!
 //! Everything runs on tokio, with its I/O and time drivers on. *Cancel safe* means that a future
@@ -21,14 +22,16 @@
 //! | `metrics` | Figures for the `metrics` crate |
 
 #![warn(missing_debug_implementations, clippy::missing_errors_doc)]
-// Without a store, its side of the protocol has no callers.
+// Without Redis, some parts of the protocol have no callers.
 #![cfg_attr(not(feature = "redis"), allow(dead_code, unused_imports))]
 
 mod address;
 mod background;
 mod backoff;
+mod batch;
 mod cache;
 mod clock;
+mod codec;
 mod coherence;
 mod connect_error;
 mod credentials;
@@ -47,22 +50,27 @@ mod process;
 mod rate_limiter;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(test)]
+mod simulation;
 #[cfg(feature = "sql")]
 mod sqlx_url;
 mod stats;
 mod store;
+pub mod testing;
 #[cfg(feature = "tls")]
 mod tls;
 mod wall;
 
 #[cfg(feature = "redis")]
 pub use self::redis::{PrimaryCheckup, ScratchNamespace};
-pub use cache::{Cache, CacheBuilder, Entry, Jitter, Key, Value, Warm, Warmed};
+pub use cache::{Cache, CacheBuilder, Entry, Jitter, LoaderResult, Reloaded, Warm, Warmed};
+pub use codec::{Codec, RawBytes, Value, ValueCodec};
 pub use coherence::{Footing, WriterStats};
 pub use connect_error::ConnectError;
 pub use credentials::Credentials;
 pub use error::{BuildError, Error, SharedError};
 pub use gate::{Gate, KeySink};
+pub use key::{AsKey, Key, KeyShape};
 #[cfg(feature = "sql")]
 pub use lock::LockPool;
 pub use lock::{
@@ -78,8 +86,10 @@ pub use outbox::{Outbox, OutboxDatabase, Receipt};
 #[cfg(feature = "sql")]
 pub use sqlx_url::sqlx_url;
 pub use stats::CacheStats;
-pub use store::{Codec, Member};
-pub use wall::{EntryState, Invalidator, Seawall, SeawallBuilder, StoredEntry};
+pub use store::Member;
+pub use wall::{
+    EntryState, Invalidation, Invalidator, KnownCache, Seawall, SeawallBuilder, StoredEntry,
+};
 
 /// The cause of an error, of whatever type.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -9,6 +9,11 @@ pub(crate) fn is_valid(name: &str) -> bool {
     (1..=100).contains(&name.len()) && name.chars().all(allowed)
 }
 
+/// The name under which a cache's sweep of Redis has its own entry and lease.
+pub(crate) fn sweep_of(cache: &str) -> String {
+    format!("{cache}/sweep")
+}
+
 /// The name under which a cache's gate has its own entry, lease and `clear`.
 pub(crate) fn gate_of(cache: &str) -> String {
     format!("{cache}/gate")

@@ -3,15 +3,17 @@
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
-use super::held::Held;
+use super::value::CachedValue;
 use crate::BuildError;
 use crate::clock::Moment;
-use crate::store::Keep;
 
 /// Longer spans are cut to this, so that sums of them cannot overflow.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 /// Shorter lives get no refresh, or a fixed deadline would be approached in endless steps.
 const SHORTEST_REFRESHED: Duration = Duration::from_millis(50);
+
+/// How long an expired value is kept at least, if the loader is shown it.
+const SHOWN_AT_LEAST: Duration = Duration::from_secs(300);
 
 /// How lifetimes are spread, so that entries loaded together don't expire together.
 ///
@@ -50,9 +52,10 @@ pub(super) struct Expiry {
     pub absent_ttl: Duration,
     pub jitter: Jitter,
     pub stale_while_revalidate: Duration,
-    /// `None` for each entry's own lifetime.
-    pub stale_if_error: Option<Duration>,
+    pub stale_if_error: Duration,
     pub outage_ttl: Duration,
+    /// Whether the loader is shown the expired value, which is then kept longer.
+    pub shows_expired: bool,
 }
 
 impl Default for Expiry {
@@ -63,8 +66,9 @@ impl Default for Expiry {
             absent_ttl: Duration::from_secs(30),
             jitter: Jitter::Share(0.1),
             stale_while_revalidate: Duration::ZERO,
-            stale_if_error: None,
+            stale_if_error: Duration::ZERO,
             outage_ttl: Duration::from_secs(1),
+            shows_expired: false,
         }
     }
 }
@@ -72,11 +76,20 @@ impl Default for Expiry {
 impl Expiry {
     const DEFAULT_TTL: Duration = Duration::from_secs(300);
 
-    pub fn check(&self) -> Result<(), BuildError> {
-        let is_positive = self.ttl != Some(Duration::ZERO);
-        BuildError::require(is_positive, "ttl", "it must not be zero")?;
+    pub fn check(&self, is_strict: bool) -> Result<(), BuildError> {
+        BuildError::require(
+            self.ttl != Some(Duration::ZERO),
+            "ttl",
+            "it must not be zero",
+        )?;
         let conflicts = self.is_never && self.ttl.is_some();
         BuildError::require(!conflicts, "never_expire", "it conflicts with `ttl`")?;
+        let serves_stale = !self
+            .stale_if_error
+            .max(self.stale_while_revalidate)
+            .is_zero();
+        let reason = "it conflicts with `stale_if_error` and `stale_while_revalidate`";
+        BuildError::require(!(is_strict && serves_stale), "strict", reason)?;
         let (holds, reason) = match &self.jitter {
             Jitter::Share(share) => ((0.0..1.0).contains(share), "a share is from 0 to under 1"),
             Jitter::Added(range) => (!range.is_empty(), "the range ends before it starts"),
@@ -86,44 +99,44 @@ impl Expiry {
 
     /// The lifetime of a new value. `own` comes from `ttl_for`, and `warmed` from `warm`.
     pub fn of_value(&self, own: Option<Duration>, warmed: Option<Duration>) -> Duration {
-        if let Some(own) = own {
-            return self.shorten(own);
-        }
-        if self.is_never {
-            return Duration::MAX;
-        }
-        let ttl = self.shorten(warmed.or(self.ttl).unwrap_or(Self::DEFAULT_TTL));
-        match &self.jitter {
-            Jitter::Share(_) => ttl,
+        let default = own.is_none().then_some(Self::DEFAULT_TTL);
+        let ttl = warmed.or(self.ttl).or(default).filter(|_| !self.is_never);
+        let spread = |ttl| match &self.jitter {
+            Jitter::Share(_) => self.shorten(ttl),
             Jitter::Added(range) => {
                 let (least, most) = (CENTURY.min(*range.start()), CENTURY.min(*range.end()));
-                ttl + least + (most - least).mul_f64(fastrand::f64())
+                CENTURY.min(ttl) + least + (most - least).mul_f64(fastrand::f64())
             }
-        }
+        };
+        let own = own.map_or(Duration::MAX, |own| self.shorten(own));
+        ttl.map_or(Duration::MAX, spread).min(own)
     }
 
     pub fn of_absence(&self) -> Duration {
         self.shorten(self.absent_ttl)
     }
 
-    /// Until when an expired entry answers at once, while it is replaced.
-    pub fn revalidating_until<V>(&self, held: &Held<V>) -> Moment {
-        stale_until(held, self.stale_while_revalidate)
+    /// Until when an expired value answers at once, while it is replaced.
+    pub fn revalidating_until(&self, cached: &CachedValue) -> Moment {
+        after_expiry(cached, self.stale_while_revalidate).min(cached.deadline())
     }
 
-    /// Until when an expired entry answers if no new one can be had.
-    pub fn backup_until<V>(&self, held: &Held<V>) -> Moment {
-        stale_until(held, self.stale_if_error.unwrap_or(held.ttl()))
+    /// Until when an expired value answers if no new one can be had.
+    pub fn backup_until(&self, cached: &CachedValue) -> Moment {
+        after_expiry(cached, self.stale_if_error).min(cached.deadline())
     }
 
-    /// How long Redis should keep a new entry.
-    pub fn keep<V>(&self, held: &Held<V>) -> Keep {
-        let until = self.revalidating_until(held).max(self.backup_until(held));
-        match until.since(held.loaded_at) {
-            Duration::ZERO => Keep::Not,
-            span if span >= CENTURY => Keep::Forever,
-            span => Keep::For(span),
-        }
+    /// Until when a value is of any use.
+    pub fn kept_until(&self, cached: &CachedValue) -> Moment {
+        let shown_for = if self.shows_expired {
+            cached.ttl().max(SHOWN_AT_LEAST)
+        } else {
+            Duration::ZERO
+        };
+        let served_until = self
+            .revalidating_until(cached)
+            .max(self.backup_until(cached));
+        served_until.max(after_expiry(cached, shown_for))
     }
 
     fn shorten(&self, ttl: Duration) -> Duration {
@@ -134,11 +147,11 @@ impl Expiry {
     }
 }
 
-/// An absence is never served stale.
-fn stale_until<V>(held: &Held<V>, span: Duration) -> Moment {
-    match held.value {
-        Some(_) => held.expires_at + span,
-        None => held.expires_at,
+/// An absence is of no use once it has expired.
+fn after_expiry(cached: &CachedValue, span: Duration) -> Moment {
+    match cached.value {
+        Some(_) => cached.expires_at + span,
+        None => cached.expires_at,
     }
 }
 
@@ -151,7 +164,7 @@ pub(super) fn refresh_window(ttl: Duration, load_took: Duration) -> Duration {
 }
 
 /// A random moment early in the window, so that one process refreshes and the rest find its entry.
-pub(super) fn refresh_moment<V>(held: &Held<V>, load_took: Duration) -> Moment {
-    let window = refresh_window(held.ttl(), load_took);
-    held.expires_at - window.mul_f64(1.0 - fastrand::f64() / 3.0)
+pub(super) fn refresh_moment(cached: &CachedValue, load_took: Duration) -> Moment {
+    let window = refresh_window(cached.ttl(), load_took).as_nanos() as u64;
+    cached.expires_at - Duration::from_nanos(window - fastrand::u64(..=window / 3))
 }

@@ -1,293 +1,563 @@
-//! The read path: local tier, gate, flight, and what to answer when the flight fails.
+//! A read that is not a plain hit: it answers from the gate or from memory if it may, or else waits
+//! for a flight, and falls back on a stale value if that fails.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use parking_lot::MutexGuard;
 use tokio::time::timeout;
+use tracing::{Instrument, Span};
 
-use super::flight::{Desk, Flight, Outcome, Purpose};
-use super::held::{Entry, Held};
-use super::loader::CallLoader;
-use super::local::Standing;
-use super::shared::Shared;
-use super::{Key, Value};
+use super::fetch::Fetcher;
+use super::local::Validity;
+use super::single_flight::{Flight, Flights, Outcome, Purpose};
+use super::state::CacheState;
+use super::value::CachedValue;
+use super::verify::{self, Audit};
 use crate::clock::Moment;
-use crate::key::Text;
+use crate::key::SharedKey;
+use crate::origin::{CallLoader, LoadContext, LoadRequest, Priority};
 use crate::stats::{Count, ReadKind};
+use crate::store::Tag;
 use crate::{Error, Footing};
 
 /// How long a caller that has a value waits for it to be checked again.
 const RECHECK_WAIT: Duration = Duration::from_secs(1);
 /// How long after a background refresh began, another may.
 const REFRESH_RETRY: Duration = Duration::from_millis(100);
+/// A batch loader that reads its own cache through more levels than this is taken to be in a cycle.
+const DEEPEST_BATCH_RECURSION: usize = 64;
 
-pub(super) type Answer<V> = Result<Option<Entry<V>>, Error>;
-
-impl<K: Key, V: Value> Shared<K, V> {
-    /// Answers from the local tier or the gate, if that needs no lock and no task.
-    #[inline]
-    pub fn read_quickly<R>(
-        self: &Arc<Self>,
-        text: &[u8],
-        key: impl Fn() -> K,
-        take: impl FnOnce(&Held<V>) -> Option<R>,
-    ) -> Option<Option<R>> {
-        let soon = Moment::soon();
-        let is_trusted = self.coherence.trust.holds(soon);
-        if is_trusted && let Some(answer) = self.local.hit(text, soon, take) {
-            const ABSENCE: &[Count] = &[Count::LocalHits, Count::Absences];
-            match answer {
-                Some(_) => self
-                    .counters
-                    .add_read(&[Count::LocalHits], ReadKind::Hit, text),
-                None => self.counters.add_read(ABSENCE, ReadKind::Unknown, text),
-            }
-            return Some(answer);
-        }
-        self.is_denied(text, key, is_trusted.then_some(soon))
-            .then_some(None)
-    }
-
-    /// Resolves when flights may start: the first sync of a new process drops all that it holds.
-    pub async fn prepare(&self) -> Result<(), Error> {
-        if self.coherence.is_joining() {
-            let limit = self.invalidator.wall.settings().timeout;
-            let _ = timeout(limit, self.coherence.first_sync()).await;
-        }
-        match self.coherence.is_closed() {
-            true => Err(Error::Closed),
-            false => Ok(()),
-        }
-    }
+/// A cache of any type. Its handles share it, and its name is free again when they are gone.
+pub(super) struct Reader {
+    pub state: Arc<CacheState>,
+    pub audit: Audit,
+    fetcher: Fetcher,
 }
 
-/// One call for one key, past the quick path.
-pub(super) struct Read<'a, K, V> {
-    cache: &'a Arc<Shared<K, V>>,
-    key: K,
-    text: Text,
-    loader: Option<CallLoader<V>>,
-    /// A tick that covers every invalidation that this process knew of when the read began.
-    began: Option<u64>,
-    may_recheck: bool,
+pub(super) struct Answer {
+    pub cached: CachedValue,
+    pub is_stale: bool,
 }
 
-enum Step<V> {
-    Answer(Option<Entry<V>>),
-    Wait(Arc<Flight<V>>, Purpose),
+pub(super) type ReadResult = Result<Answer, Error>;
+
+/// One key of a call.
+pub(super) struct Read {
+    key: SharedKey,
+    call_loader: Option<CallLoader>,
+    result: Option<ReadResult>,
+    wait: Option<Wait>,
+    /// Whether it has had to wait at all.
+    is_miss: bool,
+    is_denied: bool,
+    has_peeked: bool,
+    has_rechecked: bool,
+    /// A read that could not use a flight's result joins only a flight that has not started. So
+    /// however often the key is written, it waits for two at most.
+    needs_new_flight: bool,
 }
 
-impl<'a, K: Key, V: Value> Read<'a, K, V> {
-    pub fn new(cache: &'a Arc<Shared<K, V>>, key: K, text: Text) -> Self {
+struct Wait {
+    flight: Arc<Flight>,
+    purpose: Purpose,
+    since: Moment,
+    /// Whether the flight had started, and so may have begun before an invalidation that this read
+    /// must see.
+    is_late: bool,
+}
+
+/// Who is reading.
+#[derive(Default)]
+struct Caller {
+    /// The load, if the caller is a loader.
+    load: Option<Arc<LoadContext>>,
+    is_strict: bool,
+    /// The caller works for a load of this same cache, by way of a batch. It must not wait for other loads,
+    /// because they could be part of that batch, or wait for a key that is.
+    is_under_batch: bool,
+}
+
+/// Finds and begins flights under one lock. [`Reader::launch`] then has the new ones fetched.
+pub(super) struct Planner<'a> {
+    pub flights: MutexGuard<'a, Flights>,
+    to_fetch: Vec<Arc<Flight>>,
+}
+
+impl Read {
+    pub fn new(key: SharedKey, call_loader: Option<CallLoader>) -> Self {
         Self {
-            cache,
             key,
-            text,
-            loader: None,
-            began: None,
-            may_recheck: true,
+            call_loader,
+            result: None,
+            wait: None,
+            is_miss: false,
+            is_denied: false,
+            has_peeked: false,
+            has_rechecked: false,
+            needs_new_flight: false,
         }
     }
 
-    pub async fn run(mut self, loader: Option<CallLoader<V>>) -> Answer<V> {
-        self.loader = loader;
-        self.cache.prepare().await?;
-        let step = self.step(&mut Desk::open(self.cache));
-        self.finish(step).await
+    pub fn into_result(self) -> ReadResult {
+        self.result.unwrap_or(Err(Error::Closed))
     }
 
-    /// Starts all the flights at one desk, so that they form one convoy.
-    pub async fn run_together(cache: &'a Arc<Shared<K, V>>, reads: Vec<Self>) -> Vec<Answer<V>> {
-        if let Err(error) = cache.prepare().await {
-            return reads.iter().map(|_| Err(error.clone())).collect();
+    fn answer(&mut self, cached: CachedValue, is_stale: bool) {
+        self.result = Some(Ok(Answer { cached, is_stale }));
+    }
+}
+
+impl Reader {
+    pub fn new(state: Arc<CacheState>, audit: Audit) -> Self {
+        let fetcher = Fetcher::default();
+        Self {
+            state,
+            audit,
+            fetcher,
         }
-        let finishing: Vec<_> = {
-            let mut desk = Desk::open(cache);
-            let begin = |mut read: Self| {
-                let step = read.step(&mut desk);
-                read.finish(step)
+    }
+
+    /// Gives each read its result. Those that need Redis or the database go there together.
+    pub async fn read(&self, reads: &mut [Read]) {
+        if let Err(error) = self.ready().await {
+            return reads
+                .iter_mut()
+                .for_each(|read| read.result = Some(Err(error.clone())));
+        }
+        let caller = self.caller(reads);
+        reads
+            .iter_mut()
+            .for_each(|read| self.check_gate_and_cycle(read, &caller));
+        let mut span = None;
+        while self.plan(reads, &caller) {
+            let span = span.get_or_insert_with(|| {
+                tracing::info_span!("read", cache = &*self.state.name, keys = reads.len())
+            });
+            for read in reads.iter_mut() {
+                let Some(wait) = read.wait.take() else {
+                    continue;
+                };
+                if let Some(outcome) = wait.outcome(&caller).instrument(span.clone()).await {
+                    self.use_outcome(read, &wait, outcome, &caller);
+                }
+            }
+        }
+        reads.iter().for_each(|read| self.finish(read, &caller));
+    }
+
+    /// Resolves when fetches may start. The first sync of a new process drops all that it holds.
+    pub async fn ready(&self) -> Result<(), Error> {
+        let coherence = &self.state.coherence;
+        if coherence.is_joining() {
+            let limit = self.state.invalidator.wall.settings().timeout;
+            let _ = Box::pin(timeout(limit, coherence.first_sync())).await;
+        }
+        if coherence.is_closed() {
+            Err(Error::Closed)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// If the caller is a loader, this also makes its value depend on the keys (promise C7).
+    fn caller(&self, reads: &[Read]) -> Caller {
+        let cache = &self.state;
+        let Some(load) = LoadContext::current() else {
+            return Caller {
+                is_strict: cache.is_strict,
+                ..Caller::default()
             };
-            reads.into_iter().map(begin).collect()
         };
-        join_all(finishing).await
+        // The tracking begins before the read, so no invalidation can fall between the two.
+        let whole = Tag::whole_cache(&cache.name);
+        cache.coherence.tags.track_caches(&[whole]);
+        let mut dependencies = load.dependencies.lock();
+        dependencies.tags.extend(
+            reads
+                .iter()
+                .map(|read| whole.key(&read.key.text))
+                .chain([whole]),
+        );
+        dependencies.unconfirmed_reads += reads.len();
+        dependencies.has_other_wall |= load.wall_id != cache.invalidator.wall.id();
+        drop(dependencies);
+
+        let is_recursive = load.ancestors().any(|load| self.is_own(load));
+        if is_recursive {
+            cache
+                .origins
+                .iter()
+                .for_each(|origin| origin.mark_recursive());
+        }
+        let is_under_batch = is_recursive && load.ancestors().any(|load| load.key.is_none());
+        Caller {
+            is_strict: cache.is_strict || load.is_strict,
+            is_under_batch,
+            load: Some(load),
+        }
     }
 
-    async fn finish(mut self, mut step: Step<V>) -> Answer<V> {
-        let counters = &self.cache.counters;
-        let (count, kind) = match step {
-            Step::Answer(_) => (Count::LocalHits, ReadKind::Hit),
-            Step::Wait(..) => (Count::Misses, ReadKind::Miss),
-        };
-        counters.add(count, 1);
-        let answer = loop {
-            match step {
-                Step::Answer(answer) => break Ok(answer),
-                Step::Wait(flight, purpose) => {
-                    if let Some(answer) = self.wait(&flight, purpose).await {
-                        counters.add(Count::RedisHits, flight.is_redis_hit.load(Relaxed).into());
-                        break answer;
-                    }
-                }
-            }
-            step = self.step(&mut Desk::open(self.cache));
-        };
-        let (counts, kind): (&[Count], _) = match &answer {
-            Ok(None) => (&[Count::Absences], ReadKind::Unknown),
-            Ok(Some(entry)) if entry.is_stale => (&[Count::StaleAnswers], kind),
-            _ => (&[], kind),
-        };
-        counters.add_read(counts, kind, &self.text);
-        answer
+    fn is_own(&self, load: &LoadContext) -> bool {
+        load.cache_id == self.state.origins[0].cache_id()
     }
 
-    /// Answers with what is held, or else finds the flight to wait for.
-    fn step(&mut self, desk: &mut Desk<'_, K, V>) -> Step<V> {
-        let (cache, now) = (self.cache, Moment::now());
+    fn check_gate_and_cycle(&self, read: &mut Read, caller: &Caller) {
+        let is_in_cycle = caller.load.as_ref().is_some_and(|load| {
+            // Above a batch it is not known which of its keys this read is for.
+            let mut chain = load
+                .ancestors()
+                .map_while(|load| Some((load, load.key.as_ref()?)));
+            chain.any(|(load, key)| self.is_own(load) && key.text == read.key.text)
+                || (caller.is_under_batch && load.ancestors().count() >= DEEPEST_BATCH_RECURSION)
+        });
+        if is_in_cycle {
+            read.result = Some(Err(Error::Cycle {
+                cache: Arc::clone(&self.state.name),
+            }));
+        } else if verify::is_denied(&self.state, &read.key) {
+            read.answer(CachedValue::uncached(None, Moment::now()), false);
+            read.is_denied = true;
+        }
+    }
+
+    /// Answers what it can from memory, and finds flights for the rest. Returns whether there is
+    /// anything to wait for.
+    ///
+    /// A call with many keys loads only as many at a time as can get through the origin's queue.
+    /// Its other keys just look in Redis for now.
+    fn plan(&self, reads: &mut [Read], caller: &Caller) -> bool {
+        if reads.iter().all(|read| read.result.is_some()) {
+            return false;
+        }
+        let cache = &self.state;
+        let windows = cache
+            .origins
+            .iter()
+            .map(|origin| origin.window(Priority::Caller));
+        let mut window = if reads.len() > 1 {
+            windows.min().unwrap_or(1)
+        } else {
+            1
+        };
+        let mut planner = self.planner();
+        let (now, mut has_waits) = (Moment::now(), false);
         let footing = cache.coherence.footing(now);
-        if footing != Footing::Unsure {
-            self.began.get_or_insert(cache.local.marks.tick());
+        for read in reads.iter_mut().filter(|read| read.result.is_none()) {
+            let Some(mut purpose) =
+                self.answer_from_memory(read, caller, footing, now, &mut planner)
+            else {
+                continue;
+            };
+            if !std::mem::replace(&mut read.is_miss, true) {
+                cache.counters.add(Count::Misses, 1);
+            }
+            match purpose {
+                Purpose::Miss if window > 0 => window -= 1,
+                Purpose::Miss if read.has_peeked || !cache.coherence.has_store() => continue,
+                Purpose::Miss => (purpose, read.has_peeked) = (Purpose::Peek, true),
+                _ => read.has_rechecked = true,
+            }
+            read.wait =
+                Some(self.join_or_begin(read, caller, (purpose, footing, now), &mut planner));
+            has_waits = true;
         }
-
-        let (mut purpose, mut has_expired) = (Purpose::Miss, false);
-        if let Some((held, standing)) = cache.local.look(&self.text) {
-            let may_answer = footing != Footing::Unsure;
-            has_expired = now >= held.expires_at;
-            if has_expired {
-                if may_answer && now < cache.expiry.revalidating_until(&held) {
-                    self.refresh_if_due(desk, now);
-                    return Step::Answer(held.entry(now, true));
-                }
-            } else if self.is_current(&held, standing, footing, now) {
-                self.refresh_if_due(desk, now);
-                return Step::Answer(held.entry(now, false));
-            } else if held.value.is_some() {
-                let budget = &cache.loader.doorway(&self.key).budget;
-                if may_answer && !(self.may_recheck && budget.has_spare()) {
-                    return Step::Answer(held.entry(now, true));
-                } else if self.may_recheck {
-                    purpose = Purpose::Recheck;
-                }
-            }
-        }
-
-        let flight = match desk.attached(&self.text) {
-            Some(flight) if self.may_join(desk, flight, footing) => {
-                cache.counters.add(Count::MergedMisses, 1);
-                Arc::clone(flight)
-            }
-            _ => {
-                cache.counters.add(Count::Expiries, has_expired.into());
-                desk.start(&self.key, &self.text, purpose, self.own_loader())
-            }
-        };
-        Step::Wait(flight, purpose)
+        self.launch(planner);
+        has_waits
     }
 
-    /// Gives `None` if the read has to look again.
-    async fn wait(&mut self, flight: &Flight<V>, purpose: Purpose) -> Option<Answer<V>> {
-        let (cache, marks) = (self.cache, &self.cache.local.marks);
-        let landing = cache.loader.landing(&self.key, flight);
-        let outcome = match purpose {
-            Purpose::Recheck => {
-                self.may_recheck = false;
-                Box::pin(timeout(RECHECK_WAIT, landing)).await.ok()?
+    /// Returns why a flight is needed, if the read cannot be answered.
+    fn answer_from_memory(
+        &self,
+        read: &mut Read,
+        caller: &Caller,
+        footing: Footing,
+        now: Moment,
+        planner: &mut Planner<'_>,
+    ) -> Option<Purpose> {
+        let cache = &self.state;
+        let Some((cached, validity)) = cache.local.get(&read.key) else {
+            return Some(Purpose::Miss);
+        };
+        // While Redis is away, a value counts as confirmed for `outage_ttl` after it last was.
+        let is_recent =
+            |confirmed: Moment| now < confirmed.max(cached.loaded_at) + cache.expiry.outage_ttl;
+        let is_confirmed = match (footing, validity) {
+            (Footing::Trusted, _) => validity == Validity::Current,
+            (Footing::CutOff, Validity::Current) if !caller.is_strict => {
+                is_recent(cache.coherence.trust.last_confirmed())
             }
-            _ => landing.await,
+            (Footing::CutOff, _) if !caller.is_strict => is_recent(Moment::PAST),
+            _ => false,
+        };
+        let may_be_stale = footing != Footing::Unsure && !caller.is_strict;
+        let has_expired = now >= cached.expires_at;
+
+        if (is_confirmed && !has_expired)
+            || (may_be_stale && has_expired && now < cache.expiry.revalidating_until(&cached))
+        {
+            if cache
+                .local
+                .take_refresh(&read.key.text, now, now + REFRESH_RETRY)
+            {
+                self.refresh(read, planner);
+            }
+            read.answer(cached, has_expired);
+            None
+        } else if has_expired || cached.value.is_none() || caller.is_strict {
+            let is_first = has_expired && planner.flights.open(&read.key).next().is_none();
+            cache.counters.add(Count::Expiries, is_first.into());
+            Some(Purpose::Miss)
+        } else if !read.has_rechecked && (!may_be_stale || cache.origin(&read.key).can_recheck()) {
+            Some(Purpose::Recheck)
+        } else if may_be_stale {
+            read.answer(cached, true);
+            None
+        } else {
+            Some(Purpose::Miss)
+        }
+    }
+
+    fn join_or_begin(
+        &self,
+        read: &Read,
+        caller: &Caller,
+        (purpose, footing, since): (Purpose, Footing, Moment),
+        planner: &mut Planner<'_>,
+    ) -> Wait {
+        // Only a process that hears of every invalidation knows that a started flight is current.
+        let is_in_step =
+            footing == Footing::Trusted || (footing == Footing::CutOff && !caller.is_strict);
+        let may_join = |flight: &&Arc<Flight>| match flight.purpose {
+            _ if caller.is_under_batch => false,
+            // Without a local tier, the stale value that should answer meanwhile is only in Redis.
+            Purpose::Refresh if !self.state.local.is_enabled => false,
+            _ if is_in_step && !read.needs_new_flight => true,
+            other => {
+                let is_as_strict = flight.request.is_strict || !caller.is_strict;
+                !flight.has_started()
+                    && (other == purpose || other == Purpose::Miss)
+                    && is_as_strict
+            }
+        };
+        let joined = planner.flights.open(&read.key).find(may_join).cloned();
+        self.state
+            .counters
+            .add(Count::MergedMisses, joined.is_some().into());
+        let flight = joined.unwrap_or_else(|| {
+            let priority = match purpose {
+                Purpose::Recheck => Priority::Recheck,
+                _ if caller.load.is_some() => Priority::Nested,
+                _ => Priority::Caller,
+            };
+            let request = LoadRequest {
+                priority,
+                parent: caller.load.clone(),
+                is_strict: caller.is_strict,
+                ..self.background_request(&read.key, read.call_loader.clone())
+            };
+            planner.begin(Flight::new(request, purpose, caller.is_under_batch))
+        });
+        let is_late = flight.has_started();
+        Wait {
+            flight,
+            purpose,
+            since,
+            is_late,
+        }
+    }
+
+    /// Gives the read its result, unless it has to look again.
+    fn use_outcome(&self, read: &mut Read, wait: &Wait, outcome: &Outcome, caller: &Caller) {
+        let cache = &self.state;
+        let (cached, is_stale) = match outcome {
+            Outcome::Found {
+                cached,
+                needs_refresh,
+            } => (cached, *needs_refresh && Moment::now() >= cached.expires_at),
+            Outcome::Loaded(cached) => (cached, false),
+            Outcome::BuiltFromStale(cached) => (cached, true),
+            Outcome::Failed(error, expired) => {
+                let expired = expired.as_ref().filter(|_| !wait.flight.is_invalidated());
+                return read.result =
+                    Some(self.stale_or_fallback(&read.key, error, expired, caller));
+            }
+            Outcome::Skipped => return read.needs_new_flight |= wait.purpose == Purpose::Miss,
         };
 
-        // Tags are known only once a value is loaded, so a reader may have joined a flight that a
-        // tag had already outdated. One that was there before the invalidation may have the value.
-        let is_current =
-            |held: &Held<V>| marks.standing(held.tags(), flight.tick) == Standing::Current;
-        let was_there = self.began.is_none_or(|began| began <= flight.tick);
-        let now = Moment::now();
-        match outcome {
-            Outcome::Fresh(held) if was_there || is_current(held) => {
-                Some(Ok(held.entry(now, false)))
+        // A read that was waiting before the flight started began before any invalidation that the
+        // flight may have missed, so it may have the value. A later one has to check the tags,
+        // which are known only now, and a short lifetime may have ended before it came.
+        let is_current = || cache.local.validity(cached) == Validity::Current;
+        let had_expired = !is_stale && wait.since > cached.loaded_at.max(cached.expires_at);
+        let is_too_late = wait.is_late && (had_expired || !is_current());
+        let is_too_stale = match outcome {
+            Outcome::Found { .. } => {
+                is_stale && (caller.is_strict || wait.flight.is_invalidated() || !is_current())
             }
-            Outcome::Stale(held) if is_current(held) => {
-                self.refresh(&mut Desk::open(cache));
-                Some(Ok(held.entry(now, true)))
-            }
-            Outcome::Failed(error, backup) => {
-                let backup = backup.as_ref().filter(|backup| is_current(backup));
-                Some(self.make_do(error, backup))
-            }
-            _ => None,
+            _ => is_stale && caller.is_strict && !wait.flight.request.is_strict,
+        };
+        if is_too_late || is_too_stale {
+            return read.needs_new_flight = true;
         }
+        if let Outcome::Found { needs_refresh, .. } = outcome {
+            cache.counters.add(Count::RedisHits, 1);
+            self.audit.sample(cache, &read.key, cached);
+            if *needs_refresh && (is_stale || !cache.local.is_enabled) {
+                let mut planner = self.planner();
+                self.refresh(read, &mut planner);
+                self.launch(planner);
+            }
+        }
+        read.answer(cached.clone(), is_stale);
     }
 
     /// The answer when no new value can be had: a stale one, the fallback, or the error.
-    fn make_do(&self, error: &Error, backup: Option<&Held<V>>) -> Answer<V> {
-        let (cache, now) = (self.cache, Moment::now());
+    fn stale_or_fallback(
+        &self,
+        key: &SharedKey,
+        error: &Error,
+        expired: Option<&CachedValue>,
+        caller: &Caller,
+    ) -> ReadResult {
+        let (cache, now) = (&self.state, Moment::now());
         match error {
             Error::Overloaded { .. } | Error::BreakerOpen { .. } => {
-                cache.counters.add(Count::Refusals, 1);
+                cache.counters.add(Count::Refusals, 1)
             }
             Error::Load(_) | Error::Panicked | Error::TimedOut(_) => {}
             _ => return Err(error.clone()),
         }
+        let from_redis =
+            expired.filter(|expired| cache.local.validity(expired) == Validity::Current);
+        let held = cache
+            .local
+            .get(key)
+            .filter(|_| cache.coherence.footing(now) != Footing::Unsure);
+        let mut backups = from_redis
+            .cloned()
+            .into_iter()
+            .chain(held.map(|(cached, _)| cached));
+        let is_usable = |backup: &CachedValue| {
+            backup.value.is_some() && now < cache.expiry.backup_until(backup)
+        };
+        let backup = backups.find(is_usable).filter(|_| !caller.is_strict);
 
-        let may_use_local = cache.coherence.footing(now) != Footing::Unsure;
-        let local = may_use_local
-            .then(|| cache.local.look(&self.text))
-            .flatten();
-        let stale = (backup.into_iter())
-            .chain(local.as_ref().map(|(held, _)| held))
-            .filter(|held| now < cache.expiry.backup_until(held))
-            .find_map(|held| held.entry(now, true));
-        let fallback = || {
-            Some(Entry {
-                value: Arc::new(cache.hooks.fallback.as_ref()?(&self.key)?),
-                age: Duration::ZERO,
+        // A strict cache may have a fallback of its own, but takes none from the caches that it reads.
+        let may_fall_back = caller.load.as_ref().is_none_or(|load| !load.is_strict);
+        let fallback = cache.hooks.fallback.as_ref().filter(|_| may_fall_back);
+        let cached = backup.or_else(|| Some(CachedValue::uncached(Some(fallback?(key)?), now)));
+        cached
+            .map(|cached| Answer {
+                cached,
                 is_stale: true,
             })
-        };
-        stale
-            .or_else(fallback)
-            .map(Some)
             .ok_or_else(|| error.clone())
     }
 
-    fn is_current(
-        &self,
-        held: &Held<V>,
-        standing: Standing,
-        footing: Footing,
-        now: Moment,
-    ) -> bool {
-        let confirmed = match (footing, standing) {
-            (Footing::Trusted, _) => return standing == Standing::Current,
-            (Footing::Unsure, _) => return false,
-            (Footing::CutOff, Standing::Current) => self.cache.coherence.trust.last_confirmed(),
-            (Footing::CutOff, _) => Moment::PAST,
+    /// Counts the read, and tells the caller's load what it got.
+    fn finish(&self, read: &Read, caller: &Caller) {
+        let (cache, answer) = (
+            &self.state,
+            read.result.as_ref().and_then(|result| result.as_ref().ok()),
+        );
+        if let (Some(load), Some(Answer { cached, is_stale })) = (&caller.load, answer) {
+            let mut dependencies = load.dependencies.lock();
+            dependencies.tags.extend(cached.tags());
+            dependencies.deadline = Some(
+                cached
+                    .deadline()
+                    .min(dependencies.deadline.unwrap_or(Moment::NEVER)),
+            );
+            dependencies.unconfirmed_reads = dependencies
+                .unconfirmed_reads
+                .saturating_sub(usize::from(!is_stale));
+        }
+        if read.is_denied {
+            return;
+        }
+        if let (false, Some(answer)) = (read.is_miss, answer) {
+            cache.counters.add(Count::LocalHits, 1);
+            self.audit.sample(cache, &read.key, &answer.cached);
+        }
+        let kind = if read.is_miss {
+            ReadKind::Miss
+        } else {
+            ReadKind::Hit
         };
-        now < confirmed.max(held.loaded_at) + self.cache.expiry.outage_ttl
+        let (counts, kind): (&[Count], _) = match answer {
+            Some(answer) if answer.cached.value.is_none() => {
+                (&[Count::Absences], ReadKind::Unknown)
+            }
+            Some(answer) if answer.is_stale => (&[Count::StaleAnswers], kind),
+            _ => (&[], kind),
+        };
+        cache.counters.add_read(counts, kind, &read.key.text);
     }
 
-    fn may_join(&self, desk: &Desk<'_, K, V>, flight: &Flight<V>, footing: Footing) -> bool {
-        let local = &self.cache.local;
-        // Without a local tier, the stale value that should answer meanwhile is only in Redis.
-        if flight.purpose == Purpose::Refresh && !local.is_enabled {
-            return false;
+    /// Replaces a value in the background, unless a flight is at it already.
+    fn refresh(&self, read: &Read, planner: &mut Planner<'_>) {
+        if planner.flights.open(&read.key).next().is_none() {
+            self.state.counters.add(Count::Expiries, 1);
+            let request = self.background_request(&read.key, read.call_loader.clone());
+            planner.begin(Flight::new(request, Purpose::Refresh, false));
         }
-        let is_cleared = local.marks.standing(&[], flight.tick) == Standing::Invalidated;
-        !is_cleared && (footing != Footing::Unsure || desk.is_boarding(flight))
     }
 
-    fn refresh_if_due(&self, desk: &mut Desk<'_, K, V>, now: Moment) {
-        if (self.cache.local).take_refresh(&self.text, now, now + REFRESH_RETRY) {
-            self.refresh(desk);
+    pub fn background_request(
+        &self,
+        key: &SharedKey,
+        call_loader: Option<CallLoader>,
+    ) -> LoadRequest {
+        LoadRequest {
+            call_loader,
+            is_strict: self.state.is_strict,
+            span: Span::current(),
+            ..LoadRequest::background(key)
         }
     }
 
-    fn refresh(&self, desk: &mut Desk<'_, K, V>) {
-        desk.refresh(&self.key, &self.text, self.own_loader());
+    pub fn planner(&self) -> Planner<'_> {
+        Planner {
+            flights: self.state.flights.lock(),
+            to_fetch: Vec::new(),
+        }
     }
 
-    fn own_loader(&self) -> Option<CallLoader<V>> {
-        self.loader.clone().filter(|loader| !loader.is_spent())
+    pub fn launch(&self, Planner { flights, to_fetch }: Planner<'_>) {
+        let has_company = flights.keys() > 1;
+        drop(flights);
+        self.fetcher.start(&self.state, to_fetch, has_company);
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.state.invalidator.wall.release_name(&self.state.name);
+    }
+}
+
+impl Planner<'_> {
+    pub fn begin(&mut self, flight: Arc<Flight>) -> Arc<Flight> {
+        self.to_fetch.extend(self.flights.add(Arc::clone(&flight)));
+        flight
+    }
+}
+
+impl Wait {
+    /// Returns `None` if a recheck has taken too long.
+    async fn outcome(&self, caller: &Caller) -> Option<&Outcome> {
+        let outcome = async {
+            match &caller.load {
+                Some(load) => load.wait_for(self.flight.outcome.wait()).await,
+                None => self.flight.outcome.wait().await,
+            }
+        };
+        match self.purpose {
+            Purpose::Recheck => Box::pin(timeout((self.since + RECHECK_WAIT).remaining(), outcome))
+                .await
+                .ok(),
+            _ => Some(outcome.await),
+        }
     }
 }

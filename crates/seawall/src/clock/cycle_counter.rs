@@ -43,8 +43,19 @@ pub(super) fn soon() -> Moment {
     }
 }
 
+pub(super) fn forget_last_reading() {
+    LAST.set(Reading {
+        good_for: 0,
+        ..LAST.get()
+    });
+}
+
 #[cold]
 fn read_the_clock(cycle: u64) -> Moment {
+    // A test's clock jumps, which the counter cannot show.
+    if let Some(now) = super::test_clock::now() {
+        return now;
+    }
     let good_for = if *IS_STEADY { MOST_CYCLES } else { 0 };
     let bound = Moment::now() + SLACK;
     LAST.set(Reading {

@@ -5,6 +5,7 @@
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod cycle_counter;
+pub(crate) mod test_clock;
 
 use std::ops::{Add, Sub};
 use std::time::Duration;
@@ -29,8 +30,16 @@ impl Moment {
 
     #[inline]
     pub(crate) fn now() -> Self {
-        let time = clock_gettime(CLOCK);
-        Self(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+        test_clock::now().unwrap_or_else(|| {
+            let time = clock_gettime(CLOCK);
+            Self(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+        })
+    }
+
+    /// Makes the next call of [`soon`](Self::soon) on this thread read the clock.
+    fn forget_last_reading() {
+        #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+        cycle_counter::forget_last_reading();
     }
 
     /// Now or up to 4 ms later: a cheaper way to learn that a deadline has not passed.

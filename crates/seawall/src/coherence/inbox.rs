@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 
 use crate::store::{Hint, LogPosition, PushMessage};
 
@@ -17,7 +17,10 @@ pub(crate) struct Inbox {
     pub(super) is_followed: AtomicBool,
     pub(super) needs_sync: AtomicBool,
     pub(super) wake: Notify,
-    pub(super) acknowledged: watch::Sender<LogPosition>,
+    /// The position that all members have reached. A `watch` channel would wake its receivers in a
+    /// random order, which the simulation could not replay.
+    acknowledged: Mutex<LogPosition>,
+    acknowledgement: Notify,
 }
 
 impl Inbox {
@@ -32,9 +35,21 @@ impl Inbox {
                 self.wake.notify_one();
             }
             PushMessage::Acknowledged(stamp) => {
-                self.acknowledged.send_replace(stamp);
+                *self.acknowledged.lock() = stamp;
+                self.acknowledgement.notify_waiters();
             }
             PushMessage::SyncDue => self.request_sync(),
+        }
+    }
+
+    /// Resolves once Redis has said that every member has applied the log up to `position`.
+    pub(super) async fn acknowledged(&self, position: LogPosition) {
+        loop {
+            let acknowledgement = self.acknowledgement.notified();
+            if !self.acknowledged.lock().is_before(position) {
+                return;
+            }
+            acknowledgement.await;
         }
     }
 

@@ -10,17 +10,19 @@ mod backlog;
 mod follower;
 mod inbox;
 mod snapshot;
+mod tag_table;
 mod trust;
 mod waits;
 mod writer;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 pub(crate) use inbox::Inbox;
 use parking_lot::RwLock;
 pub(crate) use snapshot::LogSnapshot;
+pub(crate) use tag_table::{TagTable, WatchedTags};
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 pub use trust::Footing;
@@ -46,10 +48,11 @@ type Subscribers = Vec<Weak<dyn Subscriber>>;
 
 pub(crate) struct Coherence {
     pub trust: Trust,
+    pub tags: TagTable,
     /// `None` on `memory://`, where this process is the whole fleet.
     store: Option<Arc<dyn Store>>,
     view: RwLock<View>,
-    subscribers: RwLock<HashMap<Arc<str>, Subscribers>>,
+    subscribers: RwLock<BTreeMap<Arc<str>, Subscribers>>,
     inbox: Arc<Inbox>,
     writer: Writer,
     waits: Waits,
@@ -66,6 +69,7 @@ impl Coherence {
         }
         Self {
             trust,
+            tags: TagTable::default(),
             store,
             view: RwLock::new(View::blank()),
             subscribers: RwLock::default(),
@@ -84,6 +88,14 @@ impl Coherence {
             .entry(cache.into())
             .or_default()
             .push(subscriber);
+    }
+
+    /// Forgets the subscribers that have been dropped.
+    pub(crate) fn prune_subscribers(&self) {
+        self.subscribers.write().retain(|_, subscribers| {
+            subscribers.retain(|subscriber| subscriber.strong_count() > 0);
+            !subscribers.is_empty()
+        });
     }
 
     /// Makes this process a member. Gives the follower to spawn, the first time.
@@ -152,17 +164,18 @@ impl Coherence {
         self.closing.is_cancelled()
     }
 
-    /// Marks come first: a flight that sees a subscriber's new state must find them.
+    /// The order matters. A fetch that begins after a cache has dropped its copies must find the
+    /// `clear` in the view, or it would take an old entry from the store. And a loader that begins
+    /// after the tags are recorded must find the copies gone, or it would build on an old one.
     fn apply(&self, change: &Change, at: Option<LogPosition>) {
-        if let Some(at) = at
-            && !matches!(change.subject, Subject::Keys(_))
-        {
-            self.view.write().mark(change, at);
+        if let (Some(at), Subject::Everything) = (at, &change.subject) {
+            self.view.write().record_clear(&change.cache, at);
         }
         let subscribers = self.subscribers.read().get(&change.cache).cloned();
         for subscriber in subscribers.iter().flatten().filter_map(Weak::upgrade) {
             subscriber.apply(&change.subject);
         }
+        self.tags.apply(change);
     }
 
     fn all_subscribers(&self) -> Vec<Arc<dyn Subscriber>> {

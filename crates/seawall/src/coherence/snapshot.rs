@@ -1,29 +1,34 @@
-//! The ground on which one read judges stored entries and stamps its own load.
+//! The log's epoch and position when a fetch began. Older entries are checked against it, and a new
+//! one is stamped with it.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::Coherence;
 use crate::clock::Moment;
-use crate::store::{LogPosition, ServerClock, ServerRun, Store, StoreResult, Tag, View};
+use crate::store::{Header, LogPosition, ServerClock, ServerRun, Store, StoreResult, Tag};
 
-/// Knows of every invalidation that had returned when it was made: through the follower if that
-/// was trusted, or else by asking the store.
+/// It covers every invalidation that had returned when it was taken. A process with trust has that
+/// knowledge at hand, and any other queries the store.
 #[derive(Clone, Copy)]
 pub(crate) struct LogSnapshot {
     pub run: ServerRun,
     pub stamp: LogPosition,
     pub clock: ServerClock,
-    /// Where the cache was last cleared, if the store was asked.
-    asked: Option<u64>,
+    /// Where the cache was last cleared.
+    pub valid_from: LogPosition,
+    /// How far this process had applied the log, if it is a member.
+    applied: Option<LogPosition>,
 }
 
 impl LogSnapshot {
-    fn of(view: &View, asked: Option<u64>) -> Self {
-        Self {
-            run: view.run,
-            stamp: view.stamp,
-            clock: view.clock,
-            asked,
+    /// The stamp for a value whose loader read other caches. It may have used copies in this
+    /// process, which are only as current as the part of the log that was applied here.
+    pub(crate) fn stamp_for_dependent(&self) -> Option<LogPosition> {
+        match self.applied {
+            Some(applied) if applied.epoch != self.stamp.epoch => None,
+            Some(applied) if applied.is_before(self.stamp) => Some(applied),
+            _ => Some(self.stamp),
         }
     }
 }
@@ -31,48 +36,66 @@ impl LogSnapshot {
 impl Coherence {
     pub(crate) async fn log_snapshot(
         &self,
-        store: &Arc<dyn Store>,
+        store: &dyn Store,
         run: ServerRun,
         cache: &str,
     ) -> StoreResult<LogSnapshot> {
-        if self.trust.holds(Moment::now()) {
+        let is_trusted = self.trust.holds(Moment::now());
+        let local = {
             let view = self.view.read();
-            if view.run == run {
-                return Ok(LogSnapshot::of(&view, None));
+            LogSnapshot {
+                run: view.run,
+                stamp: view.stamp,
+                clock: view.clock,
+                valid_from: view.valid_from(cache),
+                applied: self.is_member.load(SeqCst).then_some(view.stamp),
             }
+        };
+        if is_trusted && local.run == run {
+            return Ok(local);
         }
-        let view = store.ask(run, cache, &[]).await?;
-        let cleared = view.clears.get(cache).copied().unwrap_or(0);
-        Ok(LogSnapshot::of(&view, Some(cleared)))
+        let (view, _) = store.query(run, cache, &[]).await?;
+        Ok(LogSnapshot {
+            run,
+            stamp: view.stamp,
+            clock: view.clock,
+            valid_from: view.valid_from(cache),
+            applied: local.applied,
+        })
     }
 
-    /// For each entry's stamp and tags, whether the entry still counts.
-    pub(crate) async fn admits(
+    /// For each entry, whether it is still valid: neither a `clear`, nor one of its tags, nor a loss
+    /// of data has outdated it. It costs a round trip only if an entry has tags.
+    pub(crate) async fn validate(
         &self,
-        store: &Arc<dyn Store>,
-        basis: &LogSnapshot,
+        store: &dyn Store,
+        snapshot: &LogSnapshot,
         cache: &str,
-        entries: &[(LogPosition, &[Tag])],
+        headers: &[&Header],
     ) -> StoreResult<Vec<bool>> {
-        let is_timely = |stamp: LogPosition| {
-            stamp.epoch == basis.stamp.epoch && stamp.position >= basis.asked.unwrap_or(0)
-        };
-        let judge = |view: &View| {
-            let admits = |&(stamp, tags)| is_timely(stamp) && view.admits(cache, stamp, tags);
-            entries.iter().map(admits).collect()
-        };
-        if basis.asked.is_none() {
-            return Ok(judge(&self.view.read()));
+        let is_recent = |header: &Header| !header.stamp.is_before(snapshot.valid_from);
+        let recent = headers.iter().filter(|header| is_recent(header));
+        let tags: BTreeSet<Tag> = recent.flat_map(|header| &header.tags).copied().collect();
+        if tags.is_empty() {
+            return Ok(headers.iter().map(|header| is_recent(header)).collect());
         }
 
-        let tags: Vec<Tag> = entries
-            .iter()
-            .flat_map(|(_, tags)| *tags)
-            .copied()
-            .collect();
-        if tags.is_empty() {
-            return Ok(entries.iter().map(|&(stamp, _)| is_timely(stamp)).collect());
-        }
-        Ok(judge(&store.ask(basis.run, cache, &tags).await?))
+        let tags = Vec::from_iter(tags);
+        // What the store says is true only up to now. From here on this process keeps track.
+        self.tags.track_caches(&tags);
+        let (view, unchanged_since) = store.query(snapshot.run, cache, &tags).await?;
+        let is_valid = |header: &&Header| {
+            let since = |tag| {
+                tags.binary_search(tag)
+                    .ok()
+                    .and_then(|index| unchanged_since.get(index))
+            };
+            let is_unchanged =
+                |tag| since(tag).is_some_and(|&since| since <= header.stamp.position);
+            is_recent(header)
+                && header.stamp.epoch == view.stamp.epoch
+                && header.tags.iter().all(is_unchanged)
+        };
+        Ok(headers.iter().map(is_valid).collect())
     }
 }

@@ -11,7 +11,7 @@ use super::Coherence;
 use super::follower::sync_pause;
 use crate::clock::Moment;
 use crate::rate_limiter::RateLimiter;
-use crate::store::{Appended, LogPosition, MEMBERSHIP_TIME};
+use crate::store::{Appended, MEMBERSHIP_TIME};
 
 const SLOW: Duration = Duration::from_millis(250);
 const SLOW_MEMBER_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -62,9 +62,7 @@ impl Coherence {
         let old_members_expire = Moment::now() + MEMBERSHIP_TIME.saturating_sub(appended.epoch_age);
 
         if !appended.members_last.is_zero() {
-            let LogPosition { epoch, position } = appended.stamp;
-            let mut acknowledged = self.inbox.acknowledged.subscribe();
-            let all = acknowledged.wait_for(|all| all.epoch == epoch && all.position >= position);
+            let all = self.inbox.acknowledged(appended.stamp);
             tokio::select! {
                 biased;
                 // A member that syncs later than the append finds the change in the reply.

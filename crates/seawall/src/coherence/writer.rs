@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::Coherence;
 use super::backlog::Backlog;
 use crate::clock::Moment;
-use crate::store::{Appended, Change, Store, StoreResult};
+use crate::store::{Appended, Change, MEMBERSHIP_TIME, Store, StoreResult};
 use crate::{Error, SharedError};
 
 /// One append takes changes until it has this much.
@@ -35,13 +35,16 @@ struct Request {
 
 #[derive(Default)]
 struct Queues {
-    /// Bounded by the callers, who wait; whatever cannot be sent moves to `pending`.
-    fresh: VecDeque<Request>,
+    /// The parts of each call. Calls take turns, so that a huge one holds up no other. The queue is
+    /// bounded by the callers, who wait; whatever cannot be sent moves to `pending`.
+    fresh: VecDeque<VecDeque<Request>>,
     /// Changes that nobody waits for and that are due: deferred ones, and repeats.
     pending: Backlog,
     repeats: Backlog,
     sent: Backlog,
     epoch: u64,
+    /// The append that sent the last deferred change, and when.
+    caught_up: Option<(Appended, Moment)>,
     has_ended: bool,
 }
 
@@ -49,6 +52,8 @@ struct Queues {
 pub(super) struct Writer {
     queues: Mutex<Queues>,
     wake: Notify,
+    /// Notified when the deferred changes have been sent, or never will be.
+    deferral_ended: Notify,
     /// Why changes are waiting to be sent, while any are.
     deferral: RwLock<Option<SharedError>>,
 }
@@ -73,6 +78,19 @@ impl Writer {
             queues.pending.push(Moment::PAST, change);
         }
         self.wake.notify_one();
+    }
+}
+
+/// Ends all waits for the writer's task when that is dropped, as it is when its runtime stops.
+struct RunningWriter(Arc<Coherence>);
+
+impl Drop for RunningWriter {
+    fn drop(&mut self) {
+        self.0.close();
+        let mut queues = self.0.writer.queues.lock();
+        queues.has_ended = true;
+        queues.fresh.clear();
+        self.0.writer.deferral_ended.notify_waiters();
     }
 }
 
@@ -130,16 +148,41 @@ impl Coherence {
         let (sender, reply) = oneshot::channel();
         let mut caller = Some((sender, !options.eventual));
         let last = changes.len() - 1;
-        for (index, change) in changes.into_iter().enumerate() {
-            let caller = caller.take_if(|_| index == last);
-            queues.fresh.push_back(Request { change, caller });
-        }
+        let request = |(index, change)| Request {
+            change,
+            caller: caller.take_if(|_| index == last),
+        };
+        let requests = changes.into_iter().enumerate().map(request).collect();
+        queues.fresh.push_back(requests);
         self.writer.wake.notify_one();
         Ok(Some(reply))
     }
 
     /// The writer's task. After `close` it ends once all is sent, or once sending fails.
-    pub(crate) async fn write(self: Arc<Self>) {
+    pub(crate) fn write(self: Arc<Self>) -> impl Future<Output = ()> {
+        let running = RunningWriter(self);
+        async move { running.0.write_until_closed().await }
+    }
+
+    /// Resolves once the deferred invalidations have been sent, and every member has applied them.
+    pub(crate) async fn flush(&self) -> Result<(), Error> {
+        loop {
+            let deferral_ended = self.writer.deferral_ended.notified();
+            if !self.has_deferred() {
+                break;
+            } else if self.writer.queues.lock().has_ended {
+                return Err(Error::Closed);
+            }
+            deferral_ended.await;
+        }
+        let caught_up = self.writer.queues.lock().caught_up;
+        if let Some((appended, _)) = caught_up.filter(|(_, at)| at.elapsed() < MEMBERSHIP_TIME) {
+            self.await_members(appended).await;
+        }
+        Ok(())
+    }
+
+    async fn write_until_closed(&self) {
         loop {
             let was_closed = self.is_closed();
             self.take_due_repeats();
@@ -163,6 +206,7 @@ impl Coherence {
                 retry.or(next_repeat.map(Moment::remaining))
             };
             tokio::select! {
+                biased;
                 () = self.writer.wake.notified() => {}
                 () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
                 () = self.closing.cancelled(), if !was_closed => {}
@@ -192,12 +236,12 @@ impl Coherence {
             store.can_append().await?;
             let batch = self.take_batch();
             let changes: Vec<_> = batch.iter().map(|r| Arc::clone(&r.change)).collect();
-            let notify = batch.iter().any(|r| matches!(r.caller, Some((_, true))));
+            let notify =
+                self.has_deferred() || batch.iter().any(|r| matches!(r.caller, Some((_, true))));
             match store.append(&changes, notify).await {
                 Ok(appended) => self.confirm(batch, appended),
                 Err(cause) => {
-                    let fresh = &mut self.writer.queues.lock().fresh;
-                    batch.into_iter().rev().for_each(|r| fresh.push_front(r));
+                    self.writer.queues.lock().fresh.push_front(batch.into());
                     return Err(cause);
                 }
             }
@@ -215,15 +259,25 @@ impl Coherence {
         let mut queues = self.writer.queues.lock();
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while bytes < BATCH_BYTES {
-            let pending = queues.pending.pop_due(Moment::NEVER).map(|change| Request {
+            let before = batch.len();
+            if let Some(mut call) = queues.fresh.pop_front() {
+                batch.extend(call.pop_front());
+                queues
+                    .fresh
+                    .extend(Some(call).filter(|call| !call.is_empty()));
+            }
+            let pending = queues.pending.pop_due(Moment::NEVER);
+            batch.extend(pending.map(|change| Request {
                 change,
                 caller: None,
-            });
-            let Some(request) = pending.or_else(|| queues.fresh.pop_front()) else {
+            }));
+            if batch.len() == before {
                 break;
-            };
-            bytes += request.change.weight();
-            batch.push(request);
+            }
+            bytes += batch[before..]
+                .iter()
+                .map(|r| r.change.weight())
+                .sum::<usize>();
         }
         batch
     }
@@ -241,6 +295,8 @@ impl Coherence {
         while queues.sent.pop_due(now - REMEMBERED).is_some() {}
         if queues.pending.next_due().is_none() && self.writer.deferral.write().take().is_some() {
             tracing::info!("the deferred invalidations have been sent");
+            queues.caught_up = Some((appended, now));
+            self.writer.deferral_ended.notify_waiters();
         }
         for request in batch {
             queues.sent.push_forgetting(now, request.change);
@@ -250,15 +306,15 @@ impl Coherence {
         }
     }
 
-    /// The store is shunned before the changes are applied here, or a read in between could
-    /// fetch the old entry from it.
+    /// Reads stop using the store before the changes are applied here. Otherwise a read in between
+    /// could fetch the old entry from it.
     fn defer(&self, cause: &SharedError) {
         let before = self.writer.deferral.write().replace(Arc::clone(cause));
         if before.is_none() {
             tracing::warn!(%cause, "deferring invalidations until Redis is back");
         }
         let fresh = std::mem::take(&mut self.writer.queues.lock().fresh);
-        for Request { change, caller } in fresh {
+        for Request { change, caller } in fresh.into_iter().flatten() {
             self.apply(&change, None);
             self.writer.queues.lock().pending.push(Moment::PAST, change);
             if let Some((caller, _)) = caller {

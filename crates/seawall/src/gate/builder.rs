@@ -90,7 +90,7 @@ impl FilterBuilder {
             }
             match published.claim(&rejected).await? {
                 Claimed::Lease(lease) => break lease,
-                Claimed::Busy(wait) => drop(wait.woken().await),
+                Claimed::Busy(wait) => drop(wait.ended().await),
                 Claimed::Entry(entry) => {
                     if good.is_none() && published.download(&entry, self).await?.is_some() {
                         return Ok(());
@@ -100,14 +100,14 @@ impl FilterBuilder {
             }
         };
 
-        let basis = published.log_snapshot().await?;
+        let snapshot = published.log_snapshot().await?;
         // What Redis has lost can be put back from memory, without a scan.
         let filter = match good {
             Some(filter) => filter,
             None => self.scan().await?,
         };
         published
-            .publish(&filter, &self.local_filter, lease, basis)
+            .publish(&filter, &self.local_filter, lease, snapshot)
             .await
     }
 

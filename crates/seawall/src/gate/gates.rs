@@ -6,10 +6,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::builder::FilterBuilder;
 use super::local_filter::LocalFilter;
-use super::{Gate, Kind, Predicate};
+use super::{GateKind, Predicate, Test};
 use crate::clock::Moment;
 use crate::coherence::{Coherence, InvalidateOptions, Subscriber};
-use crate::key::Text;
+use crate::key::{ErasedKey, Text};
 use crate::store::{Change, Subject};
 use crate::{Seawall, name};
 
@@ -20,8 +20,8 @@ pub(crate) enum GateDecision {
     DenyAndCheck,
 }
 
-pub(crate) struct Gates<K> {
-    predicates: Vec<Predicate<K>>,
+pub(crate) struct Gates {
+    predicates: Vec<Predicate>,
     filtering: Option<Filtering>,
 }
 
@@ -32,18 +32,18 @@ struct Filtering {
     _builder: AbortOnDropHandle<()>,
 }
 
-impl<K> Gates<K> {
+impl Gates {
     pub(crate) fn start(
         wall: &Seawall,
         cache: &Arc<str>,
         version: u32,
-        gates: Vec<Gate<K>>,
+        gates: Vec<GateKind>,
     ) -> Self {
         let (mut predicates, mut filtering) = (Vec::new(), None);
         for gate in gates {
-            match gate.0 {
-                Kind::Predicate(predicate) => predicates.push(predicate),
-                Kind::Filter(design, scan) => {
+            match gate.test {
+                Test::Predicate(predicate) => predicates.push(predicate),
+                Test::Filter(design, scan) => {
                     let builder = FilterBuilder {
                         cache: Arc::clone(cache),
                         version,
@@ -62,23 +62,20 @@ impl<K> Gates<K> {
         }
     }
 
-    /// Whether a predicate rules the key out, which holds whatever has become of Redis.
-    #[inline]
-    pub(crate) fn rule_out(&self, key: impl FnOnce() -> K) -> bool {
-        if self.predicates.is_empty() {
-            return false;
+    /// `trusted_at` is now, if the process has trust. Without it only the predicates count.
+    pub(crate) fn decide(&self, key: &ErasedKey, trusted_at: Option<Moment>) -> GateDecision {
+        match self.filtering.as_ref().zip(trusted_at) {
+            _ if !self.predicates.iter().all(|may_exist| may_exist(key)) => GateDecision::Deny,
+            Some((filtering, now)) => filtering.local_filter.decide(&key.text, now),
+            None => GateDecision::Pass,
         }
-        let key = key();
-        !self.predicates.iter().all(|may_exist| may_exist(&key))
     }
 
-    /// What the filter says, which counts only if the process had trust at `now`.
+    /// The quick case for a process with trust: the filter denies the key, and no check is due.
     #[inline]
-    pub(crate) fn decide(&self, text: &[u8], now: Moment) -> GateDecision {
+    pub(crate) fn denies_unchecked(&self, text: &[u8], now: Moment) -> bool {
         let filtering = self.filtering.as_ref();
-        filtering.map_or(GateDecision::Pass, |filtering| {
-            filtering.local_filter.decide(text, now)
-        })
+        filtering.is_some_and(|filtering| filtering.local_filter.denies_unchecked(text, now))
     }
 
     /// Whether a denied key `exists` that no writer announces. If so, the gate is rebuilt, unless

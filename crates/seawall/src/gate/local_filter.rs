@@ -68,6 +68,11 @@ impl LocalFilter {
         }
     }
 
+    #[inline]
+    pub fn denies_unchecked(&self, text: &[u8], now: Moment) -> bool {
+        self.denies(text) && !self.checks.would_allow(now)
+    }
+
     pub fn current(&self) -> Option<Arc<Filter>> {
         self.current.load_full()
     }

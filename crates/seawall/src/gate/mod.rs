@@ -12,6 +12,7 @@ mod publication;
 mod sink;
 
 use std::fmt;
+use std::marker::PhantomData;
 
 use builder::Scan;
 use filter::Design;
@@ -19,9 +20,10 @@ use futures_util::FutureExt;
 pub(crate) use gates::{GateDecision, Gates};
 pub use sink::KeySink;
 
+use crate::key::ErasedKey;
 use crate::{BoxError, BuildError};
 
-type Predicate<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
+type Predicate = Box<dyn Fn(&ErasedKey) -> bool + Send + Sync>;
 
 /// Knows which keys cannot exist, so that a flood of them costs Redis and the database nothing.
 ///
@@ -32,11 +34,21 @@ type Predicate<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
 /// It knows each key exactly as it was scanned or invalidated. Where the database ignores case, put
 /// keys in one case before they reach the cache.
 #[must_use]
-pub struct Gate<K>(Kind<K>);
+pub struct Gate<K> {
+    pub(crate) kind: GateKind,
+    key: PhantomData<fn(K)>,
+}
 
-enum Kind<K> {
+/// A gate without the type of its keys.
+pub(crate) struct GateKind {
+    test: Test,
+    /// Whether `error_rate` was set on a gate that has none.
+    has_stray_error_rate: bool,
+}
+
+enum Test {
     Filter(Design, Scan),
-    Predicate(Predicate<K>),
+    Predicate(Predicate),
 }
 
 impl<K> Gate<K> {
@@ -71,23 +83,55 @@ impl<K> Gate<K> {
     }
 
     /// Denies the keys for which `may_exist` is false, such as a negative id.
-    pub fn predicate(may_exist: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
-        Self(Kind::Predicate(Box::new(may_exist)))
+    pub fn predicate(may_exist: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self
+    where
+        K: 'static,
+    {
+        Self::new(Test::Predicate(Box::new(move |key| may_exist(key.typed()))))
     }
 
     /// The share of unknown keys that a Bloom filter lets through when it has the expected count,
-    /// from 0.000001 to 0.5. The default is 0.001. The other gates are exact.
+    /// from 0.000001 to 0.5. The default is 0.001. The other gates are exact, and a cache
+    /// refuses them with this setting.
     pub fn error_rate(mut self, rate: f64) -> Self {
-        if let Kind::Filter(Design::Bloom { error_rate, .. }, _) = &mut self.0 {
-            *error_rate = rate;
+        match &mut self.kind.test {
+            Test::Filter(Design::Bloom { error_rate, .. }, _) => *error_rate = rate,
+            _ => self.kind.has_stray_error_rate = true,
         }
         self
     }
 
+    fn new(test: Test) -> Self {
+        let kind = GateKind {
+            test,
+            has_stray_error_rate: false,
+        };
+        Self {
+            kind,
+            key: PhantomData,
+        }
+    }
+
+    fn filter<F, E>(design: Design, scan: impl Fn(KeySink<K>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let scan: Scan = Box::new(move |scan_state| {
+            let scanning = scan(KeySink::new(scan_state));
+            scanning.map(|outcome| outcome.map_err(Into::into)).boxed()
+        });
+        Self::new(Test::Filter(design, scan))
+    }
+}
+
+impl GateKind {
     pub(crate) fn check_all(gates: &[Self]) -> Result<(), BuildError> {
-        let mut designs = gates.iter().filter_map(|gate| match gate.0 {
-            Kind::Filter(design, _) => Some(design),
-            Kind::Predicate(_) => None,
+        let has_stray = gates.iter().any(|gate| gate.has_stray_error_rate);
+        BuildError::require(!has_stray, "error_rate", "only a Bloom filter has one")?;
+        let mut designs = gates.iter().filter_map(|gate| match gate.test {
+            Test::Filter(design, _) => Some(design),
+            Test::Predicate(_) => None,
         });
         if let Some(design @ Design::Bloom { error_rate, .. }) = designs.next() {
             let is_in_range = (1e-6..=0.5).contains(&error_rate);
@@ -102,25 +146,13 @@ impl<K> Gate<K> {
             "a cache has one Bloom filter or whitelist",
         )
     }
-
-    fn filter<F, E>(design: Design, scan: impl Fn(KeySink<K>) -> F + Send + Sync + 'static) -> Self
-    where
-        F: Future<Output = Result<(), E>> + Send + 'static,
-        E: Into<BoxError>,
-    {
-        let scan: Scan = Box::new(move |scan_state| {
-            let scanning = scan(KeySink::new(scan_state));
-            scanning.map(|outcome| outcome.map_err(Into::into)).boxed()
-        });
-        Self(Kind::Filter(design, scan))
-    }
 }
 
 impl<K> fmt::Debug for Gate<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Kind::Filter(design, _) => design.fmt(f),
-            Kind::Predicate(_) => f.write_str("Predicate"),
+        match &self.kind.test {
+            Test::Filter(design, _) => design.fmt(f),
+            Test::Predicate(_) => f.write_str("Predicate"),
         }
     }
 }

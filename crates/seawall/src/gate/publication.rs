@@ -19,7 +19,7 @@ use super::local_filter::LocalFilter;
 use super::run_blocking;
 use crate::clock::Moment;
 use crate::coherence::{Coherence, LogSnapshot};
-use crate::store::{Change, Claim, Claimed, Fill, Header, Keep, Lease, Store, StoreResult};
+use crate::store::{Change, Claim, Claimed, Header, Lease, NewEntry, Store, StoreResult};
 use crate::{BoxError, Codec, name};
 
 const FORMAT: u32 = 1;
@@ -92,17 +92,17 @@ impl<'a> PublishedFilter<'a> {
     pub async fn log_snapshot(&self) -> StoreResult<LogSnapshot> {
         let run = self.store.run().await?;
         self.coherence
-            .log_snapshot(self.store, run, &self.gate)
+            .log_snapshot(&**self.store, run, &self.gate)
             .await
     }
 
-    /// `basis` is from before the filter was last known to be complete.
+    /// `snapshot` is from before the filter was last known to be complete.
     pub async fn publish(
         &self,
         filter: &Arc<Filter>,
         local_filter: &LocalFilter,
         lease: Lease,
-        basis: LogSnapshot,
+        snapshot: LogSnapshot,
     ) -> Result<(), BoxError> {
         let publication = getrandom::u64().map_err(|cause| cause.to_string())?;
         self.store
@@ -135,16 +135,18 @@ impl<'a> PublishedFilter<'a> {
         let header = Header {
             codec: Some(Codec::Json),
             version: self.version,
-            stamp: basis.stamp,
-            loaded_at: basis.clock.server(Moment::now()),
+            stamp: snapshot.stamp,
+            loaded_at: snapshot.clock.server(Moment::now()),
             expires_at: u64::MAX,
-            load_micros: 0,
+            deadline: u64::MAX,
+            ..Header::default()
+        };
+        let entry = NewEntry {
+            bytes: header.with_value(&serde_json::to_vec(&manifest)?),
+            keep: KEEP,
             tags: Vec::new(),
         };
-        let mut entry = header.encode();
-        Codec::Json.encode(&manifest, &mut entry)?;
-        let entry = Some((entry, Keep::For(KEEP)));
-        Ok(self.store.fill(vec![Fill { lease, entry }]).await?)
+        Ok(self.store.fill(lease, Some(entry)).await?)
     }
 
     /// Installs the filter of the manifest `entry`. Gives `None` if that is outdated, too small,
@@ -194,14 +196,11 @@ impl<'a> PublishedFilter<'a> {
     async fn still_counts(&self, header: &Header) -> StoreResult<bool> {
         let run = self.store.run().await?;
         for name in [self.cache, &self.gate] {
-            let basis = self.coherence.log_snapshot(self.store, run, name).await?;
-            let stamps = [(header.stamp, &[][..])];
-            if self
+            let snapshot = self
                 .coherence
-                .admits(self.store, &basis, name, &stamps)
-                .await?
-                != [true]
-            {
+                .log_snapshot(&**self.store, run, name)
+                .await?;
+            if header.stamp.is_before(snapshot.valid_from) {
                 return Ok(false);
             }
         }

@@ -7,7 +7,7 @@ use futures_util::{Stream, StreamExt};
 use serde::Serialize;
 
 use super::filter::Filter;
-use crate::{BoxError, key};
+use crate::{AsKey, BoxError, key};
 
 /// Takes the keys that a gate's scan finds.
 pub struct KeySink<K> {
@@ -45,7 +45,7 @@ impl<K> KeySink<K> {
     }
 
     /// Adds a key that exists.
-    pub fn add<Q: Serialize + ToOwned<Owned = K> + ?Sized>(&self, key: &Q) {
+    pub fn add<Q: AsKey<K> + ?Sized>(&self, key: &Q) {
         self.add_any(key);
     }
 

@@ -51,6 +51,9 @@ pub enum AlarmKind {
     BreakerOpen,
     /// A gate denied a key that exists: some writer inserts without invalidating.
     GateBypassed,
+    /// An [audit](crate::CacheBuilder::audit) found a cached value that differs from the database:
+    /// some writer changes rows without invalidating.
+    MissedInvalidation,
     /// Reads go on without Redis.
     RedisAway,
     /// A lock was lost while its guard lived.

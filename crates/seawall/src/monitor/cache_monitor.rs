@@ -6,6 +6,7 @@ use super::detector::Detector;
 use super::hot_keys::FrequentKeys;
 use super::{Alarm, Attack, CacheSnapshot};
 use crate::CacheStats;
+use crate::clock::Moment;
 use crate::stats::{Counters, ReadKind, Samples};
 
 const MOST_MISSED: usize = 10;
@@ -16,6 +17,15 @@ pub(crate) trait MonitoredCache: Send + Sync {
     fn counters(&self) -> &Counters;
     fn is_gate_open(&self) -> bool;
     fn reads_from(&self, origin: &str) -> bool;
+    /// Frees what has expired or been invalidated.
+    fn maintain(self: Arc<Self>, schedule: &mut SweepSchedule);
+}
+
+/// What a cache remembers of its last sweep.
+pub(crate) struct SweepSchedule {
+    pub not_before: Moment,
+    /// The tag table's count of flag changes at the last sweep.
+    pub flag_changes: u32,
 }
 
 pub(super) struct CacheMonitor {
@@ -28,6 +38,7 @@ pub(super) struct CacheMonitor {
     read: FrequentKeys,
     missed: FrequentKeys,
     detector: Detector,
+    sweeps: SweepSchedule,
     /// The most frequent keys of the last round that had any misses, and any unknown keys.
     pub latest_missed: Vec<String>,
     latest_unknown: Vec<String>,
@@ -44,6 +55,10 @@ impl CacheMonitor {
             read: FrequentKeys::default(),
             missed: FrequentKeys::default(),
             detector: Detector::default(),
+            sweeps: SweepSchedule {
+                not_before: Moment::PAST,
+                flag_changes: 0,
+            },
             latest_missed: Vec::new(),
             latest_unknown: Vec::new(),
         }
@@ -54,6 +69,7 @@ impl CacheMonitor {
         let Some(cache) = self.cache.upgrade() else {
             return Vec::new();
         };
+        Arc::clone(&cache).maintain(&mut self.sweeps);
         let before = std::mem::replace(&mut self.total, cache.stats());
         self.round = self.total.since(&before);
         self.per_second = self.round.times(1.0 / seconds);

@@ -18,7 +18,7 @@ use std::time::Duration;
 use alarm::AlarmLog;
 pub use alarm::{Alarm, AlarmKind, Alarms, Attack};
 use cache_monitor::CacheMonitor;
-pub(crate) use cache_monitor::MonitoredCache;
+pub(crate) use cache_monitor::{MonitoredCache, SweepSchedule};
 pub use fleet::Fleet;
 pub use followers::FollowerReport;
 use followers::Followers;
@@ -28,10 +28,11 @@ use tokio::time::{Instant, sleep};
 
 use crate::clock::Moment;
 use crate::coherence::Coherence;
-use crate::origin::Budgets;
+use crate::origin::Origins;
 use crate::{Error, Footing, Locks};
 
 const ROUND: Duration = Duration::from_secs(1);
+const FLAG_SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 /// How many of its most read keys a process reports, shared out among its caches.
 const HOT_KEYS: usize = 2000;
 
@@ -39,7 +40,7 @@ pub(crate) struct Monitor {
     namespace: String,
     process: String,
     coherence: Arc<Coherence>,
-    budgets: Arc<Budgets>,
+    origins: Arc<Origins>,
     watches: Mutex<BTreeMap<Arc<str>, Arc<Mutex<CacheMonitor>>>>,
     locks: Mutex<BTreeMap<String, Locks>>,
     followers: Followers,
@@ -51,13 +52,13 @@ impl Monitor {
         namespace: &str,
         process: String,
         coherence: &Arc<Coherence>,
-        budgets: &Arc<Budgets>,
+        origins: &Arc<Origins>,
     ) -> Self {
         Self {
             namespace: namespace.to_owned(),
             process,
             coherence: Arc::clone(coherence),
-            budgets: Arc::clone(budgets),
+            origins: Arc::clone(origins),
             watches: Mutex::default(),
             locks: Mutex::default(),
             followers: Followers::new(coherence),
@@ -97,7 +98,7 @@ impl Monitor {
             footing: self.coherence.footing(Moment::now()),
             writer: self.coherence.writer_stats(),
             caches: caches.collect(),
-            origins: self.budgets.stats(),
+            origins: self.origins.stats(),
             locks: locks.map(|(name, locks)| (name, locks.stats())).collect(),
             alarms: self.alarm_log.latest(),
         }
@@ -127,6 +128,7 @@ impl Monitor {
     pub(crate) async fn run(self: Arc<Self>) {
         let mut before = Snapshot::default();
         tokio::select! {
+            biased;
             () = self.make_rounds(&mut before) => {}
             () = self.check_followers() => {}
             () = self.coherence.closed() => {}
@@ -136,6 +138,7 @@ impl Monitor {
 
     async fn make_rounds(&self, latest: &mut Snapshot) {
         let (mut began, mut next_report) = (Instant::now(), Instant::now());
+        let mut flag_sweep = Instant::now();
         loop {
             sleep(ROUND.saturating_sub(began.elapsed()).max(ROUND / 2)).await;
             let seconds = began.elapsed().as_secs_f64();
@@ -145,6 +148,7 @@ impl Monitor {
                 alarms.into_iter().for_each(|alarm| self.raise(alarm));
                 tokio::task::yield_now().await;
             }
+            self.forget_unused(&mut flag_sweep);
             self.update_snapshot(latest);
 
             let has_news = !(latest.caches.is_empty() && latest.locks.is_empty());
@@ -173,6 +177,21 @@ impl Monitor {
             }
             #[cfg(feature = "metrics")]
             export::export_followers(&self.namespace, &reports);
+        }
+    }
+
+    /// Forgets the caches that have been dropped, and now and then the tags that no value has.
+    fn forget_unused(&self, last_flag_sweep: &mut Instant) {
+        let mut watches = self.watches.lock();
+        let before = watches.len();
+        watches.retain(|_, watch| watch.lock().cache.strong_count() > 0);
+        if watches.len() < before {
+            self.coherence.prune_subscribers();
+        }
+        drop(watches);
+        if last_flag_sweep.elapsed() > FLAG_SWEEP_INTERVAL {
+            *last_flag_sweep = Instant::now();
+            self.coherence.tags.remove_unused_flags();
         }
     }
 

@@ -1,12 +1,12 @@
-//! Stops loads from a database that keeps failing, and finds out when it is back.
+//! A circuit breaker: it stops the loads of a cache whose database keeps failing.
 //!
-//! Keys can make a healthy database fail, and callers choose them. So errors alone neither open
-//! the breaker nor keep it open: the *canary*, a query that succeeded lately, has to fail too.
+//! Each cache has its own, so a sick one cannot shut out its neighbours. Callers choose keys, and
+//! a key can make a healthy database fail. So errors alone neither open the breaker nor keep it
+//! open: the *canary*, a query that succeeded lately, has to fail too.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
@@ -14,28 +14,37 @@ use crate::Error;
 use crate::clock::Moment;
 
 const FAILURES_TO_OPEN: usize = 10;
-/// How long an open breaker waits before each probe, and how long a canary serves at least.
-const REST: Duration = Duration::from_secs(1);
+/// An open breaker lets one load through in each such span. A canary is kept at least as long.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(crate) type Trial = BoxFuture<'static, Result<(), Error>>;
+/// Resolves to whether the canary's query succeeded.
+pub(super) type Trial = BoxFuture<'static, bool>;
 /// Makes its query again, unless its cache has been dropped.
-pub(crate) type Canary = Box<dyn Fn() -> Option<Trial> + Send + Sync>;
+pub(super) type Canary = Arc<dyn Fn() -> Option<Trial> + Send + Sync>;
 
-/// The canary that asks `loader` for `keys`.
-pub(crate) fn canary<L, A, T>(loader: Weak<L>, keys: A) -> Canary
-where
-    L: Fn(A) -> BoxFuture<'static, Result<T, Error>> + Send + Sync + ?Sized + 'static,
-    A: Clone + Send + Sync + 'static,
-    T: 'static,
-{
-    Box::new(move || {
-        let (loader, keys) = (loader.upgrade()?, keys.clone());
-        Some(async move { loader(keys).await.map(drop) }.boxed())
-    })
+/// What the breakers of one origin share.
+#[derive(Default)]
+pub(super) struct BreakerGroup(Mutex<GroupState>);
+
+#[derive(Default)]
+struct GroupState {
+    open: u64,
+    openings: u64,
+    /// For a cache that has no canary of its own yet.
+    latest_canary: Option<Canary>,
+}
+
+impl BreakerGroup {
+    /// How many breakers are open, and how often they have opened.
+    pub fn stats(&self) -> (u64, u64) {
+        let state = self.0.lock();
+        (state.open, state.openings)
+    }
 }
 
 pub(super) struct Breaker {
     origin: Arc<str>,
+    group: Arc<BreakerGroup>,
     state: Mutex<State>,
 }
 
@@ -43,89 +52,103 @@ pub(super) struct Breaker {
 struct State {
     /// `None` while it is closed.
     next_probe: Option<Moment>,
-    /// The keys that have failed since the last success.
+    /// The hashes of the keys that have failed since the last success.
     failed: Vec<u64>,
     canary: Option<(Canary, Moment)>,
     is_on_trial: bool,
-    openings: u64,
 }
 
 impl Breaker {
-    pub(super) fn new(origin: Arc<str>) -> Self {
+    pub fn new(origin: Arc<str>, group: Arc<BreakerGroup>) -> Self {
         let state = Mutex::default();
-        Self { origin, state }
-    }
-
-    /// Whether it is open, and how often it has opened.
-    pub(super) fn stats(&self) -> (bool, u64) {
-        let state = self.state.lock();
-        (state.next_probe.is_some(), state.openings)
+        Self {
+            origin,
+            group,
+            state,
+        }
     }
 
     /// Fails if a load would be refused now.
-    pub(super) fn check(&self) -> Result<(), Error> {
-        self.refusal(&self.state.lock())
+    pub fn check(&self) -> Result<(), Error> {
+        self.refuse_if_open(&self.state.lock())
     }
 
-    /// Lets a load begin. While the breaker is open, one load a second may: the probe.
-    pub(super) fn pass(&self) -> Result<(), Error> {
+    /// Lets a load begin. While the breaker is open, one load a second may.
+    pub fn begin(&self) -> Result<(), Error> {
         let mut state = self.state.lock();
-        self.refusal(&state)?;
-        if let Some(next_probe) = &mut state.next_probe {
-            *next_probe = Moment::now() + REST;
-        }
+        self.refuse_if_open(&state)?;
+        state.next_probe = state.next_probe.map(|_| Moment::now() + PROBE_INTERVAL);
         Ok(())
     }
 
-    pub(super) fn note_success(&self, canary: impl FnOnce() -> Option<Canary>) {
+    /// `canary` repeats the query, if it can be repeated.
+    pub fn note_success(&self, canary: impl FnOnce() -> Option<Canary>) {
         let mut state = self.state.lock();
         state.failed.clear();
         if state.next_probe.take().is_some() {
+            self.group.0.lock().open -= 1;
             tracing::info!(origin = &*self.origin, "the breaker has closed");
         }
-        let is_due = (state.canary.as_ref()).is_none_or(|(_, since)| since.elapsed() > REST);
+        let is_due = state
+            .canary
+            .as_ref()
+            .is_none_or(|(_, since)| since.elapsed() > PROBE_INTERVAL);
         if is_due && let Some(canary) = canary() {
+            self.group.0.lock().latest_canary = Some(Arc::clone(&canary));
             state.canary = Some((canary, Moment::now()));
         }
     }
 
-    /// Notes the failure of the key with this hash. If it gives a trial, the caller has to run that
+    /// Notes the failure of the key with this hash. If it returns a trial, the caller must run that
     /// and call [`end_trial`](Self::end_trial).
-    pub(super) fn note_failure(&self, key: u64, error: &Error) -> Option<Trial> {
-        let mut state = self.state.lock();
-        let is_timeout = matches!(error, Error::TimedOut(_));
+    ///
+    /// A loader that was given to one call (`is_repeatable` is false) never leaves a canary, so
+    /// without one its errors prove nothing.
+    pub fn note_failure(&self, key: u64, error: &Error, is_repeatable: bool) -> Option<Trial> {
         // The failure of a cache that the loader read says nothing of this database.
         if error.loader_error::<Error>().is_some() {
             return None;
         }
-        // One bad row, however often it is asked for, counts once.
+        let (mut state, is_timeout) = (self.state.lock(), matches!(error, Error::TimedOut(_)));
+        // One bad row counts once, however often it is asked for.
         if state.failed.len() < FAILURES_TO_OPEN && (is_timeout || !state.failed.contains(&key)) {
             state.failed.push(key);
         }
         if state.failed.len() < FAILURES_TO_OPEN || (state.is_on_trial && !is_timeout) {
             return None;
         }
-        let canary = state.canary.as_ref().filter(|_| !is_timeout);
-        let trial = canary.and_then(|(canary, _)| canary());
-        match trial {
-            Some(_) => state.is_on_trial = true,
-            None => state.open(),
+        let own = state.canary.as_ref().map(|(canary, _)| Arc::clone(canary));
+        let canary = own.or_else(|| self.group.0.lock().latest_canary.clone());
+        let trial = canary.filter(|_| !is_timeout).and_then(|canary| canary());
+        if trial.is_some() {
+            state.is_on_trial = true;
+        } else if is_timeout || is_repeatable {
+            self.open(&mut state);
         }
         trial
     }
 
-    pub(super) fn end_trial(&self, has_passed: bool) {
+    pub fn end_trial(&self, has_passed: bool) {
         if has_passed {
             self.note_success(|| None);
         }
         let mut state = self.state.lock();
         state.is_on_trial = false;
         if !has_passed && state.failed.len() >= FAILURES_TO_OPEN {
-            state.open();
+            self.open(&mut state);
         }
     }
 
-    fn refusal(&self, state: &State) -> Result<(), Error> {
+    fn open(&self, state: &mut State) {
+        if state.next_probe.is_none() {
+            state.next_probe = Some(Moment::now() + PROBE_INTERVAL);
+            let mut group = self.group.0.lock();
+            group.open += 1;
+            group.openings += 1;
+        }
+    }
+
+    fn refuse_if_open(&self, state: &State) -> Result<(), Error> {
         if state.next_probe.is_some_and(|probe| Moment::now() < probe) {
             let origin = Arc::clone(&self.origin);
             return Err(Error::BreakerOpen { origin });
@@ -134,11 +157,8 @@ impl Breaker {
     }
 }
 
-impl State {
-    fn open(&mut self) {
-        if self.next_probe.is_none() {
-            self.next_probe = Some(Moment::now() + REST);
-            self.openings += 1;
-        }
+impl Drop for Breaker {
+    fn drop(&mut self) {
+        self.group.0.lock().open -= u64::from(self.state.get_mut().next_probe.is_some());
     }
 }

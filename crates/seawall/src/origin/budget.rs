@@ -1,174 +1,423 @@
-//! Decides which loads may run now, which wait, and which are refused.
+//! Decides which loads run now, which wait, and which are refused.
+//!
+//! A load runs while it has a *permit*. Each cache has its own queue, and a free permit goes to the
+//! cache that holds the fewest. No cache can take all permits, so a sick one starves no neighbour.
+//!
+//! A loader that waits for another cache *releases* its permit, and gets one again before it goes
+//! on. Otherwise loaders could hold every permit while they wait for loads that need one. If it
+//! also waits for something else, which may be a query, it only *pauses*: it keeps the permit, and
+//! loses it only if a load can get no permit in any other way.
 
-use std::pin::pin;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
-use tokio::task::coop::unconstrained;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::breaker::Breaker;
-use super::depth::{DEEPEST, Depth};
-use super::{Origin, OriginStats};
 use crate::Error;
 use crate::clock::Moment;
 use crate::rate_limiter::RateLimiter;
 
 const BURST: Duration = Duration::from_millis(100);
+/// A loader that has been paused this long is taken to wait for a timer, and not for a query.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-pub(crate) struct Budget {
-    pub origin: Origin,
-    pub(super) breaker: Breaker,
-    seats: Arc<Semaphore>,
-    /// One seat for each depth from 1. See [`super::depth`].
-    reserves: Vec<Arc<Semaphore>>,
-    /// How many reads this origin's loaders are waiting for.
-    pub(super) waiting_loaders: watch::Sender<usize>,
-    /// Lets only the first of the queue wait for a seat, so that deep loads can pass the rest.
-    turnstile: Semaphore,
-    background: Arc<Semaphore>,
-    queue: Semaphore,
-    pace: RateLimiter,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Limits {
+    pub name: Arc<str>,
+    pub max_concurrent: usize,
+    pub max_queued: usize,
+    pub queue_timeout: Duration,
+    pub per_second: Option<u32>,
 }
 
-/// The right to run one load.
+/// Why a load wants a permit. Within a cache, the earlier kinds go first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Priority {
+    /// It has begun already.
+    Resume,
+    /// It checks a held value during an outage. Only a few of these queue, and the rest run as
+    /// background loads.
+    Recheck,
+    /// A loader waits for it.
+    Nested,
+    Caller,
+    /// Nobody waits for it. It runs only if a permit is free, and is otherwise refused.
+    Background,
+}
+
+impl Priority {
+    pub(super) fn is_background(self) -> bool {
+        matches!(self, Self::Recheck | Self::Background)
+    }
+}
+
+pub(super) struct Budget {
+    pub limits: Limits,
+    rate: RateLimiter,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    accounts: BTreeMap<u64, Account>,
+    /// The accounts whose queue is not empty.
+    backlogged: BTreeSet<u64>,
+    /// How many accounts hold a permit.
+    busy_accounts: usize,
+    permits: usize,
+    /// The loads that have been admitted and have not ended, whether or not they have a permit.
+    loads: usize,
+    background_loads: usize,
+    /// The account of each paused load and when it paused, by its ticket.
+    paused: BTreeMap<u64, (u64, Moment)>,
+    next_number: u64,
+}
+
+/// One cache's part of the budget.
+#[derive(Default)]
+struct Account {
+    permits: usize,
+    paused: usize,
+    loads: usize,
+    /// Whether its loader reads this same cache.
+    is_recursive: bool,
+    queue: BTreeMap<(Priority, u64), oneshot::Sender<()>>,
+}
+
+/// One cache's handle on a budget.
+pub(super) struct BudgetShare {
+    pub budget: Arc<Budget>,
+    account: u64,
+}
+
+/// One load's place in the budget, from its admission until it is dropped.
 pub(super) struct Permit {
-    _seat: OwnedSemaphorePermit,
-    _background: Option<OwnedSemaphorePermit>,
+    share: Arc<BudgetShare>,
+    is_background: bool,
+    state: PermitState,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum PermitState {
+    Queued(Priority, u64),
+    Held,
+    Paused(u64),
+    Released,
 }
 
 impl Budget {
-    pub(crate) fn new(origin: Origin) -> Self {
+    pub fn new(limits: Limits) -> Self {
         Self {
-            breaker: Breaker::new(Arc::clone(&origin.name)),
-            reserves: (0..DEEPEST).map(|_| Arc::new(Semaphore::new(1))).collect(),
-            waiting_loaders: watch::Sender::new(0),
-            turnstile: Semaphore::new(1),
-            seats: Arc::new(Semaphore::new(origin.max_concurrent)),
-            background: Arc::new(Semaphore::new(origin.background_share())),
-            queue: Semaphore::new(origin.max_queued.min(Semaphore::MAX_PERMITS)),
-            pace: RateLimiter::new(BURST),
-            origin,
+            limits,
+            rate: RateLimiter::new(BURST),
+            state: Mutex::default(),
         }
     }
 
-    /// Whether a background load could begin now.
-    pub(crate) fn has_spare(&self) -> bool {
-        let semaphores = [&*self.background, &self.turnstile, &self.seats];
-        let is_free = semaphores.iter().all(|s| s.available_permits() > 0);
-        is_free && self.breaker.check().is_ok()
+    /// How many loads have a permit, and how many do not.
+    pub fn usage(&self) -> (usize, usize) {
+        let state = self.state.lock();
+        (state.permits, state.loads - state.permits)
     }
 
-    /// For a background load, which never waits. It gets nothing while a caller does.
-    pub(super) fn admit_if_spare(&self) -> Result<Permit, Error> {
-        self.breaker.check()?;
-        let take = |semaphore: &Arc<Semaphore>| {
-            let permit = Arc::clone(semaphore).try_acquire_owned();
-            permit.map_err(|_| self.overloaded())
-        };
-        if self.turnstile.available_permits() == 0 {
-            return Err(self.overloaded());
-        }
-        let permit = Permit {
-            _background: Some(take(&self.background)?),
-            _seat: take(&self.seats)?,
-        };
-        self.book_start(Moment::PAST)?;
-        self.breaker.pass()?;
-        Ok(permit)
+    pub fn background_share(&self) -> usize {
+        (self.limits.max_concurrent / 2).max(1)
     }
 
-    /// For a caller's load, which has been waiting `since` then.
-    pub(super) async fn admit(&self, since: Moment, depth: &Depth) -> Result<Permit, Error> {
-        self.breaker.check()?;
-        let deadline = since + self.origin.queue_timeout;
-        let mut turn = pin!(unconstrained(self.take_turn(deadline, depth)));
-        let permit = match turn.as_mut().now_or_never() {
-            Some(permit) => permit?,
-            None => {
-                let _queued = self.queue.try_acquire().map_err(|_| self.overloaded())?;
-                let in_time = timeout(deadline.remaining(), turn).await;
-                in_time.map_err(|_| self.overloaded())??
-            }
-        };
-        self.breaker.pass()?;
-        Ok(permit)
-    }
-
-    pub(super) fn stats(&self) -> OriginStats {
-        let taken = |all: usize, semaphore: &Semaphore| {
-            (all.min(Semaphore::MAX_PERMITS) - semaphore.available_permits()) as u64
-        };
-        let (is_breaker_open, breaker_openings) = self.breaker.stats();
-        OriginStats {
-            name: self.origin.name.to_string(),
-            max_concurrent: self.origin.max_concurrent as u64,
-            running: taken(self.origin.max_concurrent, &self.seats),
-            queued: taken(self.origin.max_queued, &self.queue),
-            is_breaker_open,
-            breaker_openings,
-        }
-    }
-
-    pub(super) fn overloaded(&self) -> Error {
-        let origin = Arc::clone(&self.origin.name);
+    pub fn overloaded(&self) -> Error {
+        let origin = Arc::clone(&self.limits.name);
         Error::Overloaded { origin }
     }
+}
 
-    async fn take_turn(&self, deadline: Moment, depth: &Depth) -> Result<Permit, Error> {
-        let mut depth = depth.watch();
-        let seat = loop {
-            let present = *depth.borrow_and_update();
-            tokio::select! {
-                biased;
-                seat = self.take_seat(present) => break seat.ok_or(Error::Closed)?,
-                Ok(()) = depth.changed() => {}
+impl State {
+    fn account(&mut self, account: u64) -> &mut Account {
+        self.accounts.entry(account).or_default()
+    }
+
+    fn new_number(&mut self) -> u64 {
+        self.next_number += 1;
+        self.next_number
+    }
+
+    /// How much of a limit one cache may use.
+    fn share_of(&self, limit: usize) -> usize {
+        match self.accounts.len() {
+            1 => limit,
+            _ => limit - (limit / 4).max(usize::from(limit > 1)),
+        }
+    }
+
+    fn may_take(&self, limits: &Limits, account: &Account, priority: Priority) -> bool {
+        // Paused loaders must not crowd out the loads that they wait for.
+        let is_awaited =
+            priority == Priority::Resume || (priority == Priority::Nested && account.is_recursive);
+        let held = account.permits - if is_awaited { account.paused } else { 0 };
+        let free = limits.max_concurrent - self.permits;
+        let is_for_an_idle_cache = free == 1 && self.busy_accounts < self.accounts.len();
+        free > 0
+            && (held == 0 || (held < self.share_of(limits.max_concurrent) && !is_for_an_idle_cache))
+    }
+
+    fn take(&mut self, account: u64) {
+        self.permits += 1;
+        self.account(account).permits += 1;
+        self.busy_accounts += usize::from(self.account(account).permits == 1);
+    }
+
+    fn give_back(&mut self, account: u64) {
+        self.permits -= 1;
+        self.account(account).permits -= 1;
+        self.busy_accounts -= usize::from(self.account(account).permits == 0);
+    }
+
+    /// Takes a load out of its queue. Returns `None` if it has been given a permit meanwhile.
+    fn dequeue(&mut self, account: u64, place: (Priority, u64)) -> Option<oneshot::Sender<()>> {
+        let waiter = self.account(account).queue.remove(&place);
+        if self.account(account).queue.is_empty() {
+            self.backlogged.remove(&account);
+        }
+        waiter
+    }
+
+    /// Ends a pause. Returns `false` if the permit has been taken away meanwhile.
+    fn unpause(&mut self, ticket: u64) -> bool {
+        let paused = self.paused.remove(&ticket);
+        paused
+            .map(|(account, _)| self.account(account).paused -= 1)
+            .is_some()
+    }
+
+    fn grant(&mut self, account: u64, place: (Priority, u64)) {
+        if let Some(waiter) = self.dequeue(account, place) {
+            self.take(account);
+            let _ = waiter.send(());
+        }
+    }
+
+    /// Gives free permits to queued loads.
+    fn dispatch(&mut self, limits: &Limits) {
+        let next = |state: &Self| {
+            let candidates = state.backlogged.iter().filter_map(|number| {
+                let account = &state.accounts[number];
+                let place = *account.queue.first_key_value()?.0;
+                state.may_take(limits, account, place.0).then_some((
+                    account.permits,
+                    place,
+                    *number,
+                ))
+            });
+            candidates.min()
+        };
+        while let Some((_, place, account)) = next(self) {
+            self.grant(account, place);
+        }
+    }
+
+    /// If only paused loaders stand in the way of this cache, gives the oldest one's permit to the
+    /// first load in its queue.
+    fn break_deadlock(&mut self, number: u64) {
+        let account = &self.accounts[&number];
+        let Some((&place, _)) = account.queue.first_key_value() else {
+            return;
+        };
+        let may_be_awaited =
+            account.permits == 0 || account.is_recursive || place.0 == Priority::Resume;
+        if let Some((&ticket, &(holder, since))) = self.paused.first_key_value()
+            && account.permits == account.paused
+            && may_be_awaited
+            && since.elapsed() >= LONGEST_PAUSE
+        {
+            self.unpause(ticket);
+            self.give_back(holder);
+            self.grant(number, place);
+        }
+    }
+}
+
+impl BudgetShare {
+    pub fn new(budget: Arc<Budget>) -> Arc<Self> {
+        let mut state = budget.state.lock();
+        let account = state.new_number();
+        state.account(account);
+        drop(state);
+        Arc::new(Self { budget, account })
+    }
+
+    pub fn mark_recursive(&self) {
+        self.budget.state.lock().account(self.account).is_recursive = true;
+    }
+
+    /// Whether a load would be admitted now.
+    pub fn has_room(&self, priority: Priority) -> bool {
+        self.admits(&self.budget.state.lock(), priority)
+    }
+
+    /// Waits for a permit, until the queue's timeout has passed since `since`.
+    pub async fn acquire(
+        self: &Arc<Self>,
+        priority: Priority,
+        since: Moment,
+    ) -> Result<Permit, Error> {
+        let (budget, limits) = (&self.budget, &self.budget.limits);
+        let is_background = priority.is_background();
+        let mut permit = {
+            let mut state = budget.state.lock();
+            if !self.admits(&state, priority) {
+                return Err(budget.overloaded());
+            }
+            state.loads += 1;
+            state.background_loads += usize::from(is_background);
+            state.account(self.account).loads += 1;
+            Permit {
+                share: Arc::clone(self),
+                is_background,
+                state: PermitState::Released,
             }
         };
-
-        // Last, or loads held up by the budget would pass the rate limit in one burst.
-        let pause = self.book_start(deadline)?.remaining();
-        if !pause.is_zero() {
-            sleep(pause).await;
+        let deadline = if priority == Priority::Background {
+            Moment::PAST
+        } else {
+            since + limits.queue_timeout
+        };
+        if !permit.wait(priority, deadline).await {
+            return Err(budget.overloaded());
         }
-        Ok(Permit {
-            _seat: seat,
-            _background: None,
-        })
+
+        // The rate limit comes last. Otherwise loads that the budget held up would begin in a burst.
+        if let Some(per_second) = limits.per_second {
+            let (now, interval) = (Moment::now(), Duration::from_secs(1) / per_second);
+            let start = budget.rate.reserve(now, interval, deadline.max(now));
+            if start.ok_or_else(|| budget.overloaded())? > now {
+                sleep(start.unwrap_or(now).since(now)).await;
+            }
+        }
+        Ok(permit)
     }
 
-    async fn take_seat(&self, depth: usize) -> Option<OwnedSemaphorePermit> {
-        if self.turnstile.available_permits() > 0
-            && let Ok(seat) = Arc::clone(&self.seats).try_acquire_owned()
-        {
-            return Some(seat);
+    fn admits(&self, state: &State, priority: Priority) -> bool {
+        let (limits, account) = (&self.budget.limits, &state.accounts[&self.account]);
+        let most_loads = limits.max_concurrent.saturating_add(limits.max_queued);
+        let share = state
+            .share_of(limits.max_concurrent)
+            .saturating_add(state.share_of(limits.max_queued));
+        let is_spare = || {
+            state.background_loads < self.budget.background_share()
+                && state.may_take(limits, account, priority)
+        };
+        match priority {
+            Priority::Resume => true,
+            Priority::Recheck => {
+                state.background_loads < (limits.max_concurrent / 4).max(1) || is_spare()
+            }
+            // These get room beyond the queue's limit, because the loaders that wait for them fill it.
+            Priority::Nested => state.loads < most_loads.saturating_mul(2).saturating_add(64),
+            Priority::Caller => state.loads < most_loads && account.loads < share,
+            Priority::Background => is_spare(),
         }
-        let seat = Arc::clone(&self.seats).acquire_owned();
-        let Some(reserve) = depth.checked_sub(1).map(|index| &self.reserves[index]) else {
-            let _turn = self.turnstile.acquire().await.ok()?;
-            return seat.await.ok();
-        };
-        let reserve = async {
-            let mut waiting = self.waiting_loaders.subscribe();
-            waiting.wait_for(|&count| count > 0).await.ok()?;
-            Arc::clone(reserve).acquire_owned().await.ok()
-        };
-        tokio::select! {
-            biased;
-            seat = seat => seat.ok(),
-            reserve = reserve => reserve,
+    }
+}
+
+impl Drop for BudgetShare {
+    fn drop(&mut self) {
+        let mut state = self.budget.state.lock();
+        state.accounts.remove(&self.account);
+        state.dispatch(&self.budget.limits);
+    }
+}
+
+impl Permit {
+    /// Keeps the permit, but lets a load take it that could not otherwise run.
+    pub fn pause(&mut self) {
+        let (account, mut state) = (self.share.account, self.share.budget.state.lock());
+        let ticket = state.new_number();
+        state.paused.insert(ticket, (account, Moment::now()));
+        state.account(account).paused += 1;
+        state.dispatch(&self.share.budget.limits);
+        self.state = PermitState::Paused(ticket);
+    }
+
+    pub fn release(&mut self) {
+        self.leave(&mut self.share.budget.state.lock());
+        self.state = PermitState::Released;
+    }
+
+    /// Resolves once the load has its permit again, after a pause or a release.
+    pub async fn resume(&mut self) {
+        if let PermitState::Paused(ticket) = self.state {
+            let was_kept = self.share.budget.state.lock().unpause(ticket);
+            self.state = if was_kept {
+                PermitState::Held
+            } else {
+                PermitState::Released
+            };
+        }
+        if self.state == PermitState::Released {
+            self.wait(Priority::Resume, Moment::NEVER).await;
         }
     }
 
-    /// When the rate limit lets the next load begin, if that is now or by `deadline`.
-    fn book_start(&self, deadline: Moment) -> Result<Moment, Error> {
-        let Some(per_second) = self.origin.per_second else {
-            return Ok(Moment::PAST);
+    /// Returns whether it got the permit before the deadline.
+    async fn wait(&mut self, priority: Priority, deadline: Moment) -> bool {
+        let (budget, account) = (&self.share.budget, self.share.account);
+        let mut granted = {
+            let mut state = budget.state.lock();
+            // Whatever is queued could not take a free permit either, so this passes nobody.
+            if state.may_take(&budget.limits, &state.accounts[&account], priority) {
+                state.take(account);
+                self.state = PermitState::Held;
+                return true;
+            }
+            let ((waiter, granted), ticket) = (oneshot::channel(), state.new_number());
+            state
+                .account(account)
+                .queue
+                .insert((priority, ticket), waiter);
+            state.backlogged.insert(account);
+            self.state = PermitState::Queued(priority, ticket);
+            granted
         };
-        let (now, span) = (Moment::now(), Duration::from_secs(1) / per_second);
-        let start = self.pace.reserve(now, span, deadline.max(now));
-        start.ok_or_else(|| self.overloaded())
+        loop {
+            budget.state.lock().break_deadlock(account);
+            if timeout(deadline.remaining().min(LONGEST_PAUSE), &mut granted)
+                .await
+                .is_ok()
+            {
+                self.state = PermitState::Held;
+                return true;
+            } else if deadline <= Moment::now() {
+                return false;
+            }
+        }
+    }
+
+    /// Leaves the queue, or gives the permit to the next load.
+    fn leave(&self, state: &mut State) {
+        let account = self.share.account;
+        let has_permit = match self.state {
+            PermitState::Queued(priority, ticket) => {
+                state.dequeue(account, (priority, ticket)).is_none()
+            }
+            PermitState::Held => true,
+            PermitState::Paused(ticket) => state.unpause(ticket),
+            PermitState::Released => false,
+        };
+        if has_permit {
+            state.give_back(account);
+            state.dispatch(&self.share.budget.limits);
+        }
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut state = self.share.budget.state.lock();
+        self.leave(&mut state);
+        state.loads -= 1;
+        state.background_loads -= usize::from(self.is_background);
+        state.account(self.share.account).loads -= 1;
     }
 }

@@ -13,9 +13,8 @@ use table::{BODY_BYTES, Row, Table};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::coherence::InvalidateOptions;
-use crate::key::{self, Text};
 use crate::store::Change;
-use crate::{Cache, Error, Invalidator, Key, Seawall, Value};
+use crate::{AsKey, Cache, Error, Invalidation, Invalidator, Key, KeyShape, Seawall};
 
 /// Relays the invalidations that [`Cache::invalidate_in`] has written to a database, for as long
 /// as it or a clone lives. Made by [`Seawall::outbox`].
@@ -97,7 +96,7 @@ impl Invalidator {
         transaction: &mut Transaction<'_, DB>,
         key: &(impl Serialize + ?Sized),
     ) -> Result<Receipt, Error> {
-        self.write_rows(transaction, vec![key::text(key)?]).await
+        self.invalidate_many_in(transaction, [key]).await
     }
 
     /// As [`Cache::invalidate_many_in`]. Not cancel safe.
@@ -110,19 +109,44 @@ impl Invalidator {
         transaction: &mut Transaction<'_, DB>,
         keys: impl IntoIterator<Item = &'a Q>,
     ) -> impl Future<Output = Result<Receipt, Error>> + Send {
-        let texts: Result<_, _> = keys.into_iter().map(key::text).collect();
-        async { self.write_rows(transaction, texts?).await }
+        self.wall
+            .invalidation()
+            .keys(self, keys)
+            .write_in(transaction)
     }
 
-    async fn write_rows<DB: OutboxDatabase>(
+    /// As [`Cache::invalidate_tag_in`]. Not cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Outbox`]. Roll the transaction back then.
+    pub async fn invalidate_tag_in<DB: OutboxDatabase>(
         &self,
         transaction: &mut Transaction<'_, DB>,
-        keys: Vec<Text>,
+        tag: &str,
     ) -> Result<Receipt, Error> {
-        let (changes, options) = (Change::of_keys(&self.cache, keys, BODY_BYTES), self.options);
+        self.wall
+            .invalidation()
+            .tag(self, tag)
+            .write_in(transaction)
+            .await
+    }
+}
+
+impl Invalidation {
+    /// Writes it all into a transaction, as [`Cache::invalidate_in`] does. Not cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BadKey`] or [`Error::Outbox`]. Roll the transaction back then.
+    pub async fn write_in<DB: OutboxDatabase>(
+        self,
+        transaction: &mut Transaction<'_, DB>,
+    ) -> Result<Receipt, Error> {
+        let (wall, changes, options) = self.into_parts(BODY_BYTES).await?;
         let row = |change: &Arc<Change>| Row::new(change, options.repeat_after);
         let rows: Vec<Row> = changes.iter().map(row).collect();
-        table::insert::<DB>(transaction, &self.wall.settings().namespace, &rows).await?;
+        table::insert::<DB>(transaction, &wall.settings().namespace, &rows).await?;
         Ok(Receipt {
             changes,
             options,
@@ -131,7 +155,7 @@ impl Invalidator {
     }
 }
 
-impl<K: Key, V: Value> Cache<K, V> {
+impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     /// Writes an invalidation of the key into the transaction that changes its row. Once that
     /// commits, an [`Outbox`]'s relay sends it even if this process dies; after a rollback nothing
     /// happens.
@@ -147,9 +171,9 @@ impl<K: Key, V: Value> Cache<K, V> {
         key: &Q,
     ) -> Result<Receipt, Error>
     where
-        Q: Serialize + ToOwned<Owned = K> + ?Sized,
+        Q: AsKey<K> + ?Sized,
     {
-        self.invalidator().invalidate_in(transaction, key).await
+        self.invalidate_many_in(transaction, [key]).await
     }
 
     /// As [`invalidate_in`](Self::invalidate_in), for many keys in few rows. Not cancel safe.
@@ -163,9 +187,25 @@ impl<K: Key, V: Value> Cache<K, V> {
         keys: impl IntoIterator<Item = &'a Q>,
     ) -> impl Future<Output = Result<Receipt, Error>> + Send
     where
-        Q: Serialize + ToOwned<Owned = K> + ?Sized + 'a,
+        Q: AsKey<K> + ?Sized + 'a,
     {
-        self.invalidator().invalidate_many_in(transaction, keys)
+        let invalidation = self.invalidator().wall.invalidation();
+        invalidation
+            .own_keys(self.invalidator(), keys, KeyShape::of_key)
+            .write_in(transaction)
+    }
+
+    /// As [`invalidate_in`](Self::invalidate_in), for a [tag](Self::invalidate_tag). Not cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Outbox`]. Roll the transaction back then.
+    pub async fn invalidate_tag_in<DB: OutboxDatabase>(
+        &self,
+        transaction: &mut Transaction<'_, DB>,
+        tag: &str,
+    ) -> Result<Receipt, Error> {
+        self.invalidator().invalidate_tag_in(transaction, tag).await
     }
 }
 

@@ -112,6 +112,10 @@ impl Link {
 
     /// The present connection, for calls that must know which server process answered.
     pub(crate) async fn connection(&self) -> Result<Arc<Connection>, Failure> {
+        if self.state.has_changed().is_err() {
+            let stopped = Failure::broken("the runtime that connected has stopped");
+            return Err(Failure::Down(Arc::new(stopped)));
+        }
         let known = usable(&self.state.borrow());
         match known {
             Some(outcome) => outcome,

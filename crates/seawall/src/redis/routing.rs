@@ -68,6 +68,32 @@ impl Connection {
         convert(last)
     }
 
+    /// Calls `on_page` with the names that match `pattern`, a page at a time, on each primary.
+    pub(crate) async fn scan<F: Future<Output = Result<T, Failure>>, T>(
+        &self,
+        pattern: &str,
+        on_page: impl Fn(Vec<Vec<u8>>) -> F,
+    ) -> Result<(), Failure> {
+        for node in &self.nodes {
+            let mut cursor = String::from("0");
+            loop {
+                let mut scan = redis::cmd("SCAN");
+                scan.arg(&cursor)
+                    .arg("MATCH")
+                    .arg(pattern)
+                    .arg("COUNT")
+                    .arg(500);
+                let names;
+                (cursor, names) = node.query(&scan).await?;
+                on_page(names).await?;
+                if cursor == "0" {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Reads the strings at `keys`, which may lie in any slots, in one round trip.
     pub(crate) async fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, Failure> {
         // `MGET` reports a key of another type as missing, where `GET` would fail.

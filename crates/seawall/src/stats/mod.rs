@@ -85,6 +85,10 @@ counts! {
     stale_answers: StaleAnswers,
     /// Reads whose load was refused by the origin's queue or breaker.
     refusals: Refusals,
+    /// Hits that `audit` has compared with the database.
+    audits: Audits,
+    /// Those of the audits that found a value which should have been invalidated.
+    audit_mismatches: AuditMismatches,
 }
 
 impl CacheStats {

@@ -64,6 +64,27 @@ impl Change {
         }
     }
 
+    /// The user's tags that it invalidates.
+    pub(crate) fn tags(&self) -> &[Tag] {
+        match &self.subject {
+            Subject::Tags(tags) => tags,
+            _ => &[],
+        }
+    }
+
+    /// The tags by which it invalidates the values that depend on its cache.
+    pub(crate) fn dependency_tags(&self) -> impl Iterator<Item = Tag> {
+        let cache = Tag::whole_cache(&self.cache);
+        let broadest = match self.subject {
+            Subject::Everything => cache,
+            _ => cache.any_change(),
+        };
+        self.keys()
+            .iter()
+            .map(move |key| cache.key(key))
+            .chain([broadest])
+    }
+
     /// About how many bytes it takes in memory.
     pub(crate) fn weight(&self) -> usize {
         200 + self.keys().iter().map(key_weight).sum::<usize>()

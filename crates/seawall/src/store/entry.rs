@@ -1,65 +1,16 @@
 //! The stored form of an entry: a header, then the encoded value. See `docs/formats.md`.
 
 use bytes::{Buf, BufMut};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use super::{LogPosition, Tag};
-use crate::Error;
+use crate::Codec;
 
-const MAX_VALUE_BYTES: usize = 32 * 1024 * 1024;
-pub(crate) const MAX_TAGS: usize = 4096;
-/// JSON's limit. MessagePack's own is deep enough to overflow a stack.
-const MAX_DEPTH: usize = 128;
+const FORMAT: u8 = 2;
+/// The fields that every format begins with. They tell an entry from any other of its key.
+pub(super) const IDENTITY_BYTES: usize = 44;
 
-const FORMAT: u8 = 1;
-const FIXED_BYTES: usize = 44;
-
-/// How values are written to Redis. A process reads either, whichever it writes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Codec {
-    /// JSON.
-    #[default]
-    Json,
-    /// MessagePack with field names: smaller, and it takes NaN and maps with any keys.
-    MessagePack,
-}
-
-impl Codec {
-    pub(crate) fn encode(self, value: &impl Serialize, out: &mut Vec<u8>) -> Result<(), Error> {
-        let start = out.len();
-        match self {
-            Self::Json => serde_json::to_writer(&mut *out, value).map_err(|e| e.to_string()),
-            Self::MessagePack => {
-                rmp_serde::encode::write_named(out, value).map_err(|e| e.to_string())
-            }
-        }
-        .map_err(Error::BadValue)?;
-
-        match out.len() - start {
-            ..=MAX_VALUE_BYTES => Ok(()),
-            size => Err(Error::BadValue(format!(
-                "it encodes to {size} bytes, and the limit is {MAX_VALUE_BYTES}"
-            ))),
-        }
-    }
-
-    /// The value that `bytes` hold, such as those of a [`StoredEntry`](crate::StoredEntry).
-    pub fn decode<V: DeserializeOwned>(self, bytes: &[u8]) -> Option<V> {
-        match self {
-            Self::Json => serde_json::from_slice(bytes).ok(),
-            Self::MessagePack => {
-                let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
-                reader.set_max_depth(MAX_DEPTH);
-                V::deserialize(&mut reader).ok()
-            }
-        }
-    }
-}
-
-/// Times are microseconds since 1970 on the server's clock.
-#[derive(Debug, PartialEq)]
+/// Times are microseconds since 1970 on the server's clock, and `u64::MAX` is never.
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Header {
     /// `None` for an absence, which has no value.
     pub codec: Option<Codec>,
@@ -67,20 +18,37 @@ pub(crate) struct Header {
     /// Where the log stood before the load began.
     pub stamp: LogPosition,
     pub loaded_at: u64,
-    /// `u64::MAX` for never.
     pub expires_at: u64,
     pub load_micros: u32,
+    /// After this the value must not be served, not even as a stale one.
+    pub deadline: u64,
+    /// `None` in an entry of format 1.
+    pub fingerprints: Option<Fingerprints>,
+    pub is_compressed: bool,
     pub tags: Vec<Tag>,
 }
 
+/// What an entry was written for. For a reader with another key or type, it is a miss.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Fingerprints {
+    pub key: u64,
+    pub value_shape: u64,
+}
+
 impl Header {
-    pub(crate) fn encode(&self) -> Vec<u8> {
-        let mut out = Vec::with_capacity(512);
+    /// The bytes that a header with this many tags takes.
+    pub(crate) fn length(tags: usize) -> usize {
+        IDENTITY_BYTES + 25 + 8 * tags
+    }
+
+    /// Fills `out`, which has the header's [`length`](Self::length).
+    pub(crate) fn write(&self, mut out: &mut [u8]) {
         out.put_u8(FORMAT);
         out.put_u8(match self.codec {
             None => 0,
             Some(Codec::Json) => 1,
             Some(Codec::MessagePack) => 2,
+            Some(Codec::Custom) => 3,
         });
         out.put_u16(self.tags.len() as u16);
         out.put_u32(self.version);
@@ -89,52 +57,100 @@ impl Header {
         out.put_u64(self.loaded_at);
         out.put_u64(self.expires_at);
         out.put_u32(self.load_micros);
+        out.put_u64(self.deadline);
+        let fingerprints = self.fingerprints.unwrap_or_default();
+        out.put_u64(fingerprints.key);
+        out.put_u64(fingerprints.value_shape);
+        out.put_u8(self.is_compressed.into());
         self.tags.iter().for_each(|tag| out.put_u64(tag.0));
-        out
+    }
+
+    /// An entry with this header and this encoded value.
+    pub(crate) fn with_value(&self, value: &[u8]) -> Vec<u8> {
+        let mut entry = vec![0; Self::length(self.tags.len())];
+        self.write(&mut entry);
+        entry.extend_from_slice(value);
+        entry
     }
 
     /// Splits an entry into its header and its encoded value.
-    pub(crate) fn decode(entry: &[u8]) -> Option<(Self, &[u8])> {
-        let (mut fixed, rest) = entry.split_at_checked(FIXED_BYTES)?;
-        let codec = match (fixed.get_u8(), fixed.get_u8()) {
-            (FORMAT, 0) => None,
-            (FORMAT, 1) => Some(Codec::Json),
-            (FORMAT, 2) => Some(Codec::MessagePack),
+    pub(crate) fn decode(mut entry: &[u8]) -> Option<(Self, &[u8])> {
+        let (mut header, format, tag_count) =
+            Self::decode_identity(entry.split_off(..IDENTITY_BYTES)?)?;
+        if format == FORMAT {
+            header.deadline = entry.try_get_u64().ok()?;
+            header.fingerprints = Some(Fingerprints {
+                key: entry.try_get_u64().ok()?,
+                value_shape: entry.try_get_u64().ok()?,
+            });
+            header.is_compressed = entry.try_get_u8().ok()? == 1;
+        }
+        header.tags = Tag::decode_all(entry.split_off(..8 * tag_count)?);
+        // Format 1 has no tags of the namespace, so the invalidation of any of those ends it.
+        if format == 1 && tag_count > 0 {
+            header.tags.push(Tag::any_of_namespace());
+        }
+        Some((header, entry))
+    }
+
+    /// Where the log stood before the load of the entry that begins with these bytes.
+    pub(crate) fn stamp_of(identity: &[u8]) -> Option<LogPosition> {
+        Some(
+            Self::decode_identity(identity.get(..IDENTITY_BYTES)?)?
+                .0
+                .stamp,
+        )
+    }
+
+    /// Returns the header so far, the format, and the number of tags.
+    fn decode_identity(mut bytes: &[u8]) -> Option<(Self, u8, usize)> {
+        let format = Some(bytes.get_u8()).filter(|format| (1..=FORMAT).contains(format))?;
+        let codec = match bytes.get_u8() {
+            0 => None,
+            1 => Some(Codec::Json),
+            2 => Some(Codec::MessagePack),
+            3 => Some(Codec::Custom),
             _ => return None,
         };
-        let (tags, value) = rest.split_at_checked(usize::from(fixed.get_u16()) * 8)?;
+        let tag_count = bytes.get_u16().into();
         let header = Self {
             codec,
-            version: fixed.get_u32(),
+            version: bytes.get_u32(),
             stamp: LogPosition {
-                epoch: fixed.get_u64(),
-                position: fixed.get_u64(),
+                epoch: bytes.get_u64(),
+                position: bytes.get_u64(),
             },
-            loaded_at: fixed.get_u64(),
-            expires_at: fixed.get_u64(),
-            load_micros: fixed.get_u32(),
-            tags: Tag::decode_all(tags),
+            loaded_at: bytes.get_u64(),
+            expires_at: bytes.get_u64(),
+            load_micros: bytes.get_u32(),
+            deadline: u64::MAX,
+            ..Self::default()
         };
-        Some((header, value))
+        Some((header, format, tag_count))
     }
 }
 
 /// The first bytes of an entry, which tell it from any other that the key has held.
 pub(crate) fn identity(entry: &[u8]) -> &[u8] {
-    &entry[..entry.len().min(FIXED_BYTES)]
+    &entry[..entry.len().min(IDENTITY_BYTES)]
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const SAMPLE: &[u8] = b"\x01\x01\0\x01\0\0\0\x02\
+    const FORMAT_1: &[u8] = b"\x01\x01\0\x01\0\0\0\x02\
         \0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0\x04\0\0\0\0\0\0\0\x05\0\0\0\0\0\0\0\x06\0\0\0\x07\
         \0\0\0\0\0\0\0\x08\"value\"";
+    const FORMAT_2: &[u8] = b"\x02\x01\0\x01\0\0\0\x02\
+        \0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0\x04\0\0\0\0\0\0\0\x05\0\0\0\0\0\0\0\x06\0\0\0\x07\
+        \0\0\0\0\0\0\0\x09\0\0\0\0\0\0\0\x0a\0\0\0\0\0\0\0\x0b\x01\
+        \0\0\0\0\0\0\0\x08\"value\"";
+    const VALUE: &[u8] = b"\"value\"";
 
     #[test]
-    fn format_1_is_pinned() {
-        let header = Header {
+    fn both_formats_are_pinned() {
+        let mut header = Header {
             codec: Some(Codec::Json),
             version: 2,
             stamp: LogPosition {
@@ -144,35 +160,32 @@ mod tests {
             loaded_at: 5,
             expires_at: 6,
             load_micros: 7,
-            tags: vec![Tag(8)],
+            deadline: u64::MAX,
+            tags: vec![Tag(8), Tag::any_of_namespace()],
+            ..Header::default()
         };
-        let mut entry = header.encode();
-        Codec::Json.encode(&"value", &mut entry).unwrap();
-        assert_eq!(entry, SAMPLE);
-        assert_eq!(Header::decode(SAMPLE), Some((header, &b"\"value\""[..])));
+        assert_eq!(Header::decode(FORMAT_1).unwrap().0, header);
+        assert_eq!(Header::decode(FORMAT_1).unwrap().1, VALUE);
+
+        let (key, value_shape) = (10, 11);
+        header.fingerprints = Some(Fingerprints { key, value_shape });
+        (header.deadline, header.is_compressed, header.tags) = (9, true, vec![Tag(8)]);
+        assert_eq!(header.with_value(VALUE), FORMAT_2);
+        assert_eq!(Header::decode(FORMAT_2), Some((header, VALUE)));
     }
 
     #[test]
     fn a_cut_header_or_a_later_format_does_not_decode() {
-        for length in 0..FIXED_BYTES + 8 {
-            assert_eq!(Header::decode(&SAMPLE[..length]), None);
+        for length in 0..Header::length(1) {
+            assert_eq!(Header::decode(&FORMAT_2[..length]), None);
         }
-        assert_eq!(Header::decode(&[&[2], &SAMPLE[1..]].concat()), None);
+        assert_eq!(Header::decode(&[&[3], &FORMAT_2[1..]].concat()), None);
     }
 
     #[test]
     fn fuzzed_entries_do_no_harm() {
-        let value = serde_json::json!({ "id": 7, "parts": [1.5, null, "é", { "a": [[true]] }] });
-        let samples = [Codec::Json, Codec::MessagePack].map(|codec| {
-            let (mut header, _) = Header::decode(SAMPLE).unwrap();
-            header.codec = Some(codec);
-            let mut entry = header.encode();
-            codec.encode(&value, &mut entry).unwrap();
-            entry
-        });
-        crate::fuzz::survives(&[&samples[0], &samples[1]], |entry| {
-            let (header, encoded) = Header::decode(entry)?;
-            header.codec?.decode::<serde_json::Value>(encoded)
+        crate::fuzz::survives(&[FORMAT_1, FORMAT_2], |entry| {
+            Some(Header::decode(entry)?.0)
         });
     }
 }

@@ -1,25 +1,30 @@
 //! What the processes of a fleet share: entries with their leases, the log, and gates.
 //!
-//! `memory://` has no store, and takes the path that a process takes while its store is away.
+//! There are two stores: Redis, and one in memory for tests. `memory://` has no store at all, and
+//! takes the path that a process takes while its store is away.
 
 mod change;
+#[cfg(test)]
+mod conformance;
 mod entry;
 mod lease;
+mod memory;
 #[cfg(feature = "redis")]
 mod redis;
 mod tags;
 mod timing;
 mod view;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 pub(crate) use change::{Change, Subject};
-pub use entry::Codec;
-pub(crate) use entry::{Header, MAX_TAGS, identity};
-pub(crate) use lease::{LEASE_TIME, Lease, Wait, Wake};
-pub(crate) use tags::{Tag, TagMarks};
+pub(crate) use entry::{Fingerprints, Header, identity};
+pub(crate) use lease::{LEASE_TIME, Lease, LeaseEnd, LeaseWait};
+pub(crate) use memory::{MemoryServer, Network};
+pub(crate) use tags::{ALL_CACHES, RecentTags, Tag};
 pub(crate) use timing::{MEMBERSHIP_TIME, SYNC_PAUSE_PER_MEMBER, TRUST_TIME, UNPACED_MEMBERS};
 pub(crate) use view::{LogPosition, ServerClock, View};
 
@@ -30,9 +35,12 @@ use crate::SharedError;
 /// Every call has a time limit; after an error its outcome is unknown.
 pub(crate) type StoreResult<T> = Result<T, SharedError>;
 
-pub(crate) trait Store: Entries + Log + Gates + ReportStore + Send + Sync {}
+pub(crate) trait Store:
+    Entries + Log + Gates + Registry + ReportStore + Send + Sync
+{
+}
 
-impl<T: Entries + Log + Gates + ReportStore + Send + Sync> Store for T {}
+impl<T: Entries + Log + Gates + Registry + ReportStore + Send + Sync> Store for T {}
 
 /// Names one run of one server. Another run may have lost deletions, so what it holds counts
 /// only under an epoch of its own.
@@ -62,11 +70,15 @@ pub(crate) trait Entries {
         claims: &[Claim<'_>],
     ) -> StoreResult<Vec<Claimed>>;
 
-    /// Ends each lease, stores its entry if the lease still stood, and wakes its waiters.
-    async fn fill(&self, fills: Vec<Fill>) -> StoreResult<()>;
+    /// Ends the lease, stores the entry unless the lease was revoked, and wakes its waiters. With
+    /// no entry it only gives the lease up.
+    async fn fill(&self, lease: Lease, entry: Option<NewEntry>) -> StoreResult<()>;
 
     /// Gives up every lease that this process holds.
     async fn release_all(&self);
+
+    /// Deletes the cache's entries whose load began before `valid_from`, or in another epoch.
+    async fn delete_outdated(&self, cache: &str, valid_from: LogPosition) -> StoreResult<()>;
 }
 
 pub(crate) struct Claim<'a> {
@@ -78,21 +90,16 @@ pub(crate) struct Claim<'a> {
 pub(crate) enum Claimed {
     Entry(Vec<u8>),
     Lease(Lease),
-    Busy(Wait),
+    Busy(LeaseWait),
 }
 
-pub(crate) struct Fill {
-    pub lease: Lease,
-    /// `None` only gives the lease up.
-    pub entry: Option<(Vec<u8>, Keep)>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Keep {
-    For(Duration),
-    Forever,
-    /// The entry goes to the waiters alone, and the one before it is deleted.
-    Not,
+pub(crate) struct NewEntry {
+    pub bytes: Vec<u8>,
+    /// How long the store keeps it. With zero it goes only to the waiters, and the entry before it
+    /// is deleted.
+    pub keep: Duration,
+    /// The tags in its header, which the store watches for as long as it keeps the entry.
+    pub tags: Vec<Tag>,
 }
 
 #[async_trait]
@@ -111,8 +118,14 @@ pub(crate) trait Log {
 
     async fn leave(&self) -> StoreResult<()>;
 
-    /// The log's end now, with the marks of one cache and some tags.
-    async fn ask(&self, run: ServerRun, cache: &str, tags: &[Tag]) -> StoreResult<View>;
+    /// The log's end now with the last `clear` of one cache, and for each tag the position since
+    /// which it has not been invalidated.
+    async fn query(
+        &self,
+        run: ServerRun,
+        cache: &str,
+        tags: &[Tag],
+    ) -> StoreResult<(View, Vec<u64>)>;
 
     /// Fails at once if an append could not even be sent.
     async fn can_append(&self) -> StoreResult<()>;
@@ -123,7 +136,7 @@ pub(crate) trait Log {
 }
 
 pub(crate) struct Synced {
-    /// The log's end. It has marks only after a [`Continuity::Gap`].
+    /// The log's end. It lists the caches' clears only after a [`Continuity::Gap`].
     pub view: View,
     pub continuity: Continuity,
     /// The encoded changes that lead up to the view's position.
@@ -190,6 +203,18 @@ pub(crate) trait Gates {
     ) -> StoreResult<()>;
 
     async fn read_chunk(&self, cache: &str, index: u32) -> StoreResult<Option<Vec<u8>>>;
+}
+
+/// The caches that a namespace has, each with the shape of its keys. A cache that is not
+/// registered has an empty registration.
+#[async_trait]
+pub(crate) trait Registry {
+    async fn registration(&self, cache: &str) -> StoreResult<Vec<u8>>;
+
+    async fn registrations(&self) -> StoreResult<BTreeMap<String, Vec<u8>>>;
+
+    /// Replaces the registration if it is still `old`, and tells whether it was.
+    async fn swap_registration(&self, cache: &str, old: &[u8], new: &[u8]) -> StoreResult<bool>;
 }
 
 /// Where processes, and the followers of databases, leave their reports.

@@ -1,59 +1,88 @@
-//! Tags, and when each was last invalidated.
+//! Tags: the 64-bit names of whatever an entry can be invalidated by, apart from its own key.
+//!
+//! Users give tags to values. A dependency is a tag too: a value whose loader read a key of some
+//! cache has that key's tag, and the tag of that whole cache.
 
 use foldhash::HashMap;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-/// As many as Redis keeps.
-const KEPT_TAGS: usize = 32_768;
+/// How many of the latest invalidated tags are remembered. Redis remembers as many.
+pub(crate) const REMEMBERED_TAGS: usize = 32_768;
+/// Stands for a cache's name in what concerns all caches. No cache can have this name.
+pub(crate) const ALL_CACHES: &str = "*";
+/// Only the tags of whole caches are below this, which is how Redis's scripts know them.
+const WHOLE_CACHE_LIMIT: u64 = 1 << 48;
 
-/// The hash of a tag within its cache. A collision would only invalidate too much.
+/// A hash. A collision would only invalidate too much.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Tag(pub u64);
 
 impl Tag {
+    /// A user's tag, within one cache or [`ALL_CACHES`].
     pub(crate) fn new(cache: &str, name: &str) -> Self {
-        Self(xxh3_64_with_seed(name.as_bytes(), Self::absence(cache).0))
+        Self(xxh3_64_with_seed(name.as_bytes(), Self::any_of(cache).0))
     }
 
-    /// An absence has no value to take tags from, so it carries this tag, which is invalidated
-    /// along with every other.
-    pub(crate) fn absence(cache: &str) -> Self {
+    /// It is invalidated along with every user's tag of the cache. An absence carries it, because
+    /// it has no value to take tags from.
+    pub(crate) fn any_of(cache: &str) -> Self {
         Self(xxh3_64(cache.as_bytes()))
+    }
+
+    pub(crate) fn any_of_namespace() -> Self {
+        Self::any_of(ALL_CACHES)
+    }
+
+    /// It is invalidated when the cache is cleared. The invalidations of a cache's keys are
+    /// recorded only while some entry has this tag, so that other caches pay nothing.
+    pub(crate) fn whole_cache(cache: &str) -> Self {
+        Self(Self::any_of(cache).0 % WHOLE_CACHE_LIMIT)
+    }
+
+    pub(crate) fn is_whole_cache(self) -> bool {
+        self.0 < WHOLE_CACHE_LIMIT
+    }
+
+    /// From the tag of a whole cache, the tag of one of its keys.
+    pub(crate) fn key(self, text: &[u8]) -> Self {
+        Self(xxh3_64_with_seed(text, self.0) | WHOLE_CACHE_LIMIT)
+    }
+
+    /// From the tag of a whole cache, the tag that every invalidation in that cache invalidates.
+    pub(crate) fn any_change(self) -> Self {
+        Self(!self.0)
     }
 
     pub(crate) fn decode_all(bytes: &[u8]) -> Vec<Self> {
         let (hashes, _) = bytes.as_chunks();
         hashes
             .iter()
-            .map(|&h| Self(u64::from_be_bytes(h)))
+            .map(|&hash| Self(u64::from_be_bytes(hash)))
             .collect()
     }
 }
 
-/// When tags were last invalidated, on any rising count. It stays bounded by forgetting the
-/// oldest, after which every tagged entry from before them counts as invalidated.
+/// When tags were last invalidated, on any rising count. It stays bounded by forgetting the oldest.
 #[derive(Default)]
-pub(crate) struct TagMarks {
-    pub floor: u64,
+pub(crate) struct RecentTags {
+    /// The latest invalidation that has been forgotten.
+    floor: u64,
     latest: HashMap<Tag, u64>,
 }
 
-impl TagMarks {
-    pub(crate) fn mark(&mut self, tag: Tag, at: u64) {
-        let latest = self.latest.entry(tag).or_default();
-        *latest = at.max(*latest);
-
-        if self.latest.len() >= 2 * KEPT_TAGS {
-            let mut marks: Vec<u64> = self.latest.values().copied().collect();
-            self.floor = self.floor.max(*marks.select_nth_unstable(KEPT_TAGS - 1).1);
+impl RecentTags {
+    pub(crate) fn record(&mut self, tag: Tag, at: u64) {
+        self.latest.insert(tag, at);
+        if self.latest.len() >= 2 * REMEMBERED_TAGS {
+            let mut times: Vec<u64> = self.latest.values().copied().collect();
+            self.floor = *times.select_nth_unstable(REMEMBERED_TAGS - 1).1;
             self.latest.retain(|_, at| *at > self.floor);
         }
     }
 
-    /// Whether one of `tags` was invalidated after `loaded`.
-    pub(crate) fn outdate(&self, tags: &[Tag], loaded: u64) -> bool {
-        tags.iter()
-            .any(|tag| loaded < self.floor.max(self.latest.get(tag).copied().unwrap_or(0)))
+    /// The tag has surely not been invalidated after this.
+    pub(crate) fn unchanged_since(&self, tag: Tag) -> u64 {
+        self.latest.get(&tag).copied().unwrap_or(self.floor)
     }
 }
 
@@ -62,14 +91,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_forgotten_tag_still_outdates_what_it_did() {
-        let mut marks = TagMarks::default();
-        let last = 3 * KEPT_TAGS as u64;
-        (1..=last).for_each(|at| marks.mark(Tag(at), at));
+    fn a_forgotten_tag_still_counts_as_invalidated() {
+        let mut recent = RecentTags::default();
+        let last = 3 * REMEMBERED_TAGS as u64;
+        (1..=last).for_each(|at| recent.record(Tag(at), at));
 
-        assert!(marks.latest.len() < 2 * KEPT_TAGS);
-        assert!((1..=last).all(|at| marks.outdate(&[Tag(at)], at - 1)));
-        assert!(!marks.outdate(&[Tag(1)], last - KEPT_TAGS as u64));
-        assert!(!marks.outdate(&[], 0));
+        assert!(recent.latest.len() < 2 * REMEMBERED_TAGS);
+        assert!((1..=last).all(|at| recent.unchanged_since(Tag(at)) >= at));
+        assert!(recent.unchanged_since(Tag(1)) <= last - REMEMBERED_TAGS as u64);
     }
 }

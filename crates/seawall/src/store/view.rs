@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::{Change, ServerRun, Subject, Tag, TagMarks};
+use super::ServerRun;
 use crate::clock::Moment;
 
 /// A place in the log. Positions compare only within one epoch.
@@ -11,6 +11,13 @@ use crate::clock::Moment;
 pub(crate) struct LogPosition {
     pub epoch: u64,
     pub position: u64,
+}
+
+impl LogPosition {
+    /// Whether it is earlier than `other`. One of another epoch counts as earlier.
+    pub(crate) fn is_before(self, other: Self) -> bool {
+        self.epoch != other.epoch || self.position < other.position
+    }
 }
 
 /// One reading of the server's clock, taken at some moment between `sent` and `received`.
@@ -47,8 +54,8 @@ pub(crate) struct View {
     pub run: ServerRun,
     pub stamp: LogPosition,
     pub clock: ServerClock,
+    /// Where each cache was last cleared.
     pub clears: HashMap<String, u64>,
-    pub tags: TagMarks,
 }
 
 impl View {
@@ -58,11 +65,10 @@ impl View {
             stamp,
             clock,
             clears: HashMap::new(),
-            tags: TagMarks::default(),
         }
     }
 
-    /// The view of a process that has seen no log; it admits nothing.
+    /// The view of a process that has seen no log; no entry is valid in it.
     pub(crate) fn blank() -> Self {
         let clock = ServerClock {
             sent: Moment::PAST,
@@ -72,28 +78,19 @@ impl View {
         Self::new(ServerRun::default(), LogPosition::default(), clock)
     }
 
-    /// Whether nothing has outdated an entry whose load began at `stamp`. An invalidation of its
-    /// key leaves no mark here: it deletes the entry and revokes the lease.
-    pub(crate) fn admits(&self, cache: &str, stamp: LogPosition, tags: &[Tag]) -> bool {
-        stamp.epoch == self.stamp.epoch
-            && self
-                .clears
-                .get(cache)
-                .is_none_or(|&at| at <= stamp.position)
-            && !self.tags.outdate(tags, stamp.position)
+    /// The cache's entries are outdated if their load began before this. An invalidation of a
+    /// single key leaves no trace here: it deletes the entry and revokes the lease.
+    pub(crate) fn valid_from(&self, cache: &str) -> LogPosition {
+        LogPosition {
+            epoch: self.stamp.epoch,
+            position: self.clears.get(cache).copied().unwrap_or(0),
+        }
     }
 
-    pub(crate) fn mark(&mut self, change: &Change, at: LogPosition) {
-        if at.epoch != self.stamp.epoch {
-            return;
-        }
-        match &change.subject {
-            Subject::Keys(_) => {}
-            Subject::Tags(tags) => tags.iter().for_each(|&t| self.tags.mark(t, at.position)),
-            Subject::Everything => {
-                let cleared = self.clears.entry(change.cache.to_string()).or_default();
-                *cleared = at.position.max(*cleared);
-            }
+    pub(crate) fn record_clear(&mut self, cache: &str, at: LogPosition) {
+        if at.epoch == self.stamp.epoch {
+            let cleared = self.clears.entry(cache.to_owned()).or_default();
+            *cleared = at.position.max(*cleared);
         }
     }
 }

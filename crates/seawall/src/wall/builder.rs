@@ -6,8 +6,8 @@ use crate::address::Address;
 use crate::coherence::{Coherence, Inbox};
 use crate::credentials::CredentialSource;
 use crate::lock::LazyLocks;
-use crate::store::Store;
-use crate::{BoxError, Codec, ConnectError, Credentials, name, process};
+use crate::store::{MemoryServer, Network, Store};
+use crate::{BoxError, Codec, ConnectError, Credentials, Locks, name, process};
 
 /// Settings for a [`Seawall`]. Made by [`Seawall::builder`].
 #[derive(Clone, Debug)]
@@ -129,10 +129,37 @@ impl SeawallBuilder {
         (self, scratch)
     }
 
+    /// Joins a [test fleet](crate::testing).
+    pub(crate) fn connect_in_memory(
+        self,
+        server: &MemoryServer,
+        process: String,
+        network: Arc<Network>,
+        locks: &Locks,
+    ) -> Result<Seawall, ConnectError> {
+        self.check()?;
+        let inbox = Arc::new(Inbox::default());
+        let store = server.connect(&process, network, {
+            let inbox = Arc::clone(&inbox);
+            move |push| inbox.receive(push)
+        });
+        let coherence = Coherence::new(Some(Arc::new(store)), inbox);
+        Ok(Seawall::start(
+            self,
+            Address::parse("memory://")?,
+            process,
+            coherence,
+            LazyLocks::shared(locks),
+        ))
+    }
+
     fn check(&self) -> Result<(), ConnectError> {
         let bad = ConnectError::bad_setting;
         if !name::is_valid(&self.namespace) {
             return Err(bad("namespace", name::RULE));
+        }
+        if self.codec == Codec::Custom {
+            return Err(bad("codec", "a codec of your own is set on its cache"));
         }
         let timeouts = Duration::from_millis(1)..=Duration::from_secs(60);
         if !timeouts.contains(&self.timeout) {
@@ -152,7 +179,7 @@ impl SeawallBuilder {
             return Err(address.unsupported("redis:// or memory://"));
         }
         let server = crate::redis::Server::new(address)?.for_cache(&self.namespace);
-        let on_push = move |news| inbox.receive(news);
+        let on_push = move |push| inbox.receive(push);
         let store = crate::store::RedisStore::open(
             &server,
             &self.namespace,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Seawall;
+use crate::codec::ValueFormat;
 use crate::store::{Header, StoreResult};
 use crate::{Codec, Error, key};
 
@@ -27,7 +28,7 @@ pub struct StoredEntry {
     pub expires_in: Option<Duration>,
     /// How long its load took.
     pub load_time: Duration,
-    /// How many tags it has.
+    /// How many tags and dependencies it has. A tag counts twice: for its cache, and for all caches.
     pub tags: usize,
 }
 
@@ -39,7 +40,8 @@ pub enum EntryState {
     Fresh,
     /// It is served only as a stale value.
     Expired,
-    /// It is a miss: it is from before a `clear`, a tag's invalidation, or a loss of data.
+    /// It is a miss: it is from before a `clear`, the invalidation of a tag or of something that
+    /// its loader read, or a loss of data.
     Invalidated,
 }
 
@@ -78,9 +80,12 @@ impl Seawall {
         let Some((header, value)) = entry.as_deref().and_then(Header::decode) else {
             return Ok(None);
         };
-        let view = store.ask(run, cache, &header.tags).await?;
+        let (view, unchanged_since) = store.query(run, cache, &header.tags).await?;
         let now = view.clock.micros;
-        let state = match view.admits(cache, header.stamp, &header.tags) {
+        let has_valid_tags = unchanged_since
+            .iter()
+            .all(|&since| since <= header.stamp.position);
+        let state = match has_valid_tags && !header.stamp.is_before(view.valid_from(cache)) {
             true if now < header.expires_at => EntryState::Fresh,
             true => EntryState::Expired,
             false => EntryState::Invalidated,
@@ -89,7 +94,10 @@ impl Seawall {
         Ok(Some(StoredEntry {
             state,
             codec: header.codec,
-            value: value.to_vec(),
+            value: match header.is_compressed {
+                true => ValueFormat::decompress(value).unwrap_or_default(),
+                false => value.to_vec(),
+            },
             version: header.version,
             age: Duration::from_micros(now.saturating_sub(header.loaded_at)),
             expires_in: (header.expires_at != u64::MAX).then_some(left),

@@ -5,9 +5,10 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Seawall;
+use super::registry::Registration;
 use crate::coherence::InvalidateOptions;
-use crate::store::{Change, Subject, Tag};
-use crate::{BuildError, Error, key};
+use crate::store::{Change, Subject};
+use crate::{BuildError, Error, KeyShape};
 
 /// Invalidates one cache, for a process that writes to the database but has no loader.
 ///
@@ -18,14 +19,17 @@ pub struct Invalidator {
     pub(crate) wall: Seawall,
     pub(crate) cache: Arc<str>,
     pub(crate) options: InvalidateOptions,
+    pub(crate) registration: Arc<Registration>,
 }
 
 impl Invalidator {
     pub(super) fn new(wall: &Seawall, cache: &str) -> Result<Self, BuildError> {
         BuildError::require(crate::name::is_valid(cache), "name", crate::name::RULE)?;
+        let cache = cache.into();
         Ok(Self {
             wall: wall.clone(),
-            cache: cache.into(),
+            registration: Arc::new(Registration::new(&cache)),
+            cache,
             options: InvalidateOptions::default(),
         })
     }
@@ -51,7 +55,7 @@ impl Invalidator {
     ///
     /// [`Error::Deferred`], [`Error::BadKey`] or [`Error::Closed`].
     pub async fn invalidate(&self, key: &(impl Serialize + ?Sized)) -> Result<(), Error> {
-        self.send(Subject::Keys(vec![key::text(key)?])).await
+        self.invalidate_many([key]).await
     }
 
     /// As [`Cache::invalidate_many`](crate::Cache::invalidate_many).
@@ -63,13 +67,7 @@ impl Invalidator {
         &self,
         keys: impl IntoIterator<Item = &'a Q>,
     ) -> impl Future<Output = Result<(), Error>> + Send {
-        // A bad key was never cached, and must not keep the good ones from being invalidated.
-        let mut outcome = Ok(());
-        let texts = keys
-            .into_iter()
-            .filter_map(|key| key::text(key).map_err(|bad| outcome = Err(bad)).ok())
-            .collect();
-        async move { self.send(Subject::Keys(texts)).await.and(outcome) }
+        self.wall.invalidation().keys(self, keys).send()
     }
 
     /// As [`Cache::invalidate_tag`](crate::Cache::invalidate_tag).
@@ -78,8 +76,7 @@ impl Invalidator {
     ///
     /// [`Error::Deferred`] or [`Error::Closed`].
     pub async fn invalidate_tag(&self, tag: &str) -> Result<(), Error> {
-        let tags = vec![Tag::new(&self.cache, tag), Tag::absence(&self.cache)];
-        self.send(Subject::Tags(tags)).await
+        self.wall.invalidation().tag(self, tag).send().await
     }
 
     /// As [`Cache::clear`](crate::Cache::clear).
@@ -88,15 +85,51 @@ impl Invalidator {
     ///
     /// [`Error::Deferred`] or [`Error::Closed`].
     pub async fn clear(&self) -> Result<(), Error> {
-        self.send(Subject::Everything).await
+        self.wall.invalidation().clear(self).send().await
     }
 
-    async fn send(&self, subject: Subject) -> Result<(), Error> {
+    /// Makes the cache known by its name, before any of its keys has been used.
+    pub(crate) fn register_name(&self) {
+        if let Some(store) = self.wall.coherence().store().cloned() {
+            let registration = Arc::clone(&self.registration);
+            let register = async move { registration.register(&*store, &KeyShape::Unknown).await };
+            self.wall.runtime().spawn(register);
+        }
+    }
+
+    /// If the fleet writes its keys in another shape, it would miss the invalidation of these. The
+    /// row has been written all the same, so this returns a `clear` to send in its place.
+    pub(crate) async fn clear_if_conflicting(
+        &self,
+        shape: &KeyShape,
+        may_register: bool,
+    ) -> Option<Arc<Change>> {
+        let store = self
+            .wall
+            .coherence()
+            .store()
+            .filter(|_| *shape != KeyShape::Unknown)?;
+        let cause = self
+            .registration
+            .check(&**store, shape, may_register)
+            .await
+            .err()?;
+        tracing::warn!(%cause, "clearing a whole cache in place of one key");
+        Some(Change::new(&self.cache, Subject::Everything))
+    }
+
+    pub(crate) async fn send(&self, subject: Subject) -> Result<(), Error> {
         let changes = Change::parts(&self.cache, subject);
         self.wall
             .coherence()
             .invalidate(changes, self.options)
             .await
+    }
+}
+
+impl AsRef<Self> for Invalidator {
+    fn as_ref(&self) -> &Self {
+        self
     }
 }
 

@@ -2,17 +2,22 @@
 
 mod builder;
 mod inspect;
+mod invalidation;
 mod invalidator;
 mod monitoring;
+mod registry;
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Once};
 
 pub use builder::SeawallBuilder;
 pub use inspect::{EntryState, StoredEntry};
+pub use invalidation::Invalidation;
 pub use invalidator::Invalidator;
 use parking_lot::Mutex;
+pub use registry::KnownCache;
+use registry::Registration;
 use tokio::runtime::Handle;
 use tokio_util::task::TaskTracker;
 
@@ -20,14 +25,25 @@ use crate::address::Address;
 use crate::coherence::Coherence;
 use crate::lock::LazyLocks;
 use crate::monitor::Monitor;
-use crate::origin::Budgets;
+use crate::origin::Origins;
 use crate::{BuildError, ConnectError, Error, Locks};
 
 const MOST_CACHES: usize = 10_000;
 
 /// A process's connection to its fleet. Make one, and clone it freely.
 ///
-/// It stays connected while it or anything built from it lives.
+/// It stays connected while it or anything built from it lives. Its background work runs on the
+/// runtime that it was connected on, and once that has stopped its calls give [`Error::Closed`].
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), seawall::BoxError> {
+/// let wall = seawall::Seawall::builder().namespace("shop").connect("memory://").await?;
+/// // Build caches with `wall.cache(name)`, and take locks with `wall.locks()`.
+/// wall.shutdown().await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Seawall(Arc<Shared>);
 
@@ -40,8 +56,8 @@ struct Shared {
     runtime: Handle,
     /// The follower, the writer and the monitor, which shutdown waits for.
     tasks: TaskTracker,
-    caches: Mutex<HashSet<Arc<str>>>,
-    budgets: Arc<Budgets>,
+    caches: Mutex<BTreeMap<Arc<str>, Arc<Registration>>>,
+    origins: Arc<Origins>,
     monitor: Arc<Monitor>,
 }
 
@@ -123,8 +139,8 @@ impl Seawall {
         let coherence = Arc::new(coherence);
         let tasks = TaskTracker::new();
         tasks.spawn(Arc::clone(&coherence).write());
-        let budgets = Arc::default();
-        let monitor = Monitor::new(&settings.namespace, process, &coherence, &budgets);
+        let origins = Arc::default();
+        let monitor = Monitor::new(&settings.namespace, process, &coherence, &origins);
         let monitor = Arc::new(monitor);
         tasks.spawn(Arc::clone(&monitor).run());
         Self(Arc::new(Shared {
@@ -136,7 +152,7 @@ impl Seawall {
             runtime: Handle::current(),
             tasks,
             caches: Mutex::default(),
-            budgets,
+            origins,
             monitor,
         }))
     }
@@ -160,18 +176,33 @@ impl Seawall {
         }
     }
 
-    pub(crate) fn reserve_name(&self, cache: &Arc<str>) -> Result<(), BuildError> {
+    pub(crate) fn reserve_name(&self, invalidator: &Invalidator) -> Result<(), BuildError> {
+        let Invalidator {
+            cache,
+            registration,
+            ..
+        } = invalidator;
         let mut caches = self.0.caches.lock();
         let has_room = caches.len() < MOST_CACHES;
         BuildError::require(has_room, "name", "a Seawall has at most 10,000 caches")?;
-        if !caches.insert(Arc::clone(cache)) {
+        if caches.contains_key(cache) {
             return Err(BuildError::AlreadyBuilt(cache.to_string()));
         }
+        caches.insert(Arc::clone(cache), Arc::clone(registration));
         Ok(())
     }
 
-    pub(crate) fn budgets(&self) -> &Budgets {
-        &self.0.budgets
+    pub(crate) fn release_name(&self, cache: &str) {
+        self.0.caches.lock().remove(cache);
+    }
+
+    /// It tells this handle and its clones from any other.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    pub(crate) fn origins(&self) -> &Origins {
+        &self.0.origins
     }
 
     pub(crate) fn monitor(&self) -> &Monitor {

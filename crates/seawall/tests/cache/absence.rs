@@ -5,7 +5,7 @@ use tokio::time::sleep;
 
 use crate::fleet::*;
 
-on_memory_and_redis![
+on_every_store![
     an_absence_is_cached_until_its_own_ttl_ends,
     an_absence_is_never_served_stale,
     an_error_is_never_cached,

@@ -5,7 +5,7 @@ use testkit::eventually;
 
 use crate::fleet::*;
 
-on_memory_and_redis![
+on_every_store![
     misses_share_one_query_and_answers_keep_their_order,
     a_query_has_at_most_a_thousand_keys,
     single_misses_that_wait_together_share_a_query,

@@ -1,6 +1,6 @@
 //! C3: the database gets no more than its budget.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use seawall::{Error, Origin};
 use testkit::{eventually, in_time};
@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use crate::database::{Database, Down};
 use crate::fleet::*;
 
-on_memory_and_redis![
+on_every_store![
     caches_of_one_origin_share_its_budget,
     callers_past_the_queue_are_refused_at_once,
     a_refused_caller_gets_a_stale_value_or_the_fallback,

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use crate::database::Down;
 use crate::fleet::*;
 
-on_memory_and_redis![
+on_every_store![
     an_insert_an_update_and_a_delete_show_at_once,
     a_later_read_does_not_join_an_earlier_load,
     a_load_from_before_a_clear_is_not_kept,

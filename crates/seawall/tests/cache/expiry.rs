@@ -1,6 +1,6 @@
 //! When entries expire, are refreshed, and serve stale.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use seawall::Error;
 use testkit::{eventually, in_time};
@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use crate::fleet::*;
 
-on_memory_and_redis![
+on_every_store![
     reads_do_not_extend_a_life,
     each_value_can_have_its_own_life,
     a_key_in_use_is_refreshed_before_it_expires,
@@ -19,7 +19,7 @@ on_memory_and_redis![
 ];
 
 async fn reads_do_not_extend_a_life(fleet: Fleet) {
-    let brief = |c: Settings| c.ttl(ms(300)).stale_if_error(ms(0));
+    let brief = |c: Settings| c.ttl(ms(300));
     let cache = fleet.member_with(brief).await;
     fleet.db.set(1, 1);
     get(&cache, 1).await;
@@ -37,7 +37,7 @@ async fn reads_do_not_extend_a_life(fleet: Fleet) {
 }
 
 async fn each_value_can_have_its_own_life(fleet: Fleet) {
-    let own = |c: Settings| c.ttl_for(|id, _| (*id == 1).then(|| ms(30)));
+    let own = |c: Settings| c.ttl_for(|id, _| if *id == 1 { ms(30) } else { HOUR });
     let cache = fleet.member_with(own).await;
     fleet.db.fill([1, 2]);
     cache.get_many([1, 2]).await;
@@ -142,7 +142,7 @@ async fn a_copy_taken_from_redis_expires_with_the_original() {
 /// The seconds that Redis keeps each of 200 entries, in order.
 async fn lives(set: impl FnOnce(Settings) -> Settings) -> Vec<i64> {
     let fleet = Fleet::start();
-    let cache = fleet.member_with(|c| set(c.stale_if_error(ms(0)))).await;
+    let cache = fleet.member_with(set).await;
     fleet.db.fill(0..200);
     cache.get_many(0..200).await;
     let mut ttls = redis::pipe();
@@ -172,7 +172,7 @@ async fn jitter_spreads_the_lives() {
 
     let own = lives(|c| c.ttl_for(|_, _| HOUR).jitter(HOUR..HOUR * 2)).await;
     assert!(own[199] <= 3600, "{own:?}");
-    assert_eq!(lives(Settings::never_expire).await, [-1; 200]);
+    assert!(lives(Settings::never_expire).await[0] > 364 * 24 * 3600);
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use seawall::testing::TestFleet;
 use seawall::{Cache, CacheBuilder, Error, Footing, Seawall};
 use testkit::{PATIENCE, Proxy, Redis, eventually};
 use tokio::task::JoinHandle;
@@ -20,6 +21,7 @@ pub fn ms(millis: u64) -> Duration {
 pub struct Fleet {
     pub db: Database,
     redis: Option<Redis>,
+    simulation: Option<TestFleet>,
 }
 
 impl Fleet {
@@ -27,7 +29,24 @@ impl Fleet {
         Self {
             db: Database::default(),
             redis: None,
+            simulation: None,
         }
+    }
+
+    pub fn simulated() -> Self {
+        let simulation = Some(TestFleet::new());
+        Self {
+            simulation,
+            ..Self::memory()
+        }
+    }
+
+    pub fn simulation(&self) -> &TestFleet {
+        self.simulation.as_ref().unwrap()
+    }
+
+    pub fn has_redis(&self) -> bool {
+        self.redis.is_some()
     }
 
     pub fn start() -> Self {
@@ -36,8 +55,8 @@ impl Fleet {
 
     pub fn start_with(options: &[&str]) -> Self {
         Self {
-            db: Database::default(),
             redis: Some(Redis::start_with(options)),
+            ..Self::memory()
         }
     }
 
@@ -54,7 +73,10 @@ impl Fleet {
     }
 
     pub async fn wall(&self) -> Seawall {
-        patient_wall(&self.url()).await
+        match &self.simulation {
+            Some(simulation) => simulation.connect(),
+            None => patient_wall(&self.url()).await,
+        }
     }
 
     pub async fn wall_behind_a_proxy(&self) -> (Seawall, Proxy) {
@@ -73,19 +95,18 @@ impl Fleet {
 
     pub fn build(&self, settings: Settings) -> Rows {
         let db = self.db.clone();
-        settings.build(move |id| db.clone().find(id)).unwrap()
+        settings.build_with(db, Database::find).unwrap()
     }
 
     pub fn build_batched(&self, settings: Settings) -> Rows {
         let db = self.db.clone();
-        let loader = move |ids| db.clone().find_all(ids);
-        settings.build_batched(loader).unwrap()
+        settings.build_batched_with(db, Database::find_all).unwrap()
     }
 
     /// The keys in Redis of one kind: `entry`, `lease`, `chunk` or `log`.
     pub fn keys_of(&self, kind: &str) -> Vec<String> {
         let mut keys = self.redis().keys();
-        keys.retain(|key| key.contains(&format!("}}{kind}:")));
+        keys.retain(|key| key.contains(&format!("}}{kind}:")) && !key.ends_with("/sweep|"));
         keys
     }
 

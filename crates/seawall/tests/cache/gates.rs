@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use crate::database::Down;
 use crate::fleet::*;
 
-on_memory_and_redis![
+on_every_store![
     a_bloom_filter_stops_nearly_all_unknown_keys,
     a_whitelist_stops_all_but_those_that_it_checks,
     a_predicate_needs_no_scan,

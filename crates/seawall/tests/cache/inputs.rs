@@ -40,7 +40,7 @@ async fn keys_of_any_text_have_entries_of_their_own() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn keys_may_be_bytes_or_structs() {
-    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
     struct Page {
         shop: u8,
         language: String,
@@ -144,6 +144,11 @@ async fn a_bad_setting_is_named() {
             "error_rate",
             new().gate(Gate::bloom(1, scan).error_rate(0.0)),
         ),
+        (
+            "error_rate",
+            new().gate(Gate::whitelist(scan).error_rate(0.1)),
+        ),
+        ("strict", new().strict().stale_if_error(HOUR)),
         ("gate", new().gate(Gate::bloom(u64::MAX, scan))),
         (
             "gate",
@@ -223,7 +228,7 @@ async fn a_large_value_is_stored_only_while_its_lease_stands() {
         let large = |row: Option<u64>| row.map(|_| "x".repeat(100_000));
         let settings = fleet.wall().await.cache("large").jitter(0.0);
         let settings = match ttl {
-            Some(ttl) => settings.ttl(ttl).stale_if_error(ms(0)),
+            Some(ttl) => settings.ttl(ttl),
             None => settings.never_expire(),
         };
         let load = move |id| db.clone().find(id).map_ok(large);
@@ -245,7 +250,7 @@ async fn a_large_value_is_stored_only_while_its_lease_stands() {
     assert_eq!((lives(), fleet.keys_of("lease")), (vec![], vec![]));
 
     lasting.get(&1).await.unwrap();
-    assert_eq!(lives(), [-1]);
+    assert!(lives()[0] > 31_000_000, "{:?}", lives());
     lasting.invalidate(&1).await.unwrap();
     brief.get(&2).await.unwrap();
     assert!(matches!(lives()[..], [3500..=3601]), "{:?}", lives());

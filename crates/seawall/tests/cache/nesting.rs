@@ -7,10 +7,10 @@ use testkit::in_time;
 
 use crate::fleet::*;
 
-on_memory_and_redis![
+on_every_store![
     loaders_that_wait_their_turn_keep_to_the_budget,
     a_batch_that_loaders_wait_for_gets_through,
-    a_query_beside_an_inner_read_adds_one_for_each_level,
+    a_query_beside_an_inner_read_keeps_to_it_too,
     a_cache_may_read_itself,
     a_spawned_read_can_count_as_the_loaders,
 ];
@@ -61,8 +61,8 @@ async fn loaders_that_wait_their_turn_keep_to_the_budget(fleet: Fleet) {
     assert!(three_levels(&fleet, false).await <= 4);
 }
 
-async fn a_query_beside_an_inner_read_adds_one_for_each_level(fleet: Fleet) {
-    assert!(three_levels(&fleet, true).await <= 4 + 2);
+async fn a_query_beside_an_inner_read_keeps_to_it_too(fleet: Fleet) {
+    assert!(three_levels(&fleet, true).await <= 4);
 }
 
 async fn a_batch_that_loaders_wait_for_gets_through(fleet: Fleet) {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::future::pending;
-use std::time::Instant;
+use tokio::time::Instant;
 
 use futures_util::FutureExt;
 use seawall::Error;
@@ -11,7 +11,7 @@ use testkit::{Child, Role, eventually, in_time};
 use crate::database::Down;
 use crate::fleet::*;
 
-on_memory_and_redis![
+on_every_store![
     a_thousand_callers_share_one_load,
     an_aborted_first_caller_harms_no_other,
     a_loader_that_hangs_is_dropped_and_another_runs,
@@ -249,22 +249,23 @@ async fn a_shutdown_that_is_cancelled_still_gives_up_the_locks() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn callers_without_a_local_tier_share_a_load_or_its_failure() {
+async fn callers_without_a_local_tier_share_a_load_and_few_failures() {
     let fleet = Fleet::start();
     let cache = fleet.member_with(|c| c.local_capacity(0)).await;
-    for is_down in [true, false] {
+    for (is_down, queries) in [(true, 3), (false, 1)] {
         fleet.db.state().is_down = is_down;
         fleet.db.state().queries.clear();
         fleet.db.pause(1);
-        let mut reads = Vec::new();
-        for waiters in 0..5 {
+        let (mut reads, misses) = (Vec::new(), cache.stats().misses);
+        for earlier in 0..20 {
             reads.push(spawn_get(&cache, 1));
-            fleet.until_waiting(waiters).await;
+            until_misses(&cache, misses + earlier + 1).await;
+            fleet.until_waiting(usize::from(earlier > 0)).await;
         }
         fleet.db.resume();
         for read in reads {
             assert_eq!(read.await.unwrap().is_err(), is_down);
         }
-        assert_eq!(fleet.db.queries(), 1);
+        assert_eq!(fleet.db.queries(), queries);
     }
 }

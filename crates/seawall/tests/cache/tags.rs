@@ -6,7 +6,7 @@ use testkit::eventually;
 use crate::coherence::begin_old_load;
 use crate::fleet::*;
 
-on_memory_and_redis![
+on_every_store![
     a_tag_invalidates_its_values_and_no_others,
     a_load_from_before_the_tags_invalidation_is_not_kept,
     a_tag_invalidates_absences,

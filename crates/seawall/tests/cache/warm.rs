@@ -1,12 +1,12 @@
 //! Filling a cache ahead of a peak.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use tokio::time::sleep;
 
 use crate::fleet::*;
 
-on_memory_and_redis![
+on_every_store![
     it_loads_what_is_missing_and_reports_progress,
     it_keeps_to_its_rate,
     a_longer_ttl_replaces_entries_that_would_expire,

@@ -80,13 +80,13 @@ async fn fill() -> String {
     is_there("/gate|", 2).await;
     shop.products.get_many([1, 2]).await;
     shop.orders.get(&1).await.unwrap();
-    shop.labels.get(&(1, "en".into())).await.unwrap();
+    shop.labels.get(&(1, "en")).await.unwrap();
     shop.products.invalidate_tag("shelf 2").await.unwrap();
     shop.products.get(&4).await.unwrap();
     shop.products.invalidate(&9).await.unwrap();
     shop.orders.invalidate(&9).await.unwrap();
     shop.labels.clear().await.unwrap();
-    shop.labels.get(&(2, "en".into())).await.unwrap();
+    shop.labels.get(&(2, "en")).await.unwrap();
     is_there("}entry:", 8).await;
     eventually("the reports have all six loads", async || {
         let caches = shop.walls[0].fleet().await.unwrap().caches();
@@ -136,7 +136,7 @@ async fn version_1_opens() {
         .await;
     }
     for (id, is_after_the_clear) in [(1, false), (2, true)] {
-        let label = shop.labels.get(&(id, "en".into())).await.unwrap();
+        let label = shop.labels.get(&(id, "en")).await.unwrap();
         assert_eq!(label.as_deref(), Some(&is_after_the_clear));
     }
 }

@@ -1,134 +1,196 @@
 //! The tier in this process's memory. Reads take no lock; writes take one.
+//!
+//! A `clear` touches no record. It begins a new *generation*, and records of earlier ones count as
+//! invalidated until a sweep frees them.
 
 mod eviction;
-mod marks;
 mod record;
 
 use std::hash::BuildHasher;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use eviction::Eviction;
-use marks::Marks;
-pub(super) use marks::Standing;
 use papaya::Guard;
 use parking_lot::Mutex;
-use record::{Map, Name, Probe, Record};
+use record::{Lookup, Map, Record, RecordKey};
 
-use super::held::{Arrival, Held};
+use super::value::CachedValue;
 use crate::clock::Moment;
-use crate::key::Text;
+use crate::coherence::TagTable;
+use crate::key::ErasedKey;
 
-/// What a record, its place in the map, its ticket and its value's `Arc` take.
-const RECORD_BYTES: usize = 150;
-/// The map frees removed records in batches; those this large should not wait for theirs.
+/// What a record takes, with its place in the map and in a queue.
+const RECORD_BYTES: usize = 140;
+/// The map frees removed records in batches. Those this large should not wait for theirs.
 const LARGE_BYTES: usize = 32 * 1024;
 
-pub(super) struct Local<V> {
-    pub marks: Marks,
-    pub is_enabled: bool,
-    map: Map<V>,
-    hasher: foldhash::fast::RandomState,
-    eviction: Mutex<Eviction>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Validity {
+    Current,
+    /// Redis has lost data since the value was fetched, and with it perhaps an invalidation.
+    Unconfirmed,
+    Invalidated,
 }
 
-impl<V> Local<V> {
+pub(super) struct LocalTier {
+    pub is_enabled: bool,
+    map: Map,
+    hasher: foldhash::fast::RandomState,
+    eviction: Mutex<Eviction>,
+    generation: AtomicU32,
+    /// The generation that the last `clear` began.
+    cleared_at: AtomicU32,
+    /// No record is useless before this moment, unless it has been invalidated.
+    next_expiry: AtomicU64,
+}
+
+impl LocalTier {
     pub fn new(capacity: usize) -> Self {
         Self {
-            marks: Marks::default(),
             is_enabled: capacity > 0,
             map: Map::default(),
             hasher: foldhash::fast::RandomState::default(),
             eviction: Mutex::new(Eviction::new(capacity)),
+            generation: AtomicU32::new(0),
+            cleared_at: AtomicU32::new(0),
+            next_expiry: AtomicU64::new(u64::MAX),
         }
     }
 
-    /// The quick case: an entry that is fresh, known to be current, and not due for a refresh.
+    /// The quick case: a value that is fresh, current, and not due for a refresh.
     #[inline]
-    pub fn hit<R>(&self, text: &[u8], now: Moment, take: impl FnOnce(&Held<V>) -> R) -> Option<R> {
+    pub fn hit<R>(
+        &self,
+        (text, fingerprint): (&[u8], Option<u64>),
+        now: Moment,
+        tags: &TagTable,
+        take: impl FnOnce(&CachedValue) -> R,
+    ) -> Option<R> {
         let guard = self.map.guard();
-        let record = self.map.get(&self.probe(text), &guard)?;
-        let is_calm = now.to_nanos() < record.calm_until.load(Relaxed);
-        (is_calm && now < record.held.expires_at && self.standing(record) == Standing::Current)
-            .then(|| {
-                record.note_use();
-                take(&record.held)
-            })
-    }
-
-    /// Whatever is held and has not been invalidated, expired or not.
-    pub fn look(&self, text: &[u8]) -> Option<(Held<V>, Standing)> {
-        let guard = self.map.guard();
-        let record = self.map.get(&self.probe(text), &guard)?;
-        let standing = self.standing(record);
-        (standing != Standing::Invalidated).then(|| {
+        let record = self.map.get(&self.lookup(text), &guard)?;
+        let cached = &record.cached;
+        let is_hit = now.to_nanos() < record.refresh_at.load(Relaxed)
+            && now < cached.expires_at
+            && cached.generation == self.generation()
+            && fingerprint.is_none_or(|fingerprint| fingerprint == record.key_fingerprint)
+            && (cached.conditions.is_none() || has_valid_tags(record, tags));
+        is_hit.then(|| {
             record.note_use();
-            (record.held.clone(), standing)
+            take(cached)
         })
     }
 
-    /// Whether the entry is due for a refresh. If so, it is not due again before `retry_at`.
-    pub fn take_refresh(&self, text: &[u8], now: Moment, retry_at: Moment) -> bool {
+    /// Whatever is held and has not been invalidated, expired or not.
+    pub fn get(&self, key: &ErasedKey) -> Option<(CachedValue, Validity)> {
         let guard = self.map.guard();
-        self.map
-            .get(&self.probe(text), &guard)
-            .is_some_and(|record| {
-                let postpone = |due| (due <= now.to_nanos()).then_some(retry_at.to_nanos());
-                record
-                    .calm_until
-                    .try_update(Relaxed, Relaxed, postpone)
-                    .is_ok()
-            })
+        let record = self.map.get(&self.lookup(&key.text), &guard)?;
+        let validity = self.validity(&record.cached);
+        (record.key_fingerprint == key.fingerprint && validity != Validity::Invalidated).then(
+            || {
+                record.note_use();
+                (record.cached.clone(), validity)
+            },
+        )
     }
 
-    /// Keeps an entry that was current at `tick`.
-    pub fn insert(&self, text: &Text, arrival: &Arrival<V>, tick: u64) {
-        if !self.is_enabled {
-            return;
-        }
-        let value_bytes = arrival.held.value.as_ref().map_or(0, |_| size_of::<V>());
-        let weight = RECORD_BYTES + text.len() + value_bytes + arrival.encoded_bytes;
+    /// Whether the value is due for a refresh. If so, it is not due again before `retry_at`.
+    pub fn take_refresh(&self, text: &[u8], now: Moment, retry_at: Moment) -> bool {
+        let guard = self.map.guard();
+        let postpone = |due| (due <= now.to_nanos()).then_some(retry_at.to_nanos());
+        let record = self.map.get(&self.lookup(text), &guard);
+        record.is_some_and(|record| {
+            record
+                .refresh_at
+                .try_update(Relaxed, Relaxed, postpone)
+                .is_ok()
+        })
+    }
+
+    pub fn insert(
+        &self,
+        key: &ErasedKey,
+        cached: &CachedValue,
+        refresh_at: Moment,
+        kept_until: Moment,
+        tags: &TagTable,
+    ) {
+        let weight = cached
+            .weight
+            .saturating_add((RECORD_BYTES + key.text.len()) as u32);
         let record = Record {
-            held: arrival.held.clone(),
-            calm_until: arrival.refresh_at.to_nanos().into(),
-            checked: tick.into(),
-            weight: weight.try_into().unwrap_or(u32::MAX),
+            cached: CachedValue {
+                weight,
+                ..cached.clone()
+            },
+            key_fingerprint: key.fingerprint,
+            refresh_at: refresh_at.to_nanos().into(),
+            tags_checked_at: tags.flag_changes().wrapping_sub(1).into(),
             uses: 0.into(),
-            is_proven: false.into(),
+            is_in_main: false.into(),
         };
 
         let mut eviction = self.eviction.lock();
         if !eviction.fits(&record) {
             drop(eviction);
-            return self.remove(text);
+            return self.remove(&key.text);
         }
-        let (probe, guard) = (self.probe(text), self.map.guard());
-        let before = self.map.get_key_value(&probe, &guard);
-        let mut freed = 0;
-        if let Some((_, old)) = before {
-            eviction.count_out(old);
-            freed = old.weight as usize;
+        let (lookup, guard) = (self.lookup(&key.text), self.map.guard());
+        let before = self
+            .map
+            .get_key_value(&lookup, &guard)
+            .map(|(key, old)| (key.id, old));
+        before.inspect(|(_, old)| eviction.count_out(old));
+        let id = eviction.add(lookup.hash, &record, before);
+        if before.is_some_and(|(old_id, _)| old_id != id) {
+            self.map.remove(&lookup, &guard);
         }
-        let before = before.map(|(name, old)| (name.ticket, old));
-        let ticket = eviction.add(probe.hash, &record, before);
-        if before.is_some_and(|(old_ticket, _)| old_ticket != ticket) {
-            self.map.remove(&probe, &guard);
-        }
-        let text = text.clone();
-        self.map.insert(Name { text, ticket }, record, &guard);
+        let text = key.text.clone();
+        self.map.insert(RecordKey { text, id }, record, &guard);
+        self.note_expiry(kept_until);
 
-        if freed + eviction.make_room(&self.map, &guard) >= LARGE_BYTES {
+        let replaced = before.map_or(0, |(_, old)| old.weight());
+        if replaced + eviction.make_room(&self.map, &guard) >= LARGE_BYTES {
             guard.flush();
         }
     }
 
     pub fn remove(&self, text: &[u8]) {
         let (mut eviction, guard) = (self.eviction.lock(), self.map.guard());
-        if let Some(record) = self.map.remove(&self.probe(text), &guard) {
+        if let Some(record) = self.map.remove(&self.lookup(text), &guard) {
             eviction.count_out(record);
-            if record.weight as usize >= LARGE_BYTES {
+            if record.weight() >= LARGE_BYTES {
                 guard.flush();
             }
         }
+    }
+
+    /// Frees the records that have been invalidated, or are of no use after `now`.
+    pub fn sweep(&self, now: Moment, kept_until: impl Fn(&CachedValue) -> Moment) {
+        self.next_expiry.store(u64::MAX, Relaxed);
+        let guard = self.map.guard();
+        for (key, record) in self.map.iter(&guard) {
+            let until = kept_until(&record.cached);
+            if now < until && self.validity(&record.cached) != Validity::Invalidated {
+                self.note_expiry(until);
+                continue;
+            }
+            let mut eviction = self.eviction.lock();
+            if self
+                .map
+                .get(key, &guard)
+                .is_some_and(|latest| std::ptr::eq(latest, record))
+            {
+                eviction.count_out(record);
+                self.map.remove(key, &guard);
+            }
+        }
+        self.eviction.lock().make_room(&self.map, &guard);
+        guard.flush();
+    }
+
+    pub fn next_expiry(&self) -> Moment {
+        Moment::from_nanos(self.next_expiry.load(Relaxed))
     }
 
     pub fn records_and_bytes(&self) -> (usize, usize) {
@@ -136,21 +198,54 @@ impl<V> Local<V> {
     }
 
     #[inline]
-    fn standing(&self, record: &Record<V>) -> Standing {
-        let (tick, checked) = (self.marks.tick(), record.checked.load(Relaxed));
-        if checked == tick {
-            return Standing::Current;
+    pub fn generation(&self) -> u32 {
+        self.generation.load(Acquire)
+    }
+
+    /// Makes all values so far invalidated, or else only unconfirmed.
+    pub fn begin_generation(&self, is_clear: bool) {
+        let _only_one_at_a_time = self.eviction.lock();
+        let generation = self.generation() + 1;
+        if is_clear {
+            self.cleared_at.store(generation, Release);
+            self.note_expiry(Moment::PAST);
         }
-        let standing = self.marks.standing(record.held.tags(), checked);
-        if standing == Standing::Current {
-            record.checked.fetch_max(tick, Relaxed);
+        self.generation.store(generation, Release);
+    }
+
+    /// What has become of a value since its fetch began, the invalidation of its own key aside.
+    pub fn validity(&self, cached: &CachedValue) -> Validity {
+        let is_latest = cached.generation == self.generation();
+        if cached.generation < self.cleared_at.load(Acquire) || cached.has_invalidated_tag() {
+            Validity::Invalidated
+        } else if is_latest {
+            Validity::Current
+        } else {
+            Validity::Unconfirmed
         }
-        standing
+    }
+
+    fn note_expiry(&self, moment: Moment) {
+        if moment < self.next_expiry() {
+            self.next_expiry.fetch_min(moment.to_nanos(), Relaxed);
+        }
     }
 
     #[inline]
-    fn probe<'a>(&self, text: &'a [u8]) -> Probe<'a> {
+    fn lookup<'a>(&self, text: &'a [u8]) -> Lookup<'a> {
         let hash = self.hasher.hash_one(text) as u32;
-        Probe { text, hash }
+        Lookup { text, hash }
     }
+}
+
+#[inline]
+fn has_valid_tags(record: &Record, tags: &TagTable) -> bool {
+    let flag_changes = tags.flag_changes();
+    if record.tags_checked_at.load(Relaxed) != flag_changes {
+        if record.cached.has_invalidated_tag() {
+            return false;
+        }
+        record.tags_checked_at.store(flag_changes, Relaxed);
+    }
+    true
 }

@@ -1,29 +1,34 @@
 //! What the local tier's map holds, and the ways to look it up.
 
 use std::hash::{Hash, Hasher};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use papaya::Equivalent;
 
-use crate::cache::held::Held;
+use crate::cache::value::CachedValue;
 use crate::key::Text;
 
 const MOST_USES: u8 = 3;
 
-pub(super) type Map<V> = papaya::HashMap<Name, Record<V>, foldhash::fast::FixedState>;
+pub(super) type Map = papaya::HashMap<RecordKey, Record, foldhash::fast::FixedState>;
 
-pub(super) struct Record<V> {
-    pub held: Held<V>,
-    /// The moment until which reads start no refresh.
-    pub calm_until: AtomicU64,
-    /// The tick at which it was last found current.
-    pub checked: AtomicU64,
-    pub weight: u32,
+pub(super) struct Record {
+    /// Its weight includes that of the record and its key.
+    pub cached: CachedValue,
+    pub key_fingerprint: u64,
+    /// From this moment on, a read starts a refresh.
+    pub refresh_at: AtomicU64,
+    /// The tag table's count of flag changes when none of the value's tags was invalidated.
+    pub tags_checked_at: AtomicU32,
     pub uses: AtomicU8,
-    pub is_proven: AtomicBool,
+    pub is_in_main: AtomicBool,
 }
 
-impl<V> Record<V> {
+impl Record {
+    pub fn weight(&self) -> usize {
+        self.cached.weight as usize
+    }
+
     /// Stops writing once a key is hot, so that its readers share the cache line.
     #[inline]
     pub fn note_use(&self) {
@@ -36,57 +41,57 @@ impl<V> Record<V> {
 
 /// Finds a record in eight bytes, so that the eviction queues hold no keys.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Ticket {
+pub(super) struct RecordId {
     pub hash: u32,
     pub serial: u32,
 }
 
-pub(super) struct Name {
+pub(super) struct RecordKey {
     pub text: Text,
-    pub ticket: Ticket,
+    pub id: RecordId,
 }
 
-pub(super) struct Probe<'a> {
+pub(super) struct Lookup<'a> {
     pub text: &'a [u8],
     pub hash: u32,
 }
 
-impl Hash for Ticket {
+impl Hash for RecordId {
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u32(self.hash);
     }
 }
 
-impl Hash for Name {
+impl Hash for RecordKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.ticket.hash(state);
+        self.id.hash(state);
     }
 }
 
-impl Hash for Probe<'_> {
+impl Hash for Lookup<'_> {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u32(self.hash);
     }
 }
 
-impl PartialEq for Name {
+impl PartialEq for RecordKey {
     fn eq(&self, other: &Self) -> bool {
         self.text == other.text
     }
 }
 
-impl Eq for Name {}
+impl Eq for RecordKey {}
 
-impl Equivalent<Name> for Ticket {
-    fn equivalent(&self, name: &Name) -> bool {
-        *self == name.ticket
+impl Equivalent<RecordKey> for RecordId {
+    fn equivalent(&self, key: &RecordKey) -> bool {
+        *self == key.id
     }
 }
 
-impl Equivalent<Name> for Probe<'_> {
+impl Equivalent<RecordKey> for Lookup<'_> {
     #[inline]
-    fn equivalent(&self, name: &Name) -> bool {
-        self.text == name.text.as_slice()
+    fn equivalent(&self, key: &RecordKey) -> bool {
+        self.text == key.text.as_slice()
     }
 }

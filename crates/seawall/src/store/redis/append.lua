@@ -1,10 +1,11 @@
--- Appends changes, keeps their marks, and hints to the members. Follows head.lua.
+-- Appends changes, records their clears and tags, and hints to the members.
+-- Follows head.lua and watched.lua.
 --
--- KEYS  after the log's: for each change, the list of keys added to its cache's gate
+-- KEYS  after those of watched.lua: for each change, the list of keys added to its cache's gate
 -- ARGV  run id, the channel for hints, the writer's inbox, the most members that are hinted at
 --       every time, µs between hints for each member past that, '1' if the writer will wait; then
---       for each change: its bytes, 'keys', 'clear' or 'tags', its cache, the count of its tags,
---       the tags
+--       for each change: its bytes, 'keys', 'clear' or 'tags', its cache, its tags in one string,
+--       the tag of its whole cache, and in one string the tags of what depends on it
 -- Gives {epoch, position, the epoch's age in ms, members, ms until the last one's expiry or 0 if
 -- there is none to wait for}.
 --
@@ -20,9 +21,18 @@ local inbox = ARGV[3]
 -- After a clear or a tag it must: its next loads have to carry the new position.
 local is_in_step = tonumber(redis.call('ZSCORE', acks, inbox)) == position
 
+local function invalidate_tags(list)
+  for tag in string.gmatch(list, '%d+') do
+    redis.call('ZADD', tags, position, tag)
+    if is_watching then
+      redis.call('HDEL', watched, tag)
+    end
+  end
+end
+
 local appended, length, at = {}, 0, 7
-for i = 8, #KEYS do
-  local change, kind, cache, tag_count = unpack(ARGV, at, at + 3)
+for i = 10, #KEYS do
+  local change, kind, cache, own_tags, whole_cache, dependency_tags = unpack(ARGV, at, at + 5)
   position = position + 1
   length = redis.call('RPUSH', changes, change)
   appended[#appended + 1] = change
@@ -35,10 +45,14 @@ for i = 8, #KEYS do
       redis.call('DEL', KEYS[i])
     end
   end
-  for j = 1, tag_count do
-    redis.call('ZADD', tags, position, ARGV[at + 3 + j])
+  invalidate_tags(own_tags)
+  if is_watching and redis.call('HGET', watched, whole_cache) then
+    invalidate_tags(dependency_tags)
   end
-  at = at + 4 + tag_count
+  at = at + 6
+end
+if is_watching then
+  redis.call('HSET', watched, 'at', watched_is_at())
 end
 appended = table.concat(appended)
 
@@ -47,7 +61,7 @@ while length > MOST_CHANGES or bytes > MOST_BYTES do
   bytes, length = bytes - #redis.call('LPOP', changes), length - 1
 end
 
--- A forgotten tag raises the floor: every tagged entry from before it counts as invalidated.
+-- A forgotten tag raises the floor: every tag that is not watched may have changed then.
 local excess = redis.call('ZCARD', tags) - 1 - MOST_TAGS
 if excess > 0 then
   local forgotten = redis.call('ZPOPMIN', tags, excess)

@@ -1,23 +1,28 @@
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
+use redis::cmd;
 
-use super::{RedisStore, leases, replaced, run_of, shared};
+use super::leases::{LARGEST_IN_A_SCRIPT, MOST_KEYS};
+use super::{RedisStore, replaced, run_of, shared};
 use crate::clock::Moment;
 use crate::redis::{Connection, Failure, Script};
+use crate::store::entry::IDENTITY_BYTES;
 use crate::store::lease::Grant;
-use crate::store::{Claim, Claimed, Entries, Fill, LEASE_TIME, ServerRun, StoreResult};
+use crate::store::{
+    Claim, Claimed, Entries, Header, LEASE_TIME, Lease, LogPosition, NewEntry, ServerRun,
+    StoreResult,
+};
 
 static CLAIM: Script = Script::new(include_str!("claim.lua"));
 
 /// One command reads about this much, so that large entries don't add up to a timeout.
 const READ_BYTES: usize = 1024 * 1024;
 pub(super) const FIRST_GUESS_BYTES: usize = 64 * 1024;
-/// Keeps each command to a few milliseconds of Redis's time.
-pub(super) const MOST_KEYS: usize = 256;
-/// How often a waiter looks again while no wake can reach it.
+/// How often a waiter claims again while no push can reach it.
 const POLL: Duration = Duration::from_millis(50);
 
 #[async_trait]
@@ -50,8 +55,8 @@ impl Entries for RedisStore {
         let entries: Vec<_> = entries.into_iter().flatten().collect();
 
         if let Some(largest) = entries.iter().flatten().map(Vec::len).max() {
-            let fading = entry_bytes - entry_bytes / 8;
-            self.entry_bytes.store(largest.max(fading), Relaxed);
+            let decayed = entry_bytes - entry_bytes / 8;
+            self.entry_bytes.store(largest.max(decayed), Relaxed);
         }
         Ok(entries)
     }
@@ -69,12 +74,13 @@ impl Entries for RedisStore {
         let claimed = self.noted(try_join_all(calls).await)?;
         let mut claimed: Vec<_> = claimed.into_iter().flatten().collect();
 
+        // The script leaves out the bytes of large entries.
         let (keys, large): (Vec<_>, Vec<_>) = (claims.iter().zip(&mut claimed))
             .filter(|(_, claimed)| matches!(claimed, Claimed::Entry(bytes) if bytes.is_empty()))
             .map(|(claim, claimed)| (claim.key, claimed))
             .unzip();
         if !keys.is_empty() {
-            self.entry_bytes.fetch_max(FIRST_GUESS_BYTES, Relaxed);
+            self.entry_bytes.fetch_max(8 * LARGEST_IN_A_SCRIPT, Relaxed);
             for (claimed, entry) in large.into_iter().zip(self.read(run, cache, &keys).await?) {
                 *claimed = Claimed::Entry(entry.unwrap_or_default());
             }
@@ -82,21 +88,31 @@ impl Entries for RedisStore {
         Ok(claimed)
     }
 
-    async fn fill(&self, fills: Vec<Fill>) -> StoreResult<()> {
-        let endings = fills
-            .into_iter()
-            .filter_map(|fill| Some((fill.lease.end()?, fill.entry)));
-        match self.fills.send(&self.data, endings).await {
+    async fn fill(&self, lease: Lease, entry: Option<NewEntry>) -> StoreResult<()> {
+        match self.leases.fill(lease, entry).await {
             refused @ Err(Failure::Refused(_)) => self.noted(refused),
             outcome => outcome.map_err(shared),
         }
     }
 
     async fn release_all(&self) {
-        let held = std::mem::take(&mut *self.leases.held.lock());
-        let mut grants = std::mem::take(&mut *self.leases.abandoned.lock());
-        grants.extend(held.into_values());
-        leases::release(&self.data, grants).await;
+        self.leases.release(self.leases.table.take_all()).await;
+    }
+
+    async fn delete_outdated(&self, cache: &str, valid_from: LogPosition) -> StoreResult<()> {
+        let connection = self.data.connection().await.map_err(shared)?;
+        let delete_if_outdated = async |name: Vec<u8>| {
+            let mut identity = cmd("GETRANGE");
+            identity.arg(&name).arg(0).arg(IDENTITY_BYTES - 1);
+            let identity: Vec<u8> = connection.query(&identity).await?;
+            if Header::stamp_of(&identity).is_some_and(|stamp| stamp.is_before(valid_from)) {
+                connection.query::<()>(cmd("DEL").arg(&name)).await?;
+            }
+            Ok(())
+        };
+        let on_page = |names: Vec<Vec<u8>>| try_join_all(names.into_iter().map(delete_if_outdated));
+        let pattern = self.keys.entry_pattern(cache);
+        connection.scan(&pattern, on_page).await.map_err(shared)
     }
 }
 
@@ -117,46 +133,53 @@ impl RedisStore {
         cache: &str,
         claims: &[Claim<'_>],
     ) -> Result<Vec<Claimed>, Failure> {
-        let names: Vec<_> = claims
-            .iter()
-            .map(|claim| {
-                [
-                    self.keys.entry(cache, claim.key),
-                    self.keys.lease(cache, claim.key),
-                ]
-            })
-            .collect();
-        let numbers = self.next_number.fetch_add(claims.len() as u64, Relaxed)..;
+        let (keys, table) = (&self.keys, &self.leases.table);
+        let names_of =
+            |claim: &Claim<'_>| [keys.entry(cache, claim.key), keys.lease(cache, claim.key)];
+        let names: Vec<_> = claims.iter().map(names_of).collect();
+        let numbers = table.new_numbers(claims.len());
+        let waits: Vec<_> = numbers.clone().map(|number| table.wait(number)).collect();
         let mut call = CLAIM.call(names.as_flattened());
-        call.arg(&self.keys.inbox).arg(LEASE_TIME.as_millis());
-        let mut waits = Vec::with_capacity(claims.len());
-        for (claim, number) in claims.iter().zip(numbers) {
-            call.arg(number).arg(claim.rejected);
-            waits.push((number, self.leases.wait(number)));
+        call.arg(&keys.inbox)
+            .arg(LEASE_TIME.as_millis())
+            .arg(numbers.start);
+        if claims.iter().any(|claim| !claim.rejected.is_empty()) {
+            claims.iter().for_each(|claim| _ = call.arg(claim.rejected));
         }
 
-        let replies: Vec<(String, Vec<u8>)> = connection.run(&call).await?;
-        let longest_wait = if self.log.is_down() { POLL } else { LEASE_TIME };
-        let claimed = replies.into_iter().zip(names).zip(waits).map(
-            |(((kind, bytes), [entry_key, lease_key]), (number, mut wait))| match kind.as_str() {
-                "entry" => Claimed::Entry(bytes),
-                "lease" => {
-                    let grant = Grant {
-                        entry_key,
-                        lease_key,
-                        token: bytes,
-                    };
-                    Claimed::Lease(self.leases.hold(number, grant))
-                }
-                _ => {
-                    let left = String::from_utf8_lossy(&bytes).parse::<u64>();
-                    let left = left.map_or(LEASE_TIME, Duration::from_millis);
-                    wait.at_most = left.min(longest_wait) + Duration::from_millis(1);
-                    self.leases.awaited.send_replace(lease_key);
-                    Claimed::Busy(wait)
-                }
-            },
-        );
-        Ok(claimed.collect())
+        let (token, exceptions): (String, Vec<(usize, String, Vec<u8>)>) =
+            connection.run(&call).await?;
+        let token: Arc<[u8]> = token.as_bytes().into();
+        let mut exceptions = exceptions.into_iter().peekable();
+        let mut claimed = Vec::with_capacity(claims.len());
+        for (([entry_key, lease_key], mut wait), number) in
+            names.into_iter().zip(waits).zip(numbers)
+        {
+            claimed.push(
+                match exceptions.next_if(|(index, ..)| *index == claimed.len() + 1) {
+                    None => {
+                        let token = Arc::clone(&token);
+                        Claimed::Lease(table.hold(
+                            number,
+                            Grant {
+                                entry_key,
+                                lease_key,
+                                token,
+                            },
+                        ))
+                    }
+                    Some((_, kind, entry)) if kind == "entry" => Claimed::Entry(entry),
+                    Some((_, _, millis_left)) => {
+                        let left = String::from_utf8_lossy(&millis_left).parse();
+                        let left = left.map_or(LEASE_TIME, Duration::from_millis);
+                        let longest = if self.log.is_down() { POLL } else { LEASE_TIME };
+                        wait.at_most = left.min(longest) + Duration::from_millis(1);
+                        self.leases.awaited.send_replace(lease_key);
+                        Claimed::Busy(wait)
+                    }
+                },
+            );
+        }
+        Ok(claimed)
     }
 }

@@ -1,61 +1,54 @@
--- Ends leases. Where one still stands, stores its entry; then wakes the waiters.
+-- Ends leases, and stores the entry of each one that has not been revoked.
 --
--- KEYS  entry and lease of each key; after a lone key's, perhaps where its entry has been staged
--- ARGV  for each key: the token; the entry, 'staged', or '' to only give the lease up; how long to
---       keep the entry: ms, 'forever', or 'not' (which deletes the one before it)
--- Gives nothing. Sent twice, it finds the token gone and stores nothing.
+-- KEYS  the entry and the lease of each key; for a lone key perhaps a third, where its large entry
+--       has been staged
+-- ARGV  for each key: the lease's token; the entry, or '' if it is staged or there is none; and
+--       how many ms to keep it, 'delete' to store nothing and delete the entry before it, or
+--       'release' to only give the lease up
+-- Gives {index of the key, 'inbox|number'} for each waiter, which the caller must then wake.
+--
+-- Sent twice, it finds the token gone and stores nothing.
 
 local count, staged = math.floor(#KEYS / 2), #KEYS == 3 and KEYS[3]
-local leases, tokens = {}, {}
+local leases, to_delete, waiters = {}, {staged or nil}, {}
 
 local function store(key, entry, keep)
   if not staged then
-    return (keep == 'forever' and redis.pcall('SET', key, entry) or redis.pcall('SET', key, entry, 'PX', keep)).ok
-  elseif redis.call('EXISTS', staged) == 1 then
-    redis.call('RENAME', staged, key)
-    return keep == 'forever' and redis.call('PERSIST', key) or redis.call('PEXPIRE', key, keep)
+    return redis.pcall('SET', key, entry, 'PX', keep).ok
   end
+  return redis.pcall('RENAME', staged, key).ok and redis.call('PEXPIRE', key, keep)
 end
 
--- All SETs come before any deletion, or a full server would accept them past its limit.
-local stored = {}
-for i = 1, count do
-  local token, entry, keep = ARGV[3 * i - 2], ARGV[3 * i - 1], ARGV[3 * i]
-  leases[i] = redis.call('HGETALL', KEYS[2 * i])
-  for j = 1, #leases[i], 2 do
-    if leases[i][j] == 'token' then tokens[i] = leases[i][j + 1] end
-  end
-  if tokens[i] == token and entry ~= '' then
-    stored[i] = keep ~= 'not' and store(KEYS[2 * i - 1], entry, keep)
-  end
-end
-if staged then
-  redis.call('DEL', staged)
-end
-
-for i = 1, count do
-  local lease, token, entry = KEYS[2 * i], ARGV[3 * i - 2], ARGV[3 * i - 1]
-  local stands = tokens[i] == token
-  if stands and entry ~= '' and not stored[i] then
-    redis.call('DEL', KEYS[2 * i - 1])
-  end
-
-  local fields, waiters = leases[i], {}
+local function token_of(fields)
   for j = 1, #fields, 2 do
-    local inbox, number = string.match(fields[j], '^(.*)|(%d+)$')
-    -- Those who waited for a revoked lease began before its revocation, so may have its entry.
-    if inbox and (stands or fields[j + 1] == token) then
-      waiters[inbox] = waiters[inbox] or {}
-      table.insert(waiters[inbox], number)
-      redis.call('HDEL', lease, fields[j])
+    if fields[j] == 'token' then return fields[j + 1] end
+  end
+end
+
+-- All entries are stored before any deletion, or a full server would accept them past its limit.
+for i = 1, count do
+  local key, token, keep = KEYS[2 * i - 1], ARGV[3 * i - 2], ARGV[3 * i]
+  leases[i] = redis.call('HGETALL', KEYS[2 * i])
+  if token_of(leases[i]) == token then
+    to_delete[#to_delete + 1] = KEYS[2 * i]
+    if keep == 'delete' or (keep ~= 'release' and not store(key, ARGV[3 * i - 1], keep)) then
+      to_delete[#to_delete + 1] = key
     end
   end
-  for inbox, numbers in pairs(waiters) do
-    local loaded = entry == '' and ':0:' or ':1:'
-    local pushed = staged and '' or entry
-    redis.call('PUBLISH', inbox, 'wake:' .. table.concat(numbers, ',') .. loaded .. pushed)
-  end
-  if stands then
-    redis.call('DEL', lease)
+end
+
+for i = 1, count do
+  local fields, token = leases[i], ARGV[3 * i - 2]
+  for j = 1, #fields, 2 do
+    -- Those who waited for a revoked lease began before its revocation, so may have its entry.
+    if fields[j] ~= 'token' and (fields[j + 1] == token or token_of(fields) == token) then
+      waiters[#waiters + 1] = {i, fields[j]}
+      redis.call('HDEL', KEYS[2 * i], fields[j])
+    end
   end
 end
+
+if #to_delete > 0 then
+  redis.call('DEL', unpack(to_delete))
+end
+return waiters

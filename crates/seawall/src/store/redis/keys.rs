@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub(super) struct Keys {
     namespace: String,
     /// The log's keys, in the order that its scripts take them.
-    pub log: [String; 7],
+    pub log: [String; 9],
     pub process: String,
     /// Where this process alone is told things; also its name as a member.
     pub inbox: String,
@@ -18,7 +18,15 @@ pub(super) struct Keys {
 impl Keys {
     pub(super) fn new(namespace: &str, process: &str, database: i64) -> Self {
         let parts = [
-            "head", "changes", "expiries", "acks", "writers", "clears", "tags",
+            "head",
+            "changes",
+            "expiries",
+            "acks",
+            "writers",
+            "clears",
+            "tags",
+            "watched",
+            "watched-expiries",
         ];
         Self {
             namespace: namespace.to_owned(),
@@ -35,6 +43,16 @@ impl Keys {
 
     pub(super) fn lease(&self, cache: &str, key: &[u8]) -> Vec<u8> {
         self.name(b"lease", cache, key)
+    }
+
+    /// A pattern for `SCAN` that matches all entries of a cache.
+    pub(super) fn entry_pattern(&self, cache: &str) -> String {
+        format!("{}:{{?????}}entry:{cache}|*", self.namespace)
+    }
+
+    pub(super) fn registry(&self) -> String {
+        let tag = tag(b"caches");
+        format!("{}:{}caches", self.namespace, String::from_utf8_lossy(&tag))
     }
 
     pub(super) fn chunk(&self, cache: &str, index: u32) -> Vec<u8> {

@@ -2,7 +2,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::try_join_all;
 
+use super::leases::MOST_TAGS;
 use super::{RedisStore, run_of, shared};
 use crate::clock::Moment;
 use crate::redis::{Call, Connection, Failure, Script};
@@ -20,13 +22,12 @@ macro_rules! script {
 static SYNC: Script = script!("head.lua", "notify.lua", "sync.lua");
 static ACKNOWLEDGE: Script = script!("notify.lua", "acknowledge.lua");
 static LEAVE: Script = script!("head.lua", "notify.lua", "leave.lua");
-static ASK: Script = script!("head.lua", "query.lua");
-static APPEND: Script = script!("head.lua", "append.lua");
+static QUERY: Script = script!("head.lua", "watched.lua", "query.lua");
+static APPEND: Script = script!("head.lua", "watched.lua", "append.lua");
 
-/// Epoch, position, the server's time, and the floor of tags.
-type Head = (u64, u64, u64, u64);
+/// The epoch, the position, and the server's time.
+type Head = (u64, u64, u64);
 type Clears = Vec<(String, u64)>;
-type Tags = Vec<(u64, u64)>;
 
 #[async_trait]
 impl Log for RedisStore {
@@ -45,10 +46,10 @@ impl Log for RedisStore {
             .arg(lasts.as_millis());
 
         let sent = Moment::now();
-        let (head, clears, tags, continuity, changes, members): (_, _, _, String, _, _) =
+        let (head, clears, continuity, changes, members): (_, _, String, _, _) =
             connection.run(&call).await.map_err(shared)?;
         Ok(Synced {
-            view: view(&connection, sent, (head, clears, tags)),
+            view: view(&connection, sent, head, clears),
             continuity: match continuity.as_str() {
                 "unbroken" => Continuity::Unbroken,
                 "epoch" => Continuity::NewEpoch,
@@ -75,16 +76,33 @@ impl Log for RedisStore {
         connection.run(&call).await.map_err(shared)
     }
 
-    async fn ask(&self, run: ServerRun, cache: &str, tags: &[Tag]) -> StoreResult<View> {
+    async fn query(
+        &self,
+        run: ServerRun,
+        cache: &str,
+        tags: &[Tag],
+    ) -> StoreResult<(View, Vec<u64>)> {
         let connection = self.data_connection(run).await?;
-        let mut call = begin(&ASK, &self.keys.log, &connection);
-        call.arg(cache);
-        for tag in tags {
-            call.arg(tag.0);
-        }
+        let query = async |tags: &[Tag]| {
+            let mut call = begin(&QUERY, &self.keys.log, &connection);
+            call.arg(cache);
+            tags.iter().for_each(|tag| _ = call.arg(tag.0));
+            connection.run::<(Head, u64, Vec<u64>)>(&call).await
+        };
+        let (first, rest) = tags.split_at(tags.len().min(MOST_TAGS));
+        let rest: Vec<_> = rest.chunks(MOST_TAGS).map(query).collect();
         let sent = Moment::now();
-        let reply = self.noted(connection.run(&call).await)?;
-        Ok(view(&connection, sent, reply))
+        let replies = tokio::try_join!(biased; query(first), try_join_all(rest));
+        let ((head, cleared, mut since), more) = self.noted(replies)?;
+        for ((epoch, ..), _, more_since) in more {
+            // Positions of two epochs cannot be compared.
+            let in_first_epoch = |position| if epoch == head.0 { position } else { u64::MAX };
+            since.extend(more_since.into_iter().map(in_first_epoch));
+        }
+        Ok((
+            view(&connection, sent, head, vec![(cache.to_owned(), cleared)]),
+            since,
+        ))
     }
 
     async fn can_append(&self) -> StoreResult<()> {
@@ -133,16 +151,15 @@ impl RedisStore {
             .arg(SYNC_PAUSE_PER_MEMBER.as_micros())
             .arg(notify);
         for change in changes {
-            let (kind, tags) = match &change.subject {
-                Subject::Keys(_) => ("keys", &[][..]),
-                Subject::Tags(tags) => ("tags", &tags[..]),
-                Subject::Everything => ("clear", &[][..]),
+            let kind = match &change.subject {
+                Subject::Keys(_) => "keys",
+                Subject::Tags(_) => "tags",
+                Subject::Everything => "clear",
             };
             call.arg(change.encode()).arg(kind).arg(&*change.cache);
-            call.arg(tags.len());
-            for tag in tags {
-                call.arg(tag.0);
-            }
+            call.arg(in_decimal(change.tags().iter().copied()));
+            call.arg(Tag::whole_cache(&change.cache).0);
+            call.arg(in_decimal(change.dependency_tags()));
         }
         connection.run_after(deletions, &call).await
     }
@@ -154,8 +171,15 @@ fn begin(script: &'static Script, keys: &[String], connection: &Connection) -> C
     call
 }
 
-fn view(connection: &Connection, sent: Moment, reply: (Head, Clears, Tags)) -> View {
-    let ((epoch, position, micros, floor), clears, tags) = reply;
+/// The tags as one argument, which costs the script nothing unless it reads them.
+fn in_decimal(tags: impl Iterator<Item = Tag>) -> String {
+    tags.fold(String::new(), |list, tag| {
+        list + itoa::Buffer::new().format(tag.0) + " "
+    })
+}
+
+fn view(connection: &Connection, sent: Moment, head: Head, clears: Clears) -> View {
+    let (epoch, position, micros) = head;
     let clock = ServerClock {
         sent,
         received: Moment::now(),
@@ -163,9 +187,5 @@ fn view(connection: &Connection, sent: Moment, reply: (Head, Clears, Tags)) -> V
     };
     let mut view = View::new(run_of(connection), LogPosition { epoch, position }, clock);
     view.clears.extend(clears);
-    view.tags.floor = floor;
-    for (tag, position) in tags {
-        view.tags.mark(Tag(tag), position);
-    }
     view
 }

@@ -8,6 +8,7 @@ mod gates;
 mod keys;
 mod leases;
 mod log;
+mod registry;
 mod reports;
 
 use std::sync::Arc;
@@ -15,10 +16,11 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use keys::Keys;
+use leases::Leases;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::lease::LeaseTable;
-use super::{Hint, PushMessage, ServerRun, StoreResult, Wake};
+use super::{Hint, LeaseEnd, PushMessage, ServerRun, StoreResult};
 use crate::clock::Moment;
 use crate::redis::{Connection, Event, Failure, Link, Server};
 use crate::store::LogPosition;
@@ -32,14 +34,12 @@ const AWAY_AFTER_FAILURE: Duration = Duration::from_secs(1);
 pub(crate) struct RedisStore {
     data: Arc<Link>,
     log: Link,
-    keys: Keys,
-    leases: Arc<LeaseTable>,
-    fills: Arc<leases::Fills>,
-    next_number: AtomicU64,
+    keys: Arc<Keys>,
+    leases: Arc<Leases>,
     /// The size of large recent entries, which decides how many one command reads.
     entry_bytes: AtomicUsize,
     away_until: AtomicU64,
-    _tender: AbortOnDropHandle<()>,
+    _lease_renewer: AbortOnDropHandle<()>,
 }
 
 impl RedisStore {
@@ -51,7 +51,7 @@ impl RedisStore {
         timeout: Duration,
         on_push: impl Fn(PushMessage) + Send + Sync + 'static,
     ) -> Self {
-        let keys = Keys::new(namespace, process, server.database());
+        let keys = Arc::new(Keys::new(namespace, process, server.database()));
         let leases = Arc::new(LeaseTable::default());
 
         let data = Arc::new(Link::open(server, timeout, Vec::new(), {
@@ -73,17 +73,16 @@ impl RedisStore {
             }
         });
 
-        let tender = leases::tend(Arc::clone(&data), Arc::clone(&leases));
+        let leases = Arc::new(Leases::new(leases, Arc::clone(&data), Arc::clone(&keys)));
+        let renewer = tokio::spawn(Arc::clone(&leases).maintain());
         Self {
             data,
             log,
             keys,
             leases,
-            fills: Arc::default(),
-            next_number: AtomicU64::new(0),
             entry_bytes: AtomicUsize::new(entries::FIRST_GUESS_BYTES),
             away_until: AtomicU64::new(0),
-            _tender: AbortOnDropHandle::new(tokio::spawn(tender)),
+            _lease_renewer: AbortOnDropHandle::new(renewer),
         }
     }
 
@@ -164,8 +163,8 @@ fn deliver(
         b"wake" => {
             for number in first.split(',') {
                 let wake = match second {
-                    0 => Wake::Vacant,
-                    _ => Wake::Loaded((!body.is_empty()).then(|| body.to_vec())),
+                    0 => LeaseEnd::Released,
+                    _ => LeaseEnd::Loaded((!body.is_empty()).then(|| body.to_vec())),
                 };
                 leases.wake(number.parse().ok()?, wake);
             }

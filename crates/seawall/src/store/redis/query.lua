@@ -1,16 +1,13 @@
--- The log's end and some marks, for a reader without trust. Follows head.lua.
+-- Tells a reader where the log ends, and when a cache and some tags were last invalidated.
+-- Follows head.lua and watched.lua.
 --
 -- ARGV  run id, cache, then tags
--- Gives {{epoch, position, time in µs, floor}, clears, tags}. It changes nothing.
+-- Gives {{epoch, position, time in µs}, the position of the cache's last clear, and for each tag
+-- the position since which it has not been invalidated}. It changes nothing.
 
-local marks = {}
-for i = 3, #ARGV do
-  local at = redis.call('ZSCORE', tags, ARGV[i])
-  if at then
-    marks[#marks + 1] = ARGV[i]
-    marks[#marks + 1] = at
-  end
+local since = is_watching and #ARGV > 2 and redis.call('HMGET', watched, unpack(ARGV, 3)) or {}
+for i = 1, #ARGV - 2 do
+  since[i] = since[i] or unchanged_since(ARGV[i + 2])
 end
 
-local cleared = redis.call('HGET', clears, ARGV[2]) or 0
-return {{epoch, position, now_us, floor}, {ARGV[2], cleared}, marks}
+return {{epoch, position, now_us}, redis.call('HGET', clears, ARGV[2]) or 0, since}

@@ -3,7 +3,7 @@
 --
 -- ARGV  run id, member, its epoch, its position, '1' to replay a new epoch from its start,
 --       how many ms the membership lasts
--- Gives {{epoch, position, time in µs, floor}, clears, tags, continuity, changes, members}.
+-- Gives {{epoch, position, time in µs}, clears, continuity, changes, members}.
 --
 -- A late copy can only lower the acknowledgement or extend the membership: writers wait longer.
 
@@ -15,14 +15,13 @@ redis.call('ZADD', expiries, now_ms + ARGV[6], member)
 redis.call('ZADD', acks, applied, member)
 notify_writers(acks, writers, epoch)
 
-local view = {epoch, position, now_us, floor}
+local view = {epoch, position, now_us}
 local members = redis.call('ZCARD', expiries) - 1
 local lacks = position - applied
 
 if (same_epoch or ARGV[5] == '1') and (lacks == 0 or lacks <= redis.call('LLEN', changes)) then
   local missed = lacks > 0 and table.concat(redis.call('LRANGE', changes, -lacks, -1)) or ''
-  return {view, {}, {}, same_epoch and 'unbroken' or 'epoch', missed, members}
+  return {view, {}, same_epoch and 'unbroken' or 'epoch', missed, members}
 end
 
-local marks = redis.call('ZRANGEBYSCORE', tags, '-inf', '(inf', 'WITHSCORES')
-return {view, redis.call('HGETALL', clears), marks, 'gap', '', members}
+return {view, redis.call('HGETALL', clears), 'gap', '', members}

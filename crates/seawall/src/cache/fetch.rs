@@ -1,0 +1,554 @@
+//! Gets a value that this process lacks: read, validate, claim the lease, wait or load, fill.
+//!
+//! Fetches that begin together form a batch, and share each round trip. They run in tasks of their
+//! own, so a caller that is cancelled or slow to poll harms no other. Whenever Redis fails, the
+//! fetches that are left go straight to the loader.
+//!
+//! # Races
+//!
+//! In each of these a writer W commits a change to the row and invalidates it, while a fetch F is
+//! under way. No reader that begins after W has returned may get the old row (promise C2).
+//!
+//! **A slow load.**
+//! 1. F takes the lease, and its loader reads the old row.
+//! 2. W revokes the lease and deletes the entry.
+//! 3. F fills Redis. Its lease is gone, so nothing is stored.
+//!
+//! **A slow reply.**
+//! 1. Redis or the loader sends F the old row.
+//! 2. This process applies W's invalidation, which marks F's flight. Later readers do not join it.
+//! 3. F completes. It answers its earlier readers, and leaves the local tier alone.
+//!
+//! **A `clear`, a tag or a dependency**, none of which deletes an entry or revokes a lease.
+//! 1. F takes a snapshot of the log's position, and its loader reads the old row.
+//! 2. W appends to the log.
+//! 3. F stores the old row, stamped with the position from step 1.
+//! 4. Whoever reads that entry compares its stamp with W's position, and takes it for a miss.
+//!
+//! **A process without trust**, which may have missed W altogether.
+//! 1. F sends its read, and Redis replies with the old row.
+//! 2. W deletes the entry, and returns without waiting for this process.
+//! 3. A reader begins here. It joins only a flight that has not started, so not F's.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
+
+use super::convert::FetchStart;
+use super::expiry::{refresh_moment, refresh_window};
+use super::local::Validity;
+use super::single_flight::{Flight, Outcome, Purpose};
+use super::state::CacheState;
+use super::value::CachedValue;
+use crate::batch::Batcher;
+use crate::clock::Moment;
+use crate::coherence::LogSnapshot;
+use crate::origin::{LoadRequest, Loaded};
+use crate::store::{
+    Claim, Claimed, Header, LEASE_TIME, Lease, LeaseEnd, LeaseWait, Store, StoreResult, identity,
+};
+use crate::{Error, Footing};
+
+/// If a fetch has waited this often for another process's load and could use none of the results,
+/// it loads the key without the lease. This happens while two `version`s run.
+const MOST_UNUSABLE_RESULTS: u8 = 3;
+/// A batch reads in parts, so that Redis and several threads work on it at once.
+const USUAL_PARTS: usize = 2;
+const SMALLEST_PART: usize = 16;
+/// Decoding more than this in one part would keep a thread from other tasks for too long.
+const PART_BYTES: usize = 48 * 1024;
+/// After this many reads in a row have found nothing, a small batch skips the read. The claim
+/// finds entries too, but is slower at it.
+const EMPTY_READS_TO_SKIP: usize = 4;
+const LARGEST_SKIPPING_BATCH: usize = 64;
+
+/// Starts one cache's fetches.
+#[derive(Default)]
+pub(super) struct Fetcher {
+    pending: Batcher<Fetch>,
+    /// Whether the last batch had several keys, so that more callers are likely to be on their way.
+    is_busy: Arc<AtomicBool>,
+}
+
+/// The work for one flight. If it is dropped, the flight fails, so that no reader hangs.
+struct Fetch {
+    cache: Arc<CacheState>,
+    flight: Arc<Flight>,
+    start: FetchStart,
+    /// The key's fingerprint in Redis. It covers the order of the key's fields too.
+    fingerprint: u64,
+    /// The first bytes of the entry in Redis that is of no use.
+    rejected: Vec<u8>,
+    /// A valid entry that has expired, or is about to.
+    expired: Option<CachedValue>,
+    unusable_results: u8,
+    waiting_since: Option<Moment>,
+    /// With the snapshot from before the load.
+    lease: Option<(Lease, LogSnapshot)>,
+}
+
+/// How an entry came from Redis.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    Stored,
+    /// From the load that the fetch waited for, so it is as fresh as any can be.
+    Pushed,
+}
+
+impl Fetcher {
+    /// Spawns a task that fetches these flights, and any others that come before it runs.
+    /// `has_company` says that other keys are being fetched too.
+    pub fn start(&self, cache: &Arc<CacheState>, flights: Vec<Arc<Flight>>, has_company: bool) {
+        let Some(pending) = self
+            .pending
+            .push(flights.into_iter().map(|flight| Fetch::new(cache, flight)))
+        else {
+            return;
+        };
+        let is_busy = Arc::clone(&self.is_busy);
+        cache.spawn(async move {
+            if has_company || is_busy.load(Relaxed) {
+                // This lets the callers that are ready to run add their keys. It sets no timer.
+                tokio::task::yield_now().await;
+            }
+            let batch = pending.take_all();
+            is_busy.store(batch.len() > 1, Relaxed);
+            fetch(batch).await;
+        });
+    }
+}
+
+/// Each step completes some of the batch's fetches, or hands them to another task.
+async fn fetch(mut batch: Vec<Fetch>) {
+    let Some(cache) = batch.first().map(|fetch| Arc::clone(&fetch.cache)) else {
+        return;
+    };
+    {
+        let (mut flights, start) = (cache.flights.lock(), cache.fetch_start());
+        for fetch in &mut batch {
+            flights.mark_started(&fetch.flight);
+            fetch.start = start;
+        }
+    }
+    if let Some(store) = cache.coherence.usable_store() {
+        let through_redis = async {
+            check_key_shapes(&cache, &**store, &mut batch).await;
+            let snapshot = read(&cache, store, &mut batch).await?;
+            claim(&cache, &**store, snapshot, &mut batch).await
+        };
+        // It is boxed so that the task of a cache without Redis stays small.
+        note_failure(&cache, Box::pin(through_redis).await);
+    } else if !cache.coherence.has_store() {
+        cache
+            .invalidator
+            .registration
+            .learn(&batch[0].flight.key().shape());
+    }
+    load(&cache, batch).await;
+}
+
+/// Fails the fetches whose key has another shape than the keys that the fleet uses for this cache.
+async fn check_key_shapes(cache: &CacheState, store: &dyn Store, batch: &mut Vec<Fetch>) {
+    let mut last_fitting = None;
+    for fetch in batch.iter_mut() {
+        let shape = fetch.flight.key().shape();
+        fetch.fingerprint = fetch.flight.key().fingerprint ^ shape.field_order();
+        if last_fitting.as_ref() != Some(&shape) {
+            match cache.invalidator.registration.register(store, &shape).await {
+                Ok(()) => last_fitting = Some(shape),
+                Err(conflict) => fetch.fail(conflict),
+            }
+        }
+    }
+    batch.retain(Fetch::is_pending);
+}
+
+async fn read(
+    cache: &Arc<CacheState>,
+    store: &Arc<dyn Store>,
+    batch: &mut Vec<Fetch>,
+) -> StoreResult<LogSnapshot> {
+    let is_peek = |fetch: &Fetch| fetch.flight.purpose == Purpose::Peek;
+    let expects_nothing = cache.empty_reads.load(Relaxed) >= EMPTY_READS_TO_SKIP;
+    if expects_nothing && batch.len() <= LARGEST_SKIPPING_BATCH && !batch.iter().any(is_peek) {
+        return cache
+            .coherence
+            .log_snapshot(&**store, store.run().await?, &cache.name)
+            .await;
+    }
+
+    let by_count = batch.len().div_ceil(USUAL_PARTS).max(SMALLEST_PART);
+    let part_size = by_count
+        .min(PART_BYTES / cache.entry_bytes.load(Relaxed).max(1))
+        .max(1);
+    let mut parts = Vec::new();
+    while batch.len() > part_size + part_size / 2 {
+        let (cache, store) = (Arc::clone(cache), Arc::clone(store));
+        let mut part = batch.split_off(batch.len() - part_size);
+        parts.push(tokio::spawn(async move {
+            (read_part(&cache, &*store, &mut part).await, part)
+        }));
+    }
+    let mut snapshot = read_part(cache, &**store, batch).await;
+    // The misses of all parts go on together, so that they can share a query. A part that panicked
+    // has failed its own fetches.
+    for (outcome, part) in join_all(parts).await.into_iter().rev().flatten() {
+        batch.extend(part);
+        snapshot = outcome.and(snapshot);
+    }
+    batch.retain(|fetch| !is_peek(fetch));
+    snapshot
+}
+
+async fn read_part(
+    cache: &CacheState,
+    store: &dyn Store,
+    part: &mut Vec<Fetch>,
+) -> StoreResult<LogSnapshot> {
+    let run = store.run().await?;
+    let keys: Vec<&[u8]> = part.iter().map(|fetch| &*fetch.flight.key().text).collect();
+    let (snapshot, entries) = tokio::try_join!(
+        biased;
+        cache.coherence.log_snapshot(store, run, &cache.name),
+        store.read(run, &cache.name, &keys)
+    )?;
+    cache.empty_reads.fetch_add(1, Relaxed);
+    validate(cache, store, &snapshot, part, entries, Source::Stored).await?;
+    Ok(snapshot)
+}
+
+/// Completes each fetch whose entry is valid and fresh enough. The others note theirs as rejected.
+async fn validate(
+    cache: &CacheState,
+    store: &dyn Store,
+    snapshot: &LogSnapshot,
+    batch: &mut Vec<Fetch>,
+    entries: Vec<Option<Vec<u8>>>,
+    source: Source,
+) -> StoreResult<()> {
+    if let Some(entry) = entries.iter().flatten().next() {
+        cache.entry_bytes.store(entry.len(), Relaxed);
+        cache.empty_reads.store(0, Relaxed);
+    }
+    let mut candidates = Vec::with_capacity(batch.len());
+    for (fetch, entry) in batch.iter_mut().zip(&entries) {
+        let is_for_this_key = |header: &Header| {
+            header
+                .fingerprints
+                .is_none_or(|written| written.key == fetch.fingerprint)
+        };
+        let decoded = entry.as_deref().and_then(Header::decode);
+        let ours = decoded
+            .filter(|(header, _)| header.version == cache.version && is_for_this_key(header));
+        candidates.extend(ours.map(|(header, encoded)| (fetch, header, encoded)));
+    }
+    let headers: Vec<_> = candidates.iter().map(|(_, header, _)| header).collect();
+    let are_valid = cache
+        .coherence
+        .validate(store, snapshot, &cache.name, &headers)
+        .await?;
+    let now = Moment::now();
+    for ((fetch, header, encoded), _) in candidates
+        .into_iter()
+        .zip(are_valid)
+        .filter(|(_, is_valid)| *is_valid)
+    {
+        if let Some(cached) = cache.decode_entry(
+            fetch.flight.key(),
+            (&header, encoded),
+            snapshot.clock,
+            fetch.start,
+        ) {
+            fetch.use_entry(
+                cached,
+                Duration::from_micros(header.load_micros.into()),
+                source,
+                now,
+            );
+        }
+    }
+
+    for (fetch, entry) in batch.iter_mut().zip(&entries) {
+        if let Some(entry) = entry.as_ref().filter(|_| fetch.is_pending()) {
+            fetch.rejected = identity(entry).to_vec();
+        }
+    }
+    batch.retain(Fetch::is_pending);
+    Ok(())
+}
+
+/// Asks for each key's lease. The claim reads the entry again, in case one has arrived since.
+/// What is left in the batch afterwards is to be loaded.
+async fn claim(
+    cache: &CacheState,
+    store: &dyn Store,
+    snapshot: LogSnapshot,
+    batch: &mut Vec<Fetch>,
+) -> StoreResult<()> {
+    while !batch.is_empty() {
+        let claims: Vec<_> = batch.iter().map(Fetch::claim).collect();
+        let claimed = store.claim(snapshot.run, &cache.name, &claims).await?;
+
+        let (mut to_load, mut entries) = (Vec::new(), Vec::new());
+        for (mut fetch, claimed) in std::mem::take(batch).into_iter().zip(claimed) {
+            match claimed {
+                Claimed::Lease(lease) => {
+                    fetch.lease = Some((lease, snapshot));
+                    to_load.push(fetch);
+                }
+                _ if fetch.unusable_results >= MOST_UNUSABLE_RESULTS => to_load.push(fetch),
+                Claimed::Busy(_) if fetch.flight.is_private => to_load.push(fetch),
+                Claimed::Busy(lease) => cache.spawn(wait(fetch, lease)),
+                Claimed::Entry(entry) => {
+                    // The first entry that a fetch sees is not the result of a wait.
+                    fetch.unusable_results += u8::from(!fetch.rejected.is_empty());
+                    batch.push(fetch);
+                    entries.push(Some(entry));
+                }
+            }
+        }
+        if batch.is_empty() {
+            *batch = to_load;
+            break;
+        }
+        request_loads(cache, to_load)
+            .into_iter()
+            .for_each(|load| cache.spawn(load));
+        validate(cache, store, &snapshot, batch, entries, Source::Stored).await?;
+    }
+    Ok(())
+}
+
+/// Waits for the lease's holder. If that pushes no usable entry, the fetch claims again.
+fn wait(mut fetch: Fetch, lease: LeaseWait) -> BoxFuture<'static, ()> {
+    let waiting = async move {
+        let cache = Arc::clone(&fetch.cache);
+        let since = *fetch.waiting_since.get_or_insert_with(Moment::now);
+        // This is time for one loader to hang, and for the next to succeed.
+        let limit = cache
+            .origin(fetch.flight.key())
+            .longest_load()
+            .saturating_mul(2)
+            .saturating_add(LEASE_TIME);
+        let pushed = match lease.ended().await {
+            LeaseEnd::Loaded(entry) => {
+                fetch.unusable_results += 1;
+                entry
+            }
+            LeaseEnd::Released if since.elapsed() < limit => None,
+            LeaseEnd::Released => return fetch.fail(Error::TimedOut(limit)),
+        };
+        let mut batch = vec![fetch];
+        if let Some(store) = cache.coherence.usable_store().map(|store| &**store) {
+            let through_redis = async {
+                let snapshot = cache
+                    .coherence
+                    .log_snapshot(store, store.run().await?, &cache.name)
+                    .await?;
+                validate(
+                    &cache,
+                    store,
+                    &snapshot,
+                    &mut batch,
+                    vec![pushed],
+                    Source::Pushed,
+                )
+                .await?;
+                claim(&cache, store, snapshot, &mut batch).await
+            };
+            note_failure(&cache, through_redis.await);
+        }
+        load(&cache, batch).await;
+    };
+    waiting.boxed()
+}
+
+fn note_failure(cache: &CacheState, outcome: StoreResult<()>) {
+    if let Err(cause) = outcome {
+        tracing::debug!(cache = &*cache.name, %cause, "loading without Redis");
+        // A Redis that refuses claims may still serve reads.
+        cache.empty_reads.store(0, Relaxed);
+    }
+}
+
+/// Loads and fills each key. The last one does so in this task, and the others in their own.
+async fn load(cache: &CacheState, batch: Vec<Fetch>) {
+    let mut loads = request_loads(cache, batch);
+    let last = loads.pop();
+    loads.into_iter().for_each(|load| cache.spawn(load));
+    if let Some(load) = last {
+        load.await;
+    }
+}
+
+fn request_loads(cache: &CacheState, mut batch: Vec<Fetch>) -> Vec<BoxFuture<'static, ()>> {
+    batch.retain(|fetch| fetch.flight.purpose != Purpose::Peek);
+    let origin_of = |fetch: &Fetch| cache.origin_index(fetch.flight.key());
+    batch.sort_by_cached_key(origin_of);
+    let mut results = Vec::with_capacity(batch.len());
+    for same_origin in batch.chunk_by_mut(|a, b| origin_of(a) == origin_of(b)) {
+        let origin = &cache.origins[origin_of(&same_origin[0])];
+        results.extend(origin.load(same_origin.iter_mut().map(Fetch::load_request).collect()));
+    }
+    let load_and_fill =
+        |(fetch, result): (Fetch, _)| async move { fetch.fill(result.await).await }.boxed();
+    batch.into_iter().zip(results).map(load_and_fill).collect()
+}
+
+impl Fetch {
+    fn new(cache: &Arc<CacheState>, flight: Arc<Flight>) -> Self {
+        Self {
+            cache: Arc::clone(cache),
+            flight,
+            start: FetchStart::default(),
+            fingerprint: 0,
+            rejected: Vec::new(),
+            expired: None,
+            unusable_results: 0,
+            waiting_since: None,
+            lease: None,
+        }
+    }
+
+    fn is_pending(&self) -> bool {
+        !self.flight.outcome.initialized()
+    }
+
+    fn claim(&self) -> Claim<'_> {
+        Claim {
+            key: &self.flight.key().text,
+            rejected: &self.rejected,
+        }
+    }
+
+    /// Completes with a valid entry, if enough of its life is left for the flight's purpose.
+    fn use_entry(&mut self, cached: CachedValue, load_took: Duration, source: Source, now: Moment) {
+        let is_for_a_reader = matches!(self.flight.purpose, Purpose::Miss | Purpose::Peek);
+        let needed = match self.flight.purpose {
+            Purpose::Miss | Purpose::Peek | Purpose::Recheck => Duration::ZERO,
+            Purpose::Warm(Some(ttl)) if cached.value.is_some() => ttl / 10 * 9,
+            _ => refresh_window(cached.ttl(), load_took),
+        };
+        let may_be_stale = is_for_a_reader && !self.flight.request.is_strict;
+        let refresh_at = refresh_moment(&cached, load_took);
+        if source == Source::Pushed {
+            self.complete(Outcome::Loaded(cached), Some(refresh_at));
+        } else if now + needed < cached.expires_at
+            || (may_be_stale && now < self.cache.expiry.revalidating_until(&cached))
+        {
+            let needs_refresh = refresh_at <= now;
+            self.complete(
+                Outcome::Found {
+                    cached,
+                    needs_refresh,
+                },
+                Some(refresh_at),
+            );
+        } else {
+            self.expired = Some(cached);
+        }
+    }
+
+    fn load_request(&mut self) -> LoadRequest {
+        let (cache, flight) = (&self.cache, &self.flight);
+        let mut request = flight.request.clone();
+        if cache.expiry.shows_expired {
+            let is_trusted = cache.coherence.footing(Moment::now()) == Footing::Trusted;
+            let held = || Some(cache.local.get(flight.key()).filter(|_| is_trusted)?.0);
+            self.expired = self.expired.take().or_else(held);
+            let (cache, flight, expired) =
+                (Arc::clone(cache), Arc::clone(flight), self.expired.clone());
+            request.expired = Some(Arc::new(move || {
+                let is_valid = |old: &&CachedValue| {
+                    !flight.is_invalidated() && cache.local.validity(old) == Validity::Current
+                };
+                expired.as_ref().filter(is_valid)?.value.clone()
+            }));
+        }
+        request
+    }
+
+    /// Completes with the loader's result. Redis is told first, so that a process which exits as
+    /// soon as it has its answer leaves no lease behind.
+    async fn fill(mut self, loaded: Result<Loaded, Error>) {
+        let (cache, key, lease) = (&self.cache, self.flight.key(), self.lease.take());
+        let warmed = match self.flight.purpose {
+            Purpose::Warm(ttl) => ttl,
+            _ => None,
+        };
+        let mut new = loaded.and_then(|loaded| {
+            cache.new_value(key, loaded, (warmed, self.expired.as_ref()), self.start)
+        });
+        if let (Some((lease, snapshot)), Some(store)) = (lease, cache.coherence.usable_store()) {
+            let entry = new
+                .as_mut()
+                .ok()
+                .and_then(|new| cache.encode_entry((key, self.fingerprint), new, &snapshot));
+            // The value is good whether or not Redis takes it.
+            let _ = store.fill(lease, entry).await;
+        }
+        match new {
+            Ok(new) if new.is_built_from_stale => {
+                self.complete(Outcome::BuiltFromStale(new.cached), None)
+            }
+            Ok(new) => {
+                let refresh_at = new
+                    .is_cacheable
+                    .then(|| refresh_moment(&new.cached, new.took));
+                self.complete(Outcome::Loaded(new.cached), refresh_at);
+            }
+            Err(error) => self.fail(error),
+        }
+    }
+
+    fn fail(&mut self, error: Error) {
+        let outcome = match (self.flight.purpose, error) {
+            (Purpose::Peek, _) => Outcome::Skipped,
+            (purpose, Error::Overloaded { .. }) if purpose != Purpose::Miss => Outcome::Skipped,
+            (_, error) => Outcome::Failed(error, self.expired.take()),
+        };
+        self.complete(outcome, None);
+    }
+
+    /// Answers the readers. With a `refresh_at`, the value also goes into the local tier.
+    fn complete(&self, outcome: Outcome, refresh_at: Option<Moment>) {
+        let (cache, flight) = (&self.cache, &self.flight);
+        let mut flights = cache.flights.lock();
+        if let (Outcome::Found { cached, .. } | Outcome::Loaded(cached), Some(refresh_at)) =
+            (&outcome, refresh_at)
+            && cache.local.is_enabled
+            && !flight.is_invalidated()
+            && !cached.has_invalidated_tag()
+        {
+            let kept_until = cache.expiry.kept_until(cached);
+            cache.local.insert(
+                flight.key(),
+                cached,
+                refresh_at,
+                kept_until,
+                &cache.coherence.tags,
+            );
+        }
+        let next = flights.remove(flight);
+        drop(flights);
+        let _ = flight.outcome.set(outcome);
+        if let Some(next) = next {
+            cache.spawn(fetch(vec![Self::new(cache, next)]).boxed());
+        }
+    }
+}
+
+impl Drop for Fetch {
+    fn drop(&mut self) {
+        if self.is_pending() {
+            self.fail(if std::thread::panicking() {
+                Error::Panicked
+            } else {
+                Error::Closed
+            });
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Several invalidations, of any caches, that share one wait.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+use tracing::Instrument;
+
+use super::{Invalidator, Seawall};
+use crate::coherence::InvalidateOptions;
+use crate::key::{self, Text};
+use crate::store::{ALL_CACHES, Change, Subject, Tag};
+use crate::{Error, KeyShape};
+
+/// Keys, tags and whole caches to invalidate together. Made by [`Seawall::invalidation`].
+///
+/// ```
+/// # use seawall::{BoxError, Cache, Seawall};
+/// # async fn example(wall: Seawall, users: Cache<u64, String>, by_email: Cache<String, u64>) -> Result<(), BoxError> {
+/// wall.invalidation()
+///     .key(&users, &7)
+///     .key(&by_email, "ann@shop.example")
+///     .tag_everywhere("tenant-3")
+///     .send()
+///     .await?;
+/// # Ok(())
+/// # }
+/// ```
+#[must_use = "nothing is invalidated unless this is sent"]
+pub struct Invalidation {
+    wall: Seawall,
+    changes: Vec<Arc<Change>>,
+    keys: Vec<Keys>,
+    /// `None` until there is something to send.
+    options: Option<InvalidateOptions>,
+    /// A bad key was never cached, and must not keep the others from being invalidated.
+    first_error: Result<(), Error>,
+}
+
+/// The keys of one cache.
+struct Keys {
+    cache: Invalidator,
+    texts: Vec<Text>,
+    /// The shape of the first key.
+    shape: KeyShape,
+    /// Whether the keys are surely of the cache's own type, so that their shape can be registered.
+    are_typed: bool,
+}
+
+impl Seawall {
+    /// Begins an invalidation of several caches.
+    pub fn invalidation(&self) -> Invalidation {
+        Invalidation {
+            wall: self.clone(),
+            changes: Vec::new(),
+            keys: Vec::new(),
+            options: None,
+            first_error: Ok(()),
+        }
+    }
+
+    /// As [`Cache::invalidate_tag`](crate::Cache::invalidate_tag), in every cache, with one wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Deferred`] or [`Error::Closed`].
+    pub async fn invalidate_tag(&self, tag: &str) -> Result<(), Error> {
+        self.invalidation().tag_everywhere(tag).send().await
+    }
+
+    /// Resolves once the invalidations that were [`Deferred`](Error::Deferred) have been sent and
+    /// hold in every process. It waits for as long as Redis is away. Cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Closed`] if this handle was shut down before they could be sent.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.coherence().flush().await
+    }
+}
+
+impl Invalidation {
+    /// Adds a key of a [`Cache`](crate::Cache) or an [`Invalidator`].
+    pub fn key(self, cache: impl AsRef<Invalidator>, key: &(impl Serialize + ?Sized)) -> Self {
+        self.keys(cache, [key])
+    }
+
+    /// Adds many keys of one cache.
+    pub fn keys<'a, Q: Serialize + ?Sized + 'a>(
+        mut self,
+        cache: impl AsRef<Invalidator>,
+        keys: impl IntoIterator<Item = &'a Q>,
+    ) -> Self {
+        self.add_keys(cache.as_ref(), keys, KeyShape::of_key_or_text, false);
+        self
+    }
+
+    /// Adds a tag of one cache.
+    pub fn tag(self, cache: impl AsRef<Invalidator>, tag: &str) -> Self {
+        let cache = cache.as_ref();
+        self.add(&cache.cache, cache.options, tag_subject(&cache.cache, tag))
+    }
+
+    /// Adds a tag of every cache.
+    pub fn tag_everywhere(self, tag: &str) -> Self {
+        self.add(
+            &ALL_CACHES.into(),
+            InvalidateOptions::default(),
+            tag_subject(ALL_CACHES, tag),
+        )
+    }
+
+    /// Adds a whole cache.
+    pub fn clear(self, cache: impl AsRef<Invalidator>) -> Self {
+        let cache = cache.as_ref();
+        self.add(&cache.cache, cache.options, Subject::Everything)
+    }
+
+    /// Sends it all, with what [`Cache::invalidate`](crate::Cache::invalidate) promises, and is as
+    /// cancel safe. It uses the longest `replica_lag` of its caches, and is `eventual` if all are.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Deferred`] or [`Error::Closed`]; or [`Error::BadKey`], after which all the rest has
+    /// been invalidated.
+    pub async fn send(mut self) -> Result<(), Error> {
+        let (coherence, options) = (self.wall.coherence(), self.options.unwrap_or_default());
+        for keys in &mut self.keys {
+            self.changes.extend(Change::parts(
+                &keys.cache.cache,
+                Subject::Keys(std::mem::take(&mut keys.texts)),
+            ));
+        }
+        let span = tracing::info_span!(
+            "invalidate",
+            cache = self.changes.first().map(|change| &*change.cache)
+        );
+        let sending = async {
+            let (sent, clears) = tokio::join!(biased; coherence.invalidate(self.changes, options), clears_for_conflicts(&self.keys));
+            if clears.is_empty() {
+                sent
+            } else {
+                coherence.invalidate(clears, options).await
+            }
+        };
+        sending.instrument(span).await.and(self.first_error)
+    }
+
+    /// The changes for the outbox, whose rows each hold about `row_bytes` of keys.
+    #[cfg(feature = "sql")]
+    pub(crate) async fn into_parts(
+        mut self,
+        row_bytes: usize,
+    ) -> Result<(Seawall, Vec<Arc<Change>>, InvalidateOptions), Error> {
+        self.first_error?;
+        self.changes.extend(clears_for_conflicts(&self.keys).await);
+        for keys in self.keys {
+            self.changes
+                .extend(Change::of_keys(&keys.cache.cache, keys.texts, row_bytes));
+        }
+        Ok((self.wall, self.changes, self.options.unwrap_or_default()))
+    }
+
+    /// As [`keys`](Self::keys), for keys of the cache's own type.
+    pub(crate) fn own_keys<'a, Q: Serialize + ?Sized + 'a>(
+        mut self,
+        cache: &Invalidator,
+        keys: impl IntoIterator<Item = &'a Q>,
+        shape_of: fn(&Q) -> KeyShape,
+    ) -> Self {
+        self.add_keys(cache, keys, shape_of, true);
+        self
+    }
+
+    fn add_keys<'a, Q: Serialize + ?Sized + 'a>(
+        &mut self,
+        cache: &Invalidator,
+        keys: impl IntoIterator<Item = &'a Q>,
+        shape_of: fn(&Q) -> KeyShape,
+        are_typed: bool,
+    ) {
+        for key in keys {
+            self.add_key(cache, key::text(key), &|| shape_of(key), are_typed);
+        }
+    }
+
+    fn add_key(
+        &mut self,
+        cache: &Invalidator,
+        text: Result<Text, Error>,
+        shape: &dyn Fn() -> KeyShape,
+        are_typed: bool,
+    ) {
+        self.add_options(cache.options);
+        match (
+            text,
+            self.keys
+                .iter_mut()
+                .rfind(|keys| keys.cache.cache == cache.cache),
+        ) {
+            (Err(error), _) => self.first_error = self.first_error.clone().and(Err(error)),
+            (Ok(text), Some(keys)) => keys.texts.push(text),
+            (Ok(text), None) => self.keys.push(Keys {
+                cache: cache.clone(),
+                texts: vec![text],
+                shape: shape(),
+                are_typed,
+            }),
+        }
+    }
+
+    fn add(mut self, cache: &Arc<str>, options: InvalidateOptions, subject: Subject) -> Self {
+        self.add_options(options);
+        self.changes.push(Change::new(cache, subject));
+        self
+    }
+
+    fn add_options(&mut self, more: InvalidateOptions) {
+        let options = self.options.get_or_insert(more);
+        options.eventual &= more.eventual;
+        options.repeat_after = options.repeat_after.max(more.repeat_after);
+    }
+}
+
+async fn clears_for_conflicts(keys: &[Keys]) -> Vec<Arc<Change>> {
+    let mut clears = Vec::new();
+    for keys in keys {
+        clears.extend(
+            keys.cache
+                .clear_if_conflicting(&keys.shape, keys.are_typed)
+                .await,
+        );
+    }
+    clears
+}
+
+/// The invalidation of a user's tag, which also ends the absences that might have had it.
+fn tag_subject(cache: &str, tag: &str) -> Subject {
+    Subject::Tags(vec![Tag::new(cache, tag), Tag::any_of(cache)])
+}
+
+impl fmt::Debug for Invalidation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Invalidation").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,130 @@
+//! Codecs of one cache, compression, and loaders that are shown the expired value.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use seawall::{BoxError, Error, RawBytes, Reloaded, ValueCodec};
+use tokio::time::sleep;
+
+use crate::database::Down;
+use crate::fleet::*;
+
+on_every_store![a_loader_is_shown_an_expired_value_but_no_invalidated_one];
+
+on_shared_stores![
+    raw_bytes_are_stored_as_they_are,
+    a_codec_of_your_own_needs_no_serde,
+    any_process_reads_compressed_entries,
+];
+
+async fn raw_bytes_are_stored_as_they_are(fleet: Fleet) {
+    let image = vec![200_u8; 200_000];
+    let wall = fleet.wall().await;
+    let images = wall.cache::<u64, Vec<u8>>("images").codec(RawBytes);
+    let images = images
+        .build_with(image.clone(), async |image, _| Ok::<_, Down>(Some(image)))
+        .unwrap();
+    assert_eq!(*images.get(&1).await.unwrap().unwrap(), image);
+    assert_eq!(
+        wall.inspect("images", &1).await.unwrap().unwrap().value,
+        image
+    );
+}
+
+async fn a_codec_of_your_own_needs_no_serde(fleet: Fleet) {
+    #[derive(Debug)]
+    struct Number(u64);
+    struct Decimal(&'static str);
+    impl ValueCodec<Number> for Decimal {
+        fn name(&self) -> &str {
+            self.0
+        }
+
+        fn encode(&self, value: &Number, out: &mut Vec<u8>) -> Result<(), BoxError> {
+            out.extend(value.0.to_string().bytes());
+            Ok(())
+        }
+
+        fn decode(&self, bytes: &[u8]) -> Result<Number, BoxError> {
+            Ok(Number(str::from_utf8(bytes)?.parse::<u8>()?.into()))
+        }
+    }
+    for (name, loads) in [("decimal", 1), ("decimal", 0), ("another", 1)] {
+        let cache = fleet.wall().await.cache("numbers").codec(Decimal(name));
+        let cache = cache
+            .build(async |id| Ok::<_, Down>(Some(Number(id))))
+            .unwrap();
+        assert_eq!(
+            (
+                cache.view(&7, |number| number.0).await.unwrap(),
+                cache.stats().loads
+            ),
+            (Some(7), loads)
+        );
+
+        let error = cache.get(&256).await.unwrap_err();
+        assert!(
+            matches!(&error, Error::BadValue(cause) if cause.contains("too large")),
+            "{error}"
+        );
+    }
+}
+
+async fn any_process_reads_compressed_entries(fleet: Fleet) {
+    let load = async |length: usize| Ok::<_, Down>(Some("sand ".repeat(length)));
+    let writer = fleet
+        .wall()
+        .await
+        .cache("texts")
+        .compress_over(1000)
+        .tags(|_, _| ["all"])
+        .build(load)
+        .unwrap();
+    let reader = fleet.wall().await.cache("texts").build(load).unwrap();
+    for length in [10, 100_000] {
+        assert_eq!(
+            writer.get(&length).await.unwrap(),
+            reader.get(&length).await.unwrap()
+        );
+    }
+    assert_eq!(reader.stats().loads, 0);
+    if fleet.has_redis() {
+        let sizes = fleet
+            .keys_of("entry")
+            .into_iter()
+            .map(|key| fleet.redis().query::<u64>(&["STRLEN", &key]));
+        assert!(sizes.max().unwrap() < 5000);
+    }
+}
+
+async fn a_loader_is_shown_an_expired_value_but_no_invalidated_one(fleet: Fleet) {
+    let shown = Arc::<Mutex<Vec<Option<u64>>>>::default();
+    let settings = fleet
+        .wall()
+        .await
+        .cache("rows")
+        .ttl_for(|_, _| ms(20))
+        .key_tags(|_| ["all"]);
+    let cache = settings.build_conditional(
+        Arc::clone(&shown),
+        async |shown, _, expired: Option<Arc<u64>>| {
+            let mut shown = shown.lock();
+            shown.push(expired.as_deref().copied());
+            Ok::<_, Down>(
+                expired.map_or(Reloaded::Value(shown.len() as u64), |_| Reloaded::Unchanged),
+            )
+        },
+    );
+    let cache: Rows = cache.unwrap();
+    for (step, value) in [1, 1, 3, 4, 5, 5].into_iter().enumerate() {
+        match step {
+            2 => cache.invalidate(&1).await.unwrap(),
+            3 => cache.invalidate_tag("all").await.unwrap(),
+            4 => cache.clear().await.unwrap(),
+            _ => {}
+        }
+        assert_eq!(get_marked(&cache, 1).await, (value, false));
+        sleep(ms(30)).await;
+    }
+    assert_eq!(*shown.lock(), [None, Some(1), None, None, None, Some(5)]);
+}
