@@ -4,17 +4,16 @@
 //! planned failover leaves it running, so it is asked, if possible over the socket of the previous
 //! connection. That reaches it even if the URL's name now leads to the new primary.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use redis::InfoDict;
 
 use super::identity::server_id;
-use super::node::{EndCause, Node};
+use super::node::Node;
 use super::replication::{Replication, is_primary};
-use super::server::{Primary, Topology};
-use super::{Connection, Event, Failure};
+use super::server::Topology;
+use super::{Connection, Failure};
 
 /// Expiry times that the old primary wrote are judged by the new one's clock, so a handover counts
 /// only if the two clocks agree this closely.
@@ -97,13 +96,7 @@ impl Connection {
     /// Opens another socket to the same server process.
     async fn reopen(&self, node: &Node) -> Result<Node, Failure> {
         let connector = self.server.dialer.prepare().await?;
-        let primary = Primary {
-            addr: node.addr.clone(),
-            replicas: 0,
-            slots: Vec::new(),
-        };
-        let (listener, end_cause) = (Arc::new(|_: Event<'_>| ()), EndCause::default());
-        let reopened = Node::open(&connector, &primary, self.timeout, listener, end_cause).await?;
+        let reopened = Node::open_alone(&connector, &node.addr, self.timeout).await?;
         let process = |node: &Node| node.info.get::<String>("run_id");
         match process(&reopened) == process(node) {
             true => Ok(reopened),

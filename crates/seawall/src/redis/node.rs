@@ -77,6 +77,27 @@ impl Node {
         })
     }
 
+    /// Opens a socket that belongs to no connection, to ask a server about itself.
+    pub(super) async fn open_alone(
+        connector: &Connector,
+        addr: &ConnectionAddr,
+        timeout: Duration,
+    ) -> Result<Self, Failure> {
+        let primary = Primary {
+            addr: addr.clone(),
+            replicas: 0,
+            slots: Vec::new(),
+        };
+        Self::open(
+            connector,
+            &primary,
+            timeout,
+            Arc::new(|_| ()),
+            EndCause::default(),
+        )
+        .await
+    }
+
     pub(super) fn last_activity(&self) -> Moment {
         self.activity.latest()
     }

@@ -4,7 +4,6 @@
 //! answering. So the name stands in for the Sentinels: whenever a replica is missing or slow, a
 //! second socket is opened to see whether the name still leads to this connection's server.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::dialer::Connector;
 use super::identity::{promotion_id, server_id};
 use super::link::LEAST_CONNECT_TIMEOUT;
-use super::node::{EndCause, Node};
+use super::node::Node;
 use super::replication::{Replication, is_primary};
 use super::{Connection, Failure};
 use crate::clock::Moment;
@@ -108,10 +107,8 @@ impl PlainUrl {
     }
 
     async fn look_up(&self, connection: &Connection) -> Result<bool, Failure> {
-        let (ours, connector) = (&connection.nodes[0], &self.connector);
-        let primary = &connection.server.discover(connector).await?[0];
-        let (listener, end_cause) = (Arc::new(|_: super::Event<'_>| ()), EndCause::default());
-        let other = Node::open(connector, primary, connection.timeout, listener, end_cause).await?;
+        let ours = &connection.nodes[0];
+        let other = Node::open_alone(&self.connector, &ours.addr, connection.timeout).await?;
         let is_ours =
             |info: &InfoDict| is_primary(info) && server_id(info) == server_id(&ours.info);
         Ok(is_ours(&other.info) && connection.shares_generation_with(&other).await?)
