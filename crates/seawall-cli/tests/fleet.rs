@@ -384,6 +384,7 @@ async fn the_doctor_says_which_promises_hold_on_each_service_and_cleans_up() {
         (Profile::RedisEnterprise, "C2 holds", "L1 and L2 hold"),
         (Profile::Dragonfly, "C2 holds", "L1 and L2 hold"),
         (Profile::Upstash, "No cache works", "optimistic-volatile"),
+        (Profile::ElastiCacheServerless, "C2 holds", "allow_eviction"),
         (Profile::TairProxy, "No cache works", "L1 to L4 fail"),
     ] {
         let service = Service::start(profile);

@@ -35,7 +35,7 @@ pub use process::quick_directory;
 pub use program::find as program;
 pub use seawall_proxy::{Profile, Proxy};
 pub use server::Snapshot;
-pub use service::Service;
+pub use service::{Service, service_url};
 pub use ssl_modes::SecureDatabase;
 pub use wait::{PATIENCE, eventually, eventually_within, in_time};
 pub use zookeeper::ZooKeeper;

@@ -31,7 +31,7 @@ impl Service {
 
     /// The URL for Seawall.
     pub fn url(&self) -> String {
-        url_of(&self.proxy, self.profile)
+        service_url(&self.proxy, self.profile)
     }
 
     /// Lets the replica catch up, and then makes it miss all later writes.
@@ -76,7 +76,8 @@ impl Service {
     }
 }
 
-pub(crate) fn url_of(proxy: &Proxy, profile: Profile) -> String {
+/// The URL of a proxy that imitates `profile`.
+pub fn service_url(proxy: &Proxy, profile: Profile) -> String {
     let kind = if profile.is_cluster() { "+cluster" } else { "" };
     format!("redis{kind}://{}", proxy.address())
 }

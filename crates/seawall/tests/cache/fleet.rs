@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use seawall::testing::TestFleet;
-use seawall::{Cache, CacheBuilder, Error, Footing, Seawall};
-use testkit::{PATIENCE, Proxy, Redis, eventually};
+use seawall::{Cache, CacheBuilder, Error, Footing, Locks, Seawall};
+use testkit::{PATIENCE, Profile, Proxy, Redis, eventually, service_url};
 use tokio::task::JoinHandle;
 
 use crate::database::Database;
@@ -21,6 +21,10 @@ pub fn ms(millis: u64) -> Duration {
 pub struct Fleet {
     pub db: Database,
     redis: Option<Redis>,
+    /// If set, members reach Redis through this imitation of a service.
+    service: Option<(Proxy, Profile)>,
+    /// A service that hides its identity counts as replaced unless some connection stays open.
+    _lasting_client: Option<Locks>,
     simulation: Option<TestFleet>,
 }
 
@@ -29,6 +33,8 @@ impl Fleet {
         Self {
             db: Database::default(),
             redis: None,
+            service: None,
+            _lasting_client: None,
             simulation: None,
         }
     }
@@ -60,6 +66,18 @@ impl Fleet {
         }
     }
 
+    pub async fn imitating(profile: Profile) -> Self {
+        let fleet = Self::start();
+        let proxy = fleet.redis().imitate(profile);
+        let settings = Locks::builder().lease(4 * PATIENCE);
+        let client = settings.connect(&service_url(&proxy, profile)).await;
+        Self {
+            service: Some((proxy, profile)),
+            _lasting_client: Some(client.unwrap()),
+            ..fleet
+        }
+    }
+
     pub fn redis(&self) -> &Redis {
         self.redis.as_ref().unwrap()
     }
@@ -69,7 +87,10 @@ impl Fleet {
     }
 
     pub fn url(&self) -> String {
-        self.redis.as_ref().map_or("memory://".into(), Redis::url)
+        match &self.service {
+            Some((proxy, profile)) => service_url(proxy, *profile),
+            None => self.redis.as_ref().map_or("memory://".into(), Redis::url),
+        }
     }
 
     pub async fn wall(&self) -> Seawall {
@@ -80,6 +101,10 @@ impl Fleet {
     }
 
     pub async fn wall_behind_a_proxy(&self) -> (Seawall, Proxy) {
+        if let Some((_, profile)) = self.service {
+            let proxy = self.redis().imitate(profile);
+            return (patient_wall(&service_url(&proxy, profile)).await, proxy);
+        }
         let proxy = self.redis().proxy();
         (patient_wall(&self.redis().url_via(&proxy)).await, proxy)
     }

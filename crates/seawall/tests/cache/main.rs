@@ -1,4 +1,5 @@
-//! The cache's promises: on `memory://`, on a simulated Redis, and on real servers.
+//! The cache's promises: on `memory://`, on a simulated Redis, on real servers, and on
+//! managed services as the proxy imitates them.
 //!
 //! Wherever no server takes part, time is paused, so those tests never really wait.
 
@@ -39,6 +40,16 @@ macro_rules! tests_on_shared_stores {
         async fn on_redis() {
             super::$name(super::Fleet::start()).await;
         }
+
+        tests_on_shared_stores!($name, on_dragonfly: Dragonfly, on_enterprise: RedisEnterprise,
+            on_redis_6_0: Redis60, on_serverless: ServerlessWithPolicy);
+    };
+    ($name:ident, $($test:ident: $profile:ident),+) => {
+        $(#[tokio::test]
+        #[ignore = "needs redis-server"]
+        async fn $test() {
+            super::$name(super::Fleet::imitating(testkit::Profile::$profile).await).await;
+        })+
     };
 }
 

@@ -67,6 +67,12 @@ fn redis_enterprise_keeps_its_promises() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn elasticache_serverless_keeps_its_promises() {
+    keeps_its_promises(Backend::Serverless, &[Failover]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn dragonfly_keeps_its_promises() {
     keeps_its_promises(Backend::Dragonfly, &[Failover]);
 }

@@ -112,7 +112,7 @@ macro_rules! for_each_profile {
 }
 
 for_each_profile!(a_failover_gives_no_old_value_to_a_new_process:
-    redis = Redis, enterprise = RedisEnterprise, dragonfly = Dragonfly);
+    redis = Redis, serverless = ElastiCacheServerless, enterprise = RedisEnterprise, dragonfly = Dragonfly);
 for_each_profile!(a_failover_gives_no_held_lock_to_a_new_process:
     redis = Redis, serverless = ElastiCacheServerless, enterprise = RedisEnterprise,
     dragonfly = Dragonfly, upstash = Upstash);

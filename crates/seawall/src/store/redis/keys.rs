@@ -37,6 +37,14 @@ impl Keys {
         }
     }
 
+    /// Moves the channels into the log's slot. Some clustered services let a script publish only to
+    /// the slot of its keys.
+    pub(super) fn with_channels_in_log_slot(mut self) -> Self {
+        self.inbox = in_log_slot(&self.namespace, &format!("inbox:{}", self.process));
+        self.hints = in_log_slot(&self.namespace, "hints");
+        self
+    }
+
     pub(super) fn entry(&self, cache: &str, key: &[u8]) -> Vec<u8> {
         self.name(b"entry", cache, key)
     }
@@ -73,8 +81,10 @@ impl Keys {
     }
 
     pub(super) fn process_of<'a>(&self, inbox: &'a str) -> &'a str {
-        let prefix = &self.inbox[..self.inbox.len() - self.process.len()];
-        inbox.strip_prefix(prefix).unwrap_or(inbox)
+        let in_namespace = inbox.strip_prefix(&self.namespace).unwrap_or(inbox);
+        in_namespace
+            .split_once(":inbox:")
+            .map_or(inbox, |(_, process)| process)
     }
 
     /// `NAMESPACE:{TAG}KIND:CACHE|KEY`

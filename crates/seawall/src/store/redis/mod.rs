@@ -51,7 +51,11 @@ impl RedisStore {
         timeout: Duration,
         on_push: impl Fn(PushMessage) + Send + Sync + 'static,
     ) -> Self {
-        let keys = Arc::new(Keys::new(namespace, process, server.database()));
+        let keys = Keys::new(namespace, process, server.database());
+        let keys = Arc::new(match server.is_cluster() {
+            true => keys.with_channels_in_log_slot(),
+            false => keys,
+        });
         let leases = Arc::new(LeaseTable::default());
 
         let data = Arc::new(Link::open(server, timeout, Vec::new(), {
