@@ -77,6 +77,11 @@ impl Seawall {
         SeawallBuilder::default()
     }
 
+    /// The name that keeps this fleet apart from others on its Redis.
+    pub fn namespace(&self) -> &str {
+        &self.settings().namespace
+    }
+
     /// A handle that only invalidates the cache of this name, for a writer that has no loader.
     ///
     /// # Errors

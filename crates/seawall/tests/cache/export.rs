@@ -28,6 +28,9 @@ async fn recorded() -> BTreeMap<String, (Vec<String>, DebugValue)> {
     let wall = fleet.wall().await;
     let cache = fleet.build(wall.cache("rows"));
     fleet.db.state().is_down = true;
+    let follower = seawall::FollowerReport::default();
+    wall.report_follower(follower).await.unwrap();
+    sleep(ms(3000)).await;
     for round in 0..3 {
         cache.get_many(round * 10..round * 10 + 10).await;
         cache.invalidate(&1).await.unwrap();

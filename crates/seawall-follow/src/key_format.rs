@@ -1,0 +1,185 @@
+//! Writes a row's values as the text form that a reader's key has. See `docs/formats.md`.
+
+use std::borrow::Cow;
+
+use seawall::KeyShape;
+
+use crate::changes::Values;
+use crate::column::ColumnType;
+use crate::error::{Error, Result};
+use crate::rule::Rule;
+
+/// A row has more spellings than this only if many of its columns have several.
+const MOST_SPELLINGS: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum KeyFormat {
+    Column(usize, Style),
+    Optional(Box<Self>),
+    Parts(Vec<Self>),
+    /// The key is an untagged enum, and the columns fit each of these variants.
+    AnyOf(Vec<Self>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Style {
+    Bare,
+    Quoted,
+    Bool,
+    /// The name of an enum's variant.
+    Variant,
+}
+
+impl KeyFormat {
+    /// Where the shape is unknown, each column is taken to have the natural type in the key.
+    pub fn new(rule: &Rule, shape: &KeyShape, types: &[ColumnType]) -> Result<Self> {
+        let cache = &rule.cache;
+        if let KeyShape::Struct(fields) = shape {
+            let names: Vec<&str> = fields.iter().map(|(name, _)| &**name).collect();
+            let is_named = |column: &String| names.contains(&&**column);
+            if names != rule.columns
+                && names.len() == types.len()
+                && rule.columns.iter().all(is_named)
+            {
+                return Err(Error::Invalid(format!(
+                    "the rule {rule} has its columns in another order than the key of `{cache}`; \
+                     write {}",
+                    names.join(",").escape_debug()
+                )));
+            }
+        }
+        Self::fitting(shape, types).ok_or_else(|| {
+            Error::Invalid(format!(
+                "the rule {rule} doesn't fit the key of `{cache}`, which is `{}`; name one column \
+                 of a matching type for each of its parts, or use a tag",
+                shape.to_string().escape_debug()
+            ))
+        })
+    }
+
+    fn fitting(shape: &KeyShape, types: &[ColumnType]) -> Option<Self> {
+        match shape {
+            KeyShape::Untagged(variants) => {
+                let fits = variants.values().filter_map(|v| Self::fitting(v, types));
+                let mut formats: Vec<Self> = fits.collect();
+                // The variant that the rule is meant for may not have been used yet.
+                formats.extend(Self::fitting(&KeyShape::Unknown, types));
+                formats.dedup();
+                Some(Self::AnyOf(formats))
+            }
+            KeyShape::Unknown if types.len() > 1 => Self::fitting(
+                &KeyShape::Tuple(vec![KeyShape::Unknown; types.len()]),
+                types,
+            ),
+            _ => {
+                let mut columns = types.iter().copied().enumerate();
+                let format = Self::part(shape, &mut columns, false)?;
+                columns.next().is_none().then_some(format)
+            }
+        }
+    }
+
+    fn part(
+        shape: &KeyShape,
+        columns: &mut dyn Iterator<Item = (usize, ColumnType)>,
+        is_nested: bool,
+    ) -> Option<Self> {
+        let mut parts = |shapes: Vec<&KeyShape>| {
+            let parts = shapes.into_iter().map(|s| Self::part(s, columns, true));
+            parts.collect::<Option<_>>().map(Self::Parts)
+        };
+        match shape {
+            KeyShape::Unit => return parts(Vec::new()),
+            KeyShape::Tuple(shapes) => return parts(shapes.iter().collect()),
+            KeyShape::Struct(fields) => return parts(fields.iter().map(|f| &f.1).collect()),
+            KeyShape::Optional(inner) => {
+                return Some(Self::Optional(Box::new(Self::part(inner, columns, true)?)));
+            }
+            _ => {}
+        }
+        let (index, column) = columns.next()?;
+        let style = match (shape, column) {
+            (KeyShape::Unknown | KeyShape::Integer, ColumnType::Integer) => Style::Bare,
+            (KeyShape::Unknown | KeyShape::Bool, ColumnType::Bool)
+            | (KeyShape::Bool, ColumnType::Integer) => Style::Bool,
+            (KeyShape::Unknown | KeyShape::Text, ColumnType::Text { .. })
+            | (KeyShape::Text, ColumnType::Integer) => match is_nested {
+                true => Style::Quoted,
+                false => Style::Bare,
+            },
+            (KeyShape::Enum(variants), ColumnType::Text { .. })
+                if variants.values().all(|data| *data == KeyShape::Unit) =>
+            {
+                Style::Variant
+            }
+            _ => return None,
+        };
+        Some(Self::Column(index, style))
+    }
+
+    /// Every key by which a reader may ask for the row: none if a part that is not optional is
+    /// NULL. `None` if there are too many.
+    pub fn keys(&self, values: &Values, types: &[ColumnType]) -> Option<Vec<String>> {
+        Some(match self {
+            Self::Column(index, style) => {
+                let Some(value) = &values[*index] else {
+                    return Some(Vec::new());
+                };
+                let spellings = types[*index].spellings(value).into_iter();
+                spellings.flat_map(|text| style.write(text)).collect()
+            }
+            Self::Optional(inner) => match inner.keys(values, types)? {
+                keys if keys.is_empty() => vec!["()".to_owned()],
+                keys => keys.iter().map(|key| format!("({key})")).collect(),
+            },
+            Self::Parts(parts) => {
+                let parts = parts.iter().map(|part| part.keys(values, types));
+                let combined = combinations(parts.collect::<Option<_>>()?)?;
+                let write = |parts: Vec<String>| format!("({})", parts.join(","));
+                combined.into_iter().map(write).collect()
+            }
+            Self::AnyOf(formats) => {
+                let keys = formats.iter().map(|format| format.keys(values, types));
+                keys.collect::<Option<Vec<_>>>()?.concat()
+            }
+        })
+    }
+}
+
+impl Style {
+    fn write(self, value: Cow<'_, str>) -> impl Iterator<Item = String> {
+        // A database's `in_stock` is `InStock` in Rust, unless serde renames it.
+        let capitalized = |word: &str| {
+            let mut letters = word.chars();
+            let first = letters.next().into_iter().flat_map(char::to_uppercase);
+            first
+                .chain(letters.flat_map(char::to_lowercase))
+                .collect::<String>()
+        };
+        let other = (self == Self::Variant)
+            .then(|| value.split(['_', '-', ' ']).map(capitalized).collect())
+            .filter(|other: &String| *other != value);
+        let text = match self {
+            Self::Bare | Self::Variant => value.into_owned(),
+            Self::Quoted => format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"")),
+            Self::Bool => (!matches!(&*value, "f" | "0")).to_string(),
+        };
+        std::iter::once(text).chain(other)
+    }
+}
+
+/// Each way to pick one text for each part, or `None` if there are too many.
+pub(crate) fn combinations(parts: Vec<Vec<String>>) -> Option<Vec<Vec<String>>> {
+    let mut picks = vec![Vec::new()];
+    for texts in parts {
+        if picks.len() * texts.len() > MOST_SPELLINGS {
+            return None;
+        }
+        let extended = |pick: &Vec<String>| {
+            let with = |text: &String| [pick, std::slice::from_ref(text)].concat();
+            texts.iter().map(with).collect::<Vec<_>>()
+        };
+        picks = picks.iter().flat_map(extended).collect();
+    }
+    Some(picks)
+}

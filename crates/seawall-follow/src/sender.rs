@@ -1,0 +1,230 @@
+//! Turns the backlog's changes into invalidations.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use seawall::{Invalidator, KeyShape, KnownCache, Seawall};
+use tokio::time::{Instant, timeout};
+
+use crate::changes::{Change, Changes, Values};
+use crate::column::{ColumnType, ColumnTypes};
+use crate::error::{Error, Result};
+use crate::feed::Feed;
+use crate::key_format::{KeyFormat, combinations};
+use crate::rule::{Action, EVERY_CACHE, Rule, fill};
+use crate::source::Mapping;
+
+/// How often the shapes of the caches' keys are read again. A cache shows its shape only once it is
+/// used, and a deploy may change it.
+const SHAPE_INTERVAL: Duration = Duration::from_secs(1);
+/// A longer key is refused by every cache, and so is in none.
+const MOST_KEY_BYTES: usize = 16 * 1024;
+
+pub(crate) struct Sender {
+    wall: Seawall,
+    replica_lag: Duration,
+    caches: Vec<KnownCache>,
+    column_types: Arc<ColumnTypes>,
+    /// For each rule of a key that fits its cache. Changes of one that doesn't clear the cache.
+    formats: Vec<Option<KeyFormat>>,
+    /// The rules for which this follower has sent keys or tags.
+    used: BTreeSet<usize>,
+}
+
+impl Sender {
+    pub async fn new(
+        wall: &Seawall,
+        replica_lag: Duration,
+        mapping: &Mapping,
+        column_types: &ColumnTypes,
+    ) -> Result<Self> {
+        let mut sender = Self {
+            wall: wall.clone(),
+            replica_lag,
+            // A process may start while Redis is away.
+            caches: wall.known_caches().await.unwrap_or_default(),
+            column_types: Arc::new(column_types.clone()),
+            formats: Vec::new(),
+            used: BTreeSet::new(),
+        };
+        sender.formats = sender.fit_formats(mapping).collect::<Result<_>>()?;
+        for rule in &mapping.rules {
+            if rule.cache != EVERY_CACHE && sender.shape(rule).is_none() {
+                tracing::warn!(%rule, "no process has built the cache of this rule yet");
+            }
+        }
+        Ok(sender)
+    }
+
+    /// Ends only when Seawall is shut down.
+    pub async fn run(mut self, mapping: &Mapping, feed: &Feed) -> Result<Infallible> {
+        let mut shapes_read = Instant::now();
+        loop {
+            let is_guessing = |rule: &Rule| {
+                rule.action == Action::Key
+                    && self.shape(rule).is_none_or(|s| *s == KeyShape::Unknown)
+            };
+            let has_work = !feed.lock().backlog.is_empty();
+            if shapes_read.elapsed() >= SHAPE_INTERVAL
+                || has_work && mapping.rules.iter().any(is_guessing)
+            {
+                self.refresh_formats(mapping, feed).await;
+                shapes_read = Instant::now();
+            }
+
+            let due = {
+                let shared = &mut *feed.lock();
+                let has_witness =
+                    |rule| (shared.peers).has_witness(&mapping.ids[rule], &shared.history);
+                shared.backlog.take_due(shared.is_leader, has_witness)
+            };
+            match due {
+                Some(changes) => self.send(changes, mapping, feed).await?,
+                None => _ = timeout(SHAPE_INTERVAL / 4, feed.has_changes.notified()).await,
+            }
+        }
+    }
+
+    fn shape(&self, rule: &Rule) -> Option<&KeyShape> {
+        let cache = self.caches.iter().find(|cache| cache.name == rule.cache);
+        cache.map(|cache| &cache.key)
+    }
+
+    fn fit_formats(&self, mapping: &Mapping) -> impl Iterator<Item = Result<Option<KeyFormat>>> {
+        let rules = mapping.rules.iter().zip(&*self.column_types);
+        rules.map(|(rule, types)| {
+            let shape = self.shape(rule).unwrap_or(&KeyShape::Unknown);
+            let fit = || KeyFormat::new(rule, shape, types);
+            (rule.action == Action::Key).then(fit).transpose()
+        })
+    }
+
+    /// If a format changes, the keys that were written in the old one may have missed their
+    /// entries, so the cache is cleared.
+    async fn refresh_formats(&mut self, mapping: &Mapping, feed: &Feed) {
+        if let Ok(caches) = self.wall.known_caches().await {
+            // Redis may have lost the list, which the caches then write again.
+            let is_missing = |old: &KnownCache| caches.iter().all(|new| new.name != old.name);
+            self.caches.retain(is_missing);
+            self.caches.extend(caches);
+        }
+        self.column_types = Arc::clone(&feed.lock().column_types);
+
+        let mut problem = None;
+        let note = |fit: Result<_>| fit.map_err(|e| problem = Some(e.to_string())).ok()?;
+        let formats: Vec<_> = self.fit_formats(mapping).map(note).collect();
+        let mut missed = Changes::altered(&self.formats, &formats);
+        missed.retain(|rule| self.used.contains(&rule));
+        feed.push(missed, u64::MAX);
+        self.formats = formats;
+
+        let before = std::mem::replace(&mut feed.lock().key_problem, problem.clone());
+        if let Some(problem) = problem.filter(|problem| before.as_ref() != Some(problem)) {
+            tracing::warn!(?problem, "each change will clear the cache");
+        }
+    }
+
+    /// Returns once every process has applied the invalidations, however long Redis is away.
+    async fn send(&mut self, changes: Changes, mapping: &Mapping, feed: &Feed) -> Result<()> {
+        let mut invalidation = self.wall.invalidation();
+        let (mut cleared, mut count) = (BTreeSet::new(), 0);
+        for (index, change) in changes.iter() {
+            let rule = &mapping.rules[index];
+            let Some(texts) = self.texts(index, rule, change) else {
+                cleared.insert(rule.cache.clone());
+                continue;
+            };
+            self.used.insert(index);
+            count += texts.len() as u64;
+            if rule.cache == EVERY_CACHE && self.replica_lag.is_zero() {
+                invalidation = texts
+                    .iter()
+                    .fold(invalidation, |all, tag| all.tag_everywhere(tag));
+                continue;
+            }
+            for cache in self.invalidators([&rule.cache]).await? {
+                invalidation = match rule.action {
+                    Action::Key => invalidation.keys(&cache, &texts),
+                    _ => texts
+                        .iter()
+                        .fold(invalidation, |all, tag| all.tag(&cache, tag)),
+                };
+            }
+        }
+        drop(changes);
+        let cleared = self.invalidators(&cleared).await?;
+        for cache in &cleared {
+            tracing::debug!(?cache, "clearing");
+            invalidation = invalidation.clear(cache);
+        }
+
+        match invalidation.send().await {
+            // What is deferred would be lost with this process, so it doesn't count as sent.
+            Err(seawall::Error::Deferred { .. }) => self.wall.flush().await?,
+            outcome => outcome?,
+        }
+        let mut shared = feed.lock();
+        shared.backlog.sent();
+        shared.last_send = Some(Instant::now());
+        shared.invalidations += count;
+        shared.clears += cleared.len() as u64;
+        feed.has_advanced.notify_one();
+        Ok(())
+    }
+
+    /// The keys or tags of a rule's change, or `None` if its cache must be cleared.
+    fn texts(&self, index: usize, rule: &Rule, change: &Change) -> Option<Vec<String>> {
+        let Change::Rows { rows, .. } = change else {
+            return None;
+        };
+        let (types, mut texts) = (&self.column_types[index], Vec::with_capacity(rows.len()));
+        for values in rows {
+            texts.extend(match &rule.action {
+                Action::Key => self.formats[index].as_ref()?.keys(values, types)?,
+                Action::Tag(template) => tags(template, values, types)?,
+                Action::Clear => return None,
+            });
+        }
+        texts.retain(|text| rule.action != Action::Key || text.len() <= MOST_KEY_BYTES);
+        Some(texts)
+    }
+
+    /// One for each of these caches. `*` stands for all that the fleet has.
+    async fn invalidators(
+        &self,
+        caches: impl IntoIterator<Item = &String>,
+    ) -> Result<Vec<Invalidator>> {
+        let mut names: BTreeSet<String> = caches.into_iter().cloned().collect();
+        if names.remove(EVERY_CACHE) {
+            let known = loop {
+                match self.wall.known_caches().await {
+                    Err(seawall::Error::Redis(_)) => tokio::time::sleep(SHAPE_INTERVAL).await,
+                    outcome => break outcome?,
+                }
+            };
+            names.extend(known.iter().chain(&self.caches).map(|c| c.name.to_string()));
+        }
+        let invalidator = |name| match self.wall.invalidator(name) {
+            Ok(invalidator) => Ok(invalidator.replica_lag(self.replica_lag)),
+            Err(cause) => Err(Error::Invalid(cause.to_string())),
+        };
+        names.into_iter().map(invalidator).collect()
+    }
+}
+
+/// A row with a NULL among its values has no tag. `None` if it has too many.
+fn tags(template: &[String], values: &Values, types: &[ColumnType]) -> Option<Vec<String>> {
+    let spellings = |(value, column): (&Option<Box<str>>, &ColumnType)| match (value, column) {
+        (None, _) => Vec::new(),
+        (Some(value), ColumnType::Bool) => vec![(&**value == "t").to_string()],
+        (Some(value), _) => column
+            .spellings(value)
+            .into_iter()
+            .map(Into::into)
+            .collect(),
+    };
+    let picks = combinations(values.iter().zip(types).map(spellings).collect())?;
+    Some(picks.iter().map(|values| fill(template, values)).collect())
+}
