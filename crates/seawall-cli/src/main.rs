@@ -3,6 +3,7 @@
 mod cache;
 mod doctor;
 mod drill;
+mod follow;
 mod interrupt;
 mod lock;
 mod panel;
@@ -34,6 +35,8 @@ enum Command {
     Top(top::Args),
     /// Look at caches, and invalidate them
     Cache(cache::Args),
+    /// Invalidate caches from a database's change log
+    Follow(follow::Args),
     /// Try a cache and a lock on a Redis, and check its settings
     Doctor(doctor::Args),
     /// Print a script that completes this command's arguments in a shell
@@ -48,6 +51,7 @@ impl Command {
             Self::Lock(args) => lock::run(args).await,
             Self::Top(args) => top::run(args).await,
             Self::Cache(args) => cache::run(args).await,
+            Self::Follow(args) => follow::run(args).await,
             Self::Doctor(args) => doctor::run(args).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();

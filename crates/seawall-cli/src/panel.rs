@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use seawall::{CacheSnapshot, Fleet, Footing, HotKey, LockInfo, OriginStats, Snapshot};
+use seawall::{
+    CacheSnapshot, Fleet, FollowerReport, Footing, HotKey, LockInfo, OriginStats, Snapshot,
+};
 
 use crate::text::{self, brief, or_dash, printable};
 
@@ -188,6 +190,28 @@ pub fn origins(fleet: &Fleet) -> Panel {
         &["ORIGIN", "BUSY", "QUEUED", "BREAKER"],
         by_name.into_iter().map(row),
     )
+}
+
+pub fn followers(fleet: &Fleet) -> Panel {
+    let row = |follower: &FollowerReport| {
+        let state = match &follower.problem {
+            _ if follower.age_millis > 3000 => "silent",
+            Some(problem) => problem,
+            None if follower.is_leader => "leads",
+            None => "stands by",
+        };
+        let cells = [
+            host_and_pid(&follower.process).into(),
+            follower.database.clone(),
+            format!("{:.2}s", follower.lag().as_secs_f64()),
+            brief(follower.invalidations as f64),
+            brief(follower.clears as f64),
+            state.into(),
+        ];
+        Row::new(follower.is_alarming() || follower.problem.is_some(), cells)
+    };
+    let heading = ["FOLLOWER", "OF", "LAG", "KEYS", "CLEARS", "STATE"];
+    Panel::new(&heading, fleet.followers.iter().map(row))
 }
 
 pub fn locks(locks: &Result<Vec<LockInfo>, String>) -> Panel {

@@ -103,9 +103,11 @@ async fn with_nothing_installed_seawall_stops_what_cache_aside_lets_through() {
     let report = Report::of(&[]).await;
     assert_eq!(
         report.attacks(),
-        ["penetration", "breakdown", "avalanche", "race"]
+        ["penetration", "breakdown", "avalanche", "race", "bypass"]
     );
     report.assert_promises_kept();
+    assert!(report.figure("bypass", "old_values").0 > 0);
+    assert!(report.figure("bypass", "writes").1 > 0 && report.figure("bypass", "errors").1 == 0);
     let (plain, seawall) = report.figure("penetration", "keys_queried");
     assert!(plain > 500 && seawall < 100);
     let (plain, seawall) = report.figure("breakdown", "peak_queries");

@@ -15,6 +15,7 @@ pub enum Attack {
     Breakdown,
     Avalanche,
     Race,
+    Bypass,
     Outage,
 }
 
@@ -27,8 +28,10 @@ pub struct Plan {
     pub duration: Duration,
     /// The share of reads that ask for an id that doesn't exist.
     pub unknown_share: f64,
-    /// How often one of the rows is updated and then invalidated.
+    /// How often one of the rows is updated.
     pub write_every: Option<Duration>,
+    /// Whether the writer then invalidates it.
+    pub is_invalidated: bool,
     /// When Redis is cut off.
     pub outage: Option<Range<Duration>>,
 }
@@ -44,6 +47,7 @@ impl Attack {
             duration: millis(1500),
             unknown_share: 0.0,
             write_every: None,
+            is_invalidated: true,
             outage: None,
         };
         match self {
@@ -76,6 +80,15 @@ impl Attack {
                 ..baseline(
                     "Race",
                     "ten rows are updated and invalidated while they are read",
+                    10,
+                )
+            },
+            Self::Bypass => Plan {
+                write_every: Some(millis(50)),
+                is_invalidated: false,
+                ..baseline(
+                    "Bypass",
+                    "ten rows are updated by a writer that never invalidates",
                     10,
                 )
             },

@@ -106,6 +106,10 @@ impl Database {
             "UPDATE {} SET version = {version} WHERE id = {id}",
             self.table
         );
+        self.execute(sql).await
+    }
+
+    pub async fn execute(&self, sql: String) -> sqlx::Result<()> {
         self.pool.execute(AssertSqlSafe(sql)).await.map(drop)
     }
 

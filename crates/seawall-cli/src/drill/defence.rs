@@ -2,15 +2,22 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use seawall::{Cache, Gate, KeySink, Origin, Seawall};
+use seawall_follow::{Follower, Rule};
 use serde::{Deserialize, Serialize};
 
 use super::cache_aside::CacheAside;
 use super::database::{Database, Product};
+use super::history::{Moment, now};
 use super::table::ROWS;
 use super::worker::WorkerConfig;
+
+/// How long cache-aside may go on serving a row that was changed without its knowledge. It is
+/// several times what Seawall's follower takes.
+const GRACE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Kind {
@@ -29,14 +36,23 @@ impl fmt::Display for Kind {
 
 pub enum Defence {
     CacheAside(CacheAside),
-    Seawall(Cache<u64, Product>),
+    /// The writer's process has a follower, if the writer never invalidates.
+    Seawall(Cache<u64, Product>, Option<Follower>),
 }
 
 impl Defence {
     pub async fn connect(config: &WorkerConfig, database: Arc<Database>) -> Result<Self> {
         Ok(match config.defence {
             Kind::CacheAside => Self::CacheAside(CacheAside::connect(config, database).await?),
-            Kind::Seawall => Self::Seawall(seawall(config, database).await?),
+            Kind::Seawall => {
+                let url = config.redis.as_deref().unwrap_or("memory://");
+                let wall = Seawall::builder()
+                    .namespace(&config.namespace)
+                    .connect(url)
+                    .await?;
+                let follower = follower(&wall, config, &database).await?;
+                Self::Seawall(cache(&wall, config, database).await?, follower)
+            }
         })
     }
 
@@ -44,25 +60,50 @@ impl Defence {
     pub async fn get(&self, id: u64) -> Result<Option<u64>> {
         Ok(match self {
             Self::CacheAside(cache) => cache.get(id).await?.map(|product| product.version),
-            Self::Seawall(cache) => cache.get(&id).await?.map(|product| product.version),
+            Self::Seawall(cache, _) => cache.get(&id).await?.map(|product| product.version),
         })
     }
 
     pub async fn invalidate(&self, id: u64) -> Result<()> {
         match self {
             Self::CacheAside(cache) => cache.invalidate(id).await,
-            Self::Seawall(cache) => Ok(cache.invalidate(&id).await?),
+            Self::Seawall(cache, _) => Ok(cache.invalidate(&id).await?),
         }
+    }
+
+    /// After a write that names no key: the moment from which reads must give its version.
+    pub async fn notice_write(&self) -> Result<Moment> {
+        let Self::Seawall(_, Some(follower)) = self else {
+            return Ok(now() + GRACE.as_nanos() as u64);
+        };
+        follower.caught_up().await?;
+        Ok(now())
     }
 }
 
+async fn follower(
+    wall: &Seawall,
+    config: &WorkerConfig,
+    database: &Database,
+) -> Result<Option<Follower>> {
+    let plan = config.attack.plan();
+    if plan.is_invalidated || config.index != 0 {
+        return Ok(None);
+    }
+    let rule = Rule::key(&plan.title.to_lowercase(), &config.table.name, ["id"]);
+    let builder = Follower::builder(wall, &config.table.url).rule(rule);
+    database.execute(builder.trigger_sql().await?).await?;
+    let follower = builder.start().await?;
+    follower.caught_up().await?;
+    Ok(Some(follower))
+}
+
 /// Builds the cache. Its settings are the same for every attack, except for the TTL.
-async fn seawall(config: &WorkerConfig, database: Arc<Database>) -> Result<Cache<u64, Product>> {
-    let url = config.redis.as_deref().unwrap_or("memory://");
-    let wall = Seawall::builder()
-        .namespace(&config.namespace)
-        .connect(url)
-        .await?;
+async fn cache(
+    wall: &Seawall,
+    config: &WorkerConfig,
+    database: Arc<Database>,
+) -> Result<Cache<u64, Product>> {
     let scan = {
         let database = database.clone();
         move |sink: KeySink<u64>| {

@@ -41,7 +41,7 @@ pub enum Answer {
 pub struct Write {
     pub id: u64,
     pub version: u64,
-    /// When its invalidation returned, unless that or the update failed.
+    /// When the cache should have forgotten the old version, unless something failed.
     pub invalidated: Option<Moment>,
 }
 

@@ -38,7 +38,7 @@ const DEFAULT_PROCESSES: u32 = 4;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The attacks to run [default: all, but for the outage without --redis]
+    /// The attacks to run [default: all that the servers allow]
     attacks: Vec<Attack>,
 
     /// Share the caches through this redis:// server, in a namespace that is removed afterwards
@@ -84,9 +84,15 @@ impl Args {
             has_redis || !self.attacks.contains(&Attack::Outage),
             "the outage needs a Redis to cut off: pass --redis URL"
         );
-        let wanted = |attack: &Attack| match self.attacks.is_empty() {
-            true => has_redis || *attack != Attack::Outage,
-            false => self.attacks.contains(attack),
+        ensure!(
+            self.database.is_none() || !self.attacks.contains(&Attack::Bypass),
+            "the bypass installs triggers, so it runs only on the drill's own SQLite file"
+        );
+        let wanted = |attack: &Attack| match attack {
+            _ if !self.attacks.is_empty() => self.attacks.contains(attack),
+            Attack::Outage => has_redis,
+            Attack::Bypass => self.database.is_none(),
+            _ => true,
         };
         Ok(Attack::value_variants()
             .iter()

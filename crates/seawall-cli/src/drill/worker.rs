@@ -63,7 +63,7 @@ pub async fn run() -> Result<ExitCode> {
     reply(&())?;
 
     receive::<()>()?;
-    if plan.write_every.is_some() {
+    if plan.write_every.is_some() && plan.is_invalidated {
         // Seawall's first invalidation may wait a second, for processes that are unknown or gone.
         retry_briefly(|| defence.invalidate(0)).await?;
     }
@@ -136,12 +136,15 @@ async fn write_meanwhile(
         ticks.tick().await;
         // The time serves as the version, since it is higher than any from an earlier trial.
         let (id, version) = (random.u64(..plan.keys), now());
-        let done =
-            database.update(id, version).await.is_ok() && defence.invalidate(id).await.is_ok();
+        let invalidated = match database.update(id, version).await {
+            Ok(()) if plan.is_invalidated => defence.invalidate(id).await.map(|()| now()).ok(),
+            Ok(()) => defence.notice_write().await.ok(),
+            Err(_) => None,
+        };
         writes.push(Write {
             id,
             version,
-            invalidated: done.then(now),
+            invalidated,
         });
     }
     writes

@@ -14,8 +14,10 @@ use crate::panel::Panel;
 use crate::text::{self, printable};
 
 /// Which of the snapshot's panels stand side by side, from the top.
-const BANDS: [&[usize]; 5] = [&[0], &[1, 2], &[3], &[4, 5], &[6]];
-const PANELS: usize = 7;
+const BANDS: [&[usize]; 6] = [&[0], &[1, 2], &[3], &[FOLLOWERS], &[4, 5], &[6]];
+/// This panel takes room only in a fleet that has followers.
+const FOLLOWERS: usize = 7;
+const PANELS: usize = 8;
 const PAGE: usize = 20;
 
 pub struct Screen {
@@ -80,7 +82,11 @@ impl Screen {
             return draw_panel(frame, body, panel);
         }
 
-        let wanted = BANDS.map(|band| band.iter().map(|&p| panels[p].rows.len() + 1).max());
+        let lines = |&panel: &usize| match panels[panel].rows.len() {
+            0 if panel == FOLLOWERS => 0,
+            rows => rows + 1,
+        };
+        let wanted = BANDS.map(|band| band.iter().map(lines).max());
         let heights = divide_height(wanted.map(Option::unwrap_or_default), body.height);
         let areas = Layout::vertical(heights.map(Constraint::Length)).split(body);
         for (band, &area) in BANDS.iter().zip(&*areas) {
@@ -127,7 +133,7 @@ fn divide_height<const N: usize>(wanted: [usize; N], height: u16) -> [u16; N] {
         for (height, _) in heights
             .iter_mut()
             .zip(wanted)
-            .filter(|(_, wants)| turn <= *wants)
+            .filter(|(_, wants)| turn <= *wants && *wants > 0)
         {
             *height += u16::from(lines > 0);
             lines = lines.saturating_sub(1);

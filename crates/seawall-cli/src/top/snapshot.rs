@@ -67,7 +67,7 @@ impl FleetPoller {
 }
 
 impl FleetSnapshot {
-    pub fn panels(&self) -> [Panel; 7] {
+    pub fn panels(&self) -> [Panel; 8] {
         [
             panel::caches(&self.caches),
             panel::most_read(&self.caches),
@@ -76,6 +76,7 @@ impl FleetSnapshot {
             panel::origins(&self.fleet),
             panel::locks(&self.locks),
             panel::alarms(&self.fleet),
+            panel::followers(&self.fleet),
         ]
     }
 
@@ -86,6 +87,7 @@ impl FleetSnapshot {
             "processes": self.fleet.processes,
             "departed": self.fleet.departed,
             "members": self.fleet.members,
+            "followers": self.fleet.followers,
             "locks": locks.map(|locks| Value::from_iter(locks.iter().map(lock_json))),
         })
     }
