@@ -2,8 +2,9 @@
 
 use std::process::Stdio;
 
-use serde_json::Value;
-use testkit::{Redis, in_time};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use testkit::{Redis, eventually, in_time};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::process::{Child, ChildStdout, Command};
@@ -18,7 +19,6 @@ impl Catalog {
     async fn start(settings: &[(&str, &str)]) -> Self {
         let mut process = Command::new(env!("CARGO_BIN_EXE_catalog"))
             .env_remove("REDIS_URL")
-            .env_remove("DATABASE_URL")
             .env("PORT", "0")
             .envs(settings.iter().copied())
             .stdout(Stdio::piped())
@@ -61,53 +61,78 @@ impl Catalog {
         )
     }
 
-    async fn first_leaf(&self) -> Value {
-        let (status, body) = self.request("GET /categories", "").await;
+    async fn page(&self, id: u32) -> Value {
+        let (status, body) = self.request(&format!("GET /products/{id}"), "").await;
         assert_eq!(status, 200);
-        let tree: Value = serde_json::from_str(&body).unwrap();
-        tree[0]["children"][0]["children"][0]["name"].clone()
+        serde_json::from_str(&body).unwrap()
     }
 
-    async fn rename(&self, id: u32, name: &str) -> u16 {
-        self.request(&format!("PUT /categories/{id}/name"), name)
+    async fn rename_brand(&self, id: u32, name: &str) -> u16 {
+        self.request(&format!("PUT /brands/{id}/name"), name)
             .await
             .0
     }
 
-    async fn stop_and_count_loads(mut self) -> usize {
+    async fn stop_and_list_loads(mut self) -> Vec<String> {
         self.process.kill().await.unwrap();
         let mut output = String::new();
         self.output.read_to_string(&mut output).await.unwrap();
-        output.matches("loading the tree").count()
+        output
+            .lines()
+            .map(|line| line.replace("loading ", ""))
+            .collect()
     }
 }
 
+fn new_database() -> (String, TempDir) {
+    let directory = tempfile::tempdir().unwrap();
+    (
+        format!("sqlite://{}/shop.db?mode=rwc", directory.path().display()),
+        directory,
+    )
+}
+
 #[tokio::test]
-async fn the_tree_is_loaded_once_and_again_after_an_edit() {
-    let catalog = Catalog::start(&[]).await;
+async fn renaming_a_brand_renews_its_pages_and_loads_only_the_brand_again() {
+    let (database, _directory) = new_database();
+    let catalog = Catalog::start(&[("DATABASE_URL", &database)]).await;
     for _ in 0..10 {
-        assert_eq!(catalog.first_leaf().await, "Mobile phones");
+        let page = catalog.page(1).await;
+        assert_eq!(page["brand"], "Acme");
+        assert_eq!(
+            page["categories"],
+            json!(["Electronics", "Phones", "Mobile phones"])
+        );
     }
-    assert_eq!(catalog.rename(99, "Nothing").await, 404);
-    assert_eq!(catalog.rename(3, "").await, 422);
-    assert_eq!(catalog.rename(3, "Kid's phones").await, 204);
-    for _ in 0..10 {
-        assert_eq!(catalog.first_leaf().await, "Kid's phones");
-    }
-    assert_eq!(catalog.stop_and_count_loads().await, 2);
+    assert_eq!(catalog.rename_brand(99, "Nothing").await, 404);
+    assert_eq!(catalog.rename_brand(1, "").await, 422);
+    assert_eq!(catalog.rename_brand(1, "Acme's").await, 204);
+    assert_eq!(catalog.page(1).await["brand"], "Acme's");
+    assert_eq!(
+        catalog.stop_and_list_loads().await,
+        ["product 1", "brand 1", "the tree", "brand 1"]
+    );
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn an_edit_shows_at_once_in_another_process() {
-    let (redis, directory) = (Redis::start(), tempfile::tempdir().unwrap());
-    let database = format!("sqlite://{}/shop.db?mode=rwc", directory.path().display());
+async fn any_writers_change_shows_in_every_process() {
+    let (redis, (database, _directory)) = (Redis::start(), new_database());
     let settings = [("REDIS_URL", &*redis.url()), ("DATABASE_URL", &database)];
     let (editor, reader) = (
         Catalog::start(&settings).await,
         Catalog::start(&settings).await,
     );
-    assert_eq!(reader.first_leaf().await, "Mobile phones");
-    assert_eq!(editor.rename(3, "Smartphones").await, 204);
-    assert_eq!(reader.first_leaf().await, "Smartphones");
+    assert_eq!(reader.page(1).await["brand"], "Acme");
+    assert_eq!(editor.rename_brand(1, "Apex").await, 204);
+    assert_eq!(reader.page(1).await["brand"], "Apex");
+
+    let db = sqlx::SqlitePool::connect(&database).await.unwrap();
+    let sql = "UPDATE product SET price = 179; UPDATE category SET name = 'Gadgets' WHERE id = 1";
+    sqlx::raw_sql(sql).execute(&db).await.unwrap();
+    eventually("the page has both changes", async || {
+        let page = reader.page(1).await;
+        page["price"] == 179 && page["categories"][0] == "Gadgets"
+    })
+    .await;
 }
