@@ -15,6 +15,7 @@ pages! {
     readme: "README.md",
     readme_zh: "README.zh-CN.md",
     cache: "docs/cache.md",
+    follow: "docs/follow.md",
     gates: "docs/gates.md",
     guide: "docs/guide.md",
     locks: "docs/locks.md",
