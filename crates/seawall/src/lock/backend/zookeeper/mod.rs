@@ -6,6 +6,7 @@
 
 mod child;
 mod ensemble;
+mod hosts;
 mod inspect;
 mod node;
 mod path;
@@ -42,7 +43,6 @@ use crate::lock::info::LockInfo;
 use crate::lock::lease::LeaseTime;
 use crate::{ConnectError, background};
 
-const DEFAULT_PORT: u16 = 2181;
 const LISTED_AT_ONCE: usize = 100;
 
 struct ZooKeeper {

@@ -5,17 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use zookeeper_client::{Error, MultiWriteError};
 
-use super::DEFAULT_PORT;
 use super::ensemble::Ensemble;
+use super::hosts::any_may_be_starting;
 use super::node::{FIRST_VERSION, Node};
-use crate::address::Address;
 use crate::backoff::Backoff;
 use crate::lock::claim_table::ClaimTable;
 use crate::lock::lease::LeaseTime;
@@ -126,7 +123,7 @@ pub(super) async fn keep_open(
                 connected,
                 Err(Error::NoHosts | Error::Timeout | Error::ConnectionLoss)
             )
-            && may_be_starting(&ensemble, lease.call_timeout()).await
+            && any_may_be_starting(&ensemble.address, lease.call_timeout()).await
         {
             backoff.wait().await;
             continue;
@@ -161,16 +158,4 @@ pub(super) async fn keep_open(
         current.send_replace(Some(Err(Error::SessionExpired)));
         claims.recheck_all();
     }
-}
-
-/// False if every host refuses connections or cannot be found. The driver's error does not tell.
-async fn may_be_starting(ensemble: &Ensemble, time_limit: Duration) -> bool {
-    let probes = ensemble.address.hosts().iter().map(async |host| {
-        let address = Address::with_port(host, DEFAULT_PORT);
-        !matches!(
-            timeout(time_limit, TcpStream::connect(address)).await,
-            Ok(Err(_))
-        )
-    });
-    join_all(probes).await.contains(&true)
 }

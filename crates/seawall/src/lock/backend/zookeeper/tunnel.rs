@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use zookeeper_client::Connector;
 
-use super::DEFAULT_PORT;
+use super::hosts::DEFAULT_PORT;
 use crate::address::Address;
 use crate::backoff::Backoff;
 use crate::tls;
