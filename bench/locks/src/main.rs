@@ -42,7 +42,7 @@ async fn on_redis(runner: &Runner, redis: &Redis) {
     comparison.add(Contender::rust(RECIPE, "recipe", url));
     comparison.add(Contender::java("Redisson", "redisson", url));
     comparison.add(Contender::go("rueidislock with no loop", "no-loop", url));
-    let (many, one) = (twice, Target::TimesOf(RECIPE, 0.9));
+    let (many, one) = (twice, Target::TimesOf(RECIPE, 1.0));
     runner
         .run("redis-distinct", 3, async |s| {
             distinct(s, &mut comparison, 64, many).await
@@ -163,14 +163,15 @@ async fn in_databases(runner: &Runner, redis: &Redis) {
             "advisory",
             &postgres.url(),
         ));
-        let targets = [Target::None, Target::None, Target::Times(2.0)];
+        let targets = [Target::OfLimit(0.5), Target::None, Target::Times(2.0)];
         overview(runner, "postgres", comparison, targets).await;
     }
     if runner.wants("mariadb") {
         let mariadb = MariaDb::start();
         mariadb.query("SET GLOBAL innodb_flush_log_at_trx_commit = 1");
         let comparison = Comparison::new("MariaDB", &mariadb.url(), LowerBound::SyncedWrite, redis);
-        overview(runner, "mariadb", comparison, [Target::None; 3]).await;
+        let targets = [Target::OfLimit(0.5), Target::None, Target::None];
+        overview(runner, "mariadb", comparison, targets).await;
     }
     let directory = tempfile::tempdir().unwrap();
     let file = format!("sqlite://{}/locks.db", directory.path().display());
