@@ -125,18 +125,18 @@ impl Claim {
     }
 
     /// A granted claim is renewed whether or not its task ever runs again to take the guard, so
-    /// `max_hold` begins to count here.
+    /// `max_hold` begins to count here. The task gets a lease on top of that in which to wake up.
     pub fn set_grant(&self, grant: u64) {
         let mut state = self.state.lock();
         if state.grant.is_none() {
-            self.restart_max_hold_in(&mut state);
+            self.start_max_hold_after(self.lease().length(), &mut state);
         }
         state.grant = state.grant.max(Some(grant));
     }
 
     /// Counts `max_hold` from now, for a new guard.
     pub fn restart_max_hold(&self) {
-        self.restart_max_hold_in(&mut self.state.lock());
+        self.start_max_hold_after(Duration::ZERO, &mut self.state.lock());
     }
 
     /// Records that the backend accepted a request or a renewal that was sent at `sent`.
@@ -181,11 +181,11 @@ impl Claim {
         deadline.remaining()
     }
 
-    fn restart_max_hold_in(&self, state: &mut State) {
+    fn start_max_hold_after(&self, delay: Duration, state: &mut State) {
         if let Some(max_hold) = self.limits.max_hold
             && !self.time_left_in(state).is_zero()
         {
-            state.hold_deadline = Moment::now() + max_hold;
+            state.hold_deadline = Moment::now() + delay + max_hold;
         }
     }
 }

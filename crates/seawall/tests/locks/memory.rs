@@ -110,6 +110,12 @@ async fn work_is_not_polled_again_once_its_guard_is_invalid() {
 }
 
 #[tokio::test]
+async fn a_max_hold_that_is_over_at_once_still_gives_a_guard() {
+    let mutex = locks().await.mutex("m").max_hold(Duration::from_nanos(1));
+    mutex.try_lock().await.unwrap().unwrap().lost().await;
+}
+
+#[tokio::test]
 async fn the_next_task_does_not_inherit_a_max_hold() {
     let mutex = locks().await.mutex("m");
     let bounded = mutex.clone().max_hold(LONG_LEASE).lock().await.unwrap();

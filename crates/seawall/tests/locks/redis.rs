@@ -9,7 +9,7 @@ use testkit::{Redis, eventually, eventually_within, in_time, without_restart_wai
 use tokio::time::timeout;
 
 use crate::fixture::{Fixture, LONG_LEASE, SHORT_LEASE, a_moment, granted};
-use crate::suite::jobs::long_period;
+use crate::suite::jobs::run_jobs_with_short_periods;
 
 pub static SHARED: LazyLock<Redis> = LazyLock::new(Redis::start);
 /// How long to wait for thousands of claims on a busy machine. No renewal is due within it.
@@ -386,21 +386,7 @@ async fn a_long_queue_is_served_to_its_end() {
 #[ignore = "needs redis-server"]
 async fn the_records_of_periods_that_are_over_do_not_pile_up() {
     let (redis, fixture) = own_server(&[]);
-    let locks = fixture.client().await;
-    for job in 0..50 {
-        let run = locks
-            .once_per(job.to_string(), Duration::from_millis(1))
-            .await;
-        assert!(run.unwrap().is_some());
-    }
-    a_moment().await;
-    assert!(
-        locks
-            .once_per("last", long_period())
-            .await
-            .unwrap()
-            .is_some()
-    );
+    run_jobs_with_short_periods(&fixture.client().await).await;
     let jobs: Vec<String> = redis.query(&["ZRANGE", "seawall:periods:v1", "0", "-1"]);
     assert_eq!(jobs, ["last"]);
 }

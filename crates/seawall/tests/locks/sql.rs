@@ -12,7 +12,7 @@ use testkit::{MariaDb, PgBouncer, Postgres, eventually};
 use crate::fixture::{
     Fixture, LONG_LEASE, SHORT_LEASE, a_moment, granted, retry_while_unavailable,
 };
-use crate::suite::jobs::long_period;
+use crate::suite::jobs::run_jobs_with_short_periods;
 
 static POSTGRES: LazyLock<Postgres> = LazyLock::new(Postgres::start);
 static MARIADB: LazyLock<MariaDb> = LazyLock::new(MariaDb::start);
@@ -309,21 +309,7 @@ async fn a_pool_that_is_used_up_costs_no_lock() {
 async fn the_records_of_periods_that_are_over_do_not_pile_up() {
     let directory = testkit::quick_directory();
     let fixture = Fixture::new(sqlite_url(&directory), "");
-    let locks = fixture.client().await;
-    for job in 0..50 {
-        let run = locks
-            .once_per(job.to_string(), Duration::from_millis(1))
-            .await;
-        assert!(run.unwrap().is_some());
-    }
-    a_moment().await;
-    assert!(
-        locks
-            .once_per("last", long_period())
-            .await
-            .unwrap()
-            .is_some()
-    );
+    run_jobs_with_short_periods(&fixture.client().await).await;
     let pool = sqlx::SqlitePool::connect(&fixture.url).await.unwrap();
     let count = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM seawall_periods_v1");
     assert_eq!(count.fetch_one(&pool).await.unwrap(), 1);

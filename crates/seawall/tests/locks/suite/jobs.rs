@@ -19,6 +19,17 @@ pub fn long_period() -> Duration {
     Duration::from_secs(seconds.unwrap())
 }
 
+/// Runs many jobs whose periods then end, and after them the job `last`, whose period does not.
+pub async fn run_jobs_with_short_periods(locks: &Locks) {
+    for job in 0..50 {
+        let run = locks.once_per(job.to_string(), Duration::from_millis(1));
+        assert!(run.await.unwrap().is_some());
+    }
+    a_moment().await;
+    let last = locks.once_per("last", long_period()).await;
+    assert!(last.unwrap().is_some());
+}
+
 async fn once_per(fixture: &Fixture, locks: &Locks, period: Duration) -> Option<Guard> {
     let attempt = retry_while_unavailable(|| locks.once_per(&fixture.name, period));
     attempt.await.unwrap()
