@@ -1,7 +1,7 @@
 //! Where claims are stored. A backend only queues, grants, renews, releases and lists them.
 
 #[cfg(any(feature = "redis", feature = "sql"))]
-mod batcher;
+mod batch_sender;
 mod client;
 pub(super) mod memory;
 mod queue;

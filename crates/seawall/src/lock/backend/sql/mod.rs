@@ -25,7 +25,7 @@ pub use self::pool::LockPool;
 use self::row::Row;
 use self::statements::Action;
 use self::table::{Reply, Table};
-use super::batcher::{Apply, Batcher};
+use super::batch_sender::{Apply, BatchSender};
 use super::{Backend, ClaimStatus, Client, Connector, IfBusy, PeriodState, connector};
 use crate::ConnectError;
 use crate::lock::claim::Claim;
@@ -36,7 +36,7 @@ const PAGE_SIZE: usize = 500;
 
 struct Sql {
     table: Arc<Table>,
-    batcher: Batcher<Table>,
+    sender: BatchSender<Table>,
     poller: Arc<QueuePoller>,
     _polling: AbortOnDropHandle<()>,
 }
@@ -53,11 +53,11 @@ impl Sql {
             Arc::new(Table::new(pool, client)),
             Arc::<QueuePoller>::default(),
         );
-        let batcher = Batcher::start(table.clone());
+        let sender = BatchSender::start(table.clone());
         let _polling = AbortOnDropHandle::new(tokio::spawn(poll(table.clone(), poller.clone())));
         Self {
             table,
-            batcher,
+            sender,
             poller,
             _polling,
         }
@@ -65,7 +65,7 @@ impl Sql {
 
     /// Sends an operation that may grant the lock to this client's own waiters, and has them checked.
     async fn send_and_poll(&self, action: Action, claim: &Arc<Claim>) -> Result<bool> {
-        let reply = self.batcher.send((action, claim.clone())).await?;
+        let reply = self.sender.send((action, claim.clone())).await?;
         self.poller.changed(&claim.name);
         Ok(reply.is_active)
     }
@@ -104,7 +104,7 @@ impl Backend for Sql {
         if if_busy == IfBusy::Wait {
             self.poller.add(claim);
         }
-        let send = |action| self.batcher.send((action, claim.clone()));
+        let send = |action| self.sender.send((action, claim.clone()));
         let reply = match (claim.mark_requested(), if_busy) {
             (false, IfBusy::Wait) => match send(Action::FirstRequest).await? {
                 // The claims that kept it out of the queue may have expired.

@@ -17,7 +17,7 @@ use super::row::{self, Row};
 use super::source::{Call, Output};
 use super::statements::{Action, Operation, Statements};
 use crate::ConnectError;
-use crate::lock::backend::batcher::Apply;
+use crate::lock::backend::batch_sender::Apply;
 use crate::lock::backend::queue::check_can_join;
 use crate::lock::backend::{ClaimStatus, Client};
 use crate::lock::claim::Claim;

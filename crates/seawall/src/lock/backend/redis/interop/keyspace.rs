@@ -9,7 +9,7 @@ use redis::Value;
 
 use super::layout::{self, Layout, REVOKED};
 use super::pause::Pause;
-use crate::lock::backend::batcher::Apply;
+use crate::lock::backend::batch_sender::Apply;
 use crate::lock::backend::redis::link::LockLink;
 use crate::lock::backend::redis::reply::per_operation;
 use crate::lock::claim::Claim;

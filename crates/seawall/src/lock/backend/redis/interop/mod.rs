@@ -23,7 +23,7 @@ use super::link::{KeyTtl, LockLink, Settings};
 use super::periods;
 use super::reply::{integer, is_yes};
 use crate::ConnectError;
-use crate::lock::backend::batcher::{Apply, Batcher};
+use crate::lock::backend::batch_sender::{Apply, BatchSender};
 use crate::lock::backend::{Backend, ClaimStatus, Client, IfBusy, PeriodState};
 use crate::lock::claim::Claim;
 use crate::lock::error::{LockError, Result};
@@ -38,7 +38,7 @@ const LONGEST_RECHECK: Duration = Duration::from_secs(1);
 
 pub(super) struct Interop {
     keyspace: Arc<Keyspace>,
-    batcher: Batcher<Keyspace>,
+    sender: BatchSender<Keyspace>,
     subscriptions: Arc<Subscriptions>,
     _subscriber: AbortOnDropHandle<()>,
 }
@@ -65,7 +65,7 @@ impl Interop {
             async move { subscriptions.keep_subscribed(&keyspace.link.link).await }
         });
         Self {
-            batcher: Batcher::start(keyspace.clone()),
+            sender: BatchSender::start(keyspace.clone()),
             keyspace,
             subscriptions,
             _subscriber: AbortOnDropHandle::new(subscriber),
@@ -79,7 +79,7 @@ impl Interop {
             claim,
             is_subscribed,
         };
-        self.batcher.send(operation).await?
+        self.sender.send(operation).await?
     }
 
     fn channels(&self, claim: &Claim) -> Vec<String> {

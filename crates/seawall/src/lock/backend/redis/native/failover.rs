@@ -14,7 +14,7 @@ use super::hashes::{Hash, Hashes};
 use super::read::Page;
 use crate::backoff::Backoff;
 use crate::clock::Moment;
-use crate::lock::backend::batcher::Apply;
+use crate::lock::backend::batch_sender::Apply;
 use crate::lock::error::Result;
 use crate::redis::{Connection, Handover, MOST_CLOCK_SKEW};
 

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::client_id::client_id;
 use super::format::{self, OPERATION_BYTES, Operation};
 use crate::lock::backend::Client;
-use crate::lock::backend::batcher::Apply;
+use crate::lock::backend::batch_sender::Apply;
 use crate::lock::backend::redis::link::{KeyTtl, LockLink, PerConnection, Settings};
 use crate::lock::backend::redis::reply::{integer, per_operation};
 use crate::lock::error::{LockError, Result};

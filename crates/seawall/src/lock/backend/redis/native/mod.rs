@@ -25,7 +25,7 @@ use super::link::Settings;
 use super::periods;
 use super::reply::{integer, is_yes};
 use crate::ConnectError;
-use crate::lock::backend::batcher::{Apply, Batcher};
+use crate::lock::backend::batch_sender::{Apply, BatchSender};
 use crate::lock::backend::queue::QUEUE_FULL;
 use crate::lock::backend::{Backend, ClaimStatus, Client, IfBusy, PeriodState};
 use crate::lock::claim::Claim;
@@ -34,7 +34,7 @@ use crate::lock::info::LockInfo;
 
 pub(super) struct Native {
     hashes: Arc<Hashes>,
-    batcher: Batcher<Hashes>,
+    sender: BatchSender<Hashes>,
     _connection_watcher: Option<AbortOnDropHandle<()>>,
 }
 
@@ -51,18 +51,16 @@ impl Native {
     /// A standby must not act on a failover, since it does not know which claims its client has.
     fn open_for_renewals(settings: Settings, client: Client) -> Self {
         let hashes = Arc::new(Hashes::open(settings, client));
-        let batcher = Batcher::start(hashes.clone());
+        let sender = BatchSender::start(hashes.clone());
         Self {
             hashes,
-            batcher,
+            sender,
             _connection_watcher: None,
         }
     }
 
     async fn send(&self, action: Action, claim: &Claim) -> Result<Value> {
-        self.batcher
-            .send(Operation::on_claim(action, claim))
-            .await?
+        self.sender.send(Operation::on_claim(action, claim)).await?
     }
 
     fn on_lock(&self, action: Action, name: &str) -> Operation {
@@ -160,7 +158,7 @@ impl Backend for Native {
 
     async fn revoke(&self, name: &str) -> Result<usize> {
         let reply = self
-            .batcher
+            .sender
             .send(self.on_lock(Action::Revoke, name))
             .await??;
         Ok(integer(&reply).ok_or_else(LockError::malformed)? as usize)

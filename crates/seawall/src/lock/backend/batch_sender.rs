@@ -1,3 +1,8 @@
+//! Sends the operations of many tasks to the backend in few calls.
+//!
+//! A lock's cost is its round trips, so this does more than collect a queue. A lone caller makes its
+//! own call with no task in between, and under load two batches are in flight at a time.
+
 use std::iter;
 use std::pin::pin;
 use std::sync::{Arc, Weak};
@@ -9,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::lock::error::{LockError, Result};
 
-/// Below this, a second call costs more than it gains.
+/// Splitting fewer operations than this over two calls costs more than it gains.
 const SMALLEST_SPLIT: usize = 32;
 
 /// A store that takes many operations in one call.
@@ -29,16 +34,16 @@ type Caller<A> = oneshot::Sender<Result<<A as Apply>::Reply>>;
 
 /// Sends together the operations that arrive while earlier ones are under way. It never waits for
 /// a batch to fill.
-pub(super) struct Batcher<A: Apply> {
+pub(super) struct BatchSender<A: Apply> {
     store: Arc<A>,
-    /// Each caller has a clone while it waits.
+    /// Each caller has a clone while it waits, so the reference count is the number of callers.
     callers: Arc<()>,
     /// Holds at most one operation for each claim, and those are limited.
     queue: mpsc::UnboundedSender<(A::Operation, Caller<A>)>,
     _task: AbortOnDropHandle<()>,
 }
 
-impl<A: Apply> Batcher<A> {
+impl<A: Apply> BatchSender<A> {
     pub fn start(store: Arc<A>) -> Self {
         let (queue, arrivals) = mpsc::unbounded_channel();
         let callers = Arc::default();
@@ -71,7 +76,7 @@ async fn serve<A: Apply>(
     mut arrivals: mpsc::UnboundedReceiver<(A::Operation, Caller<A>)>,
     callers: Weak<()>,
 ) {
-    // Two batches at a time, so that this process prepares one while the server works on the other.
+    // Two batches are in flight at a time, so that this process prepares one while the server works on the other.
     let (mut first, mut second) = (pin!(Fuse::terminated()), pin!(Fuse::terminated()));
     loop {
         let has_room = first.is_terminated() || second.is_terminated();
@@ -81,7 +86,8 @@ async fn serve<A: Apply>(
             outcome = &mut second => outcome,
             arrival = arrivals.recv(), if has_room => {
                 let Some(arrival) = arrival else { return };
-                // The last batch has woken more callers than this one. Half of all fill each slot.
+                // The last batch has woken other callers too, and yielding lets them queue their
+                // operations. Each of the two batches then takes half of all callers.
                 yield_now().await;
                 let size = (callers.strong_count() / 2).clamp(SMALLEST_SPLIT, A::LARGEST_BATCH);
                 let others = iter::from_fn(|| arrivals.try_recv().ok());
