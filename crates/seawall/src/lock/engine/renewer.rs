@@ -4,7 +4,7 @@
 //! Two tasks do it. The first runs beside the client's connection, and normally does all the work.
 //! That connection is driven by the application's runtime, so both stop while a holder blocks the
 //! runtime with synchronous work. The second task, the *standby*, runs on Seawall's own thread. When
-//! it finds a renewal overdue, it opens a connection of its own and renews over that.
+//! it sees that the first is late, it opens a connection of its own and renews over that.
 //!
 //! Moving the client's only connection to that thread would be simpler, but would add two thread
 //! switches to every lock and every unlock.
@@ -12,6 +12,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::dispatcher::Dispatcher;
@@ -45,10 +46,11 @@ pub(super) struct Renewer {
 impl Renewer {
     pub fn spawn(self, dispatcher: &Dispatcher) {
         let (backend, stop) = (&dispatcher.backend, dispatcher.stop.token());
+        let next_round = Arc::new(Mutex::new(Moment::now()));
         if backend.expires_claims() && backend.own_runtime().is_none() {
             let standby = stop
                 .clone()
-                .run_until_cancelled_owned(self.clone().run_standby());
+                .run_until_cancelled_owned(self.clone().run_standby(next_round.clone()));
             match background::runtime() {
                 Ok(background) => _ = background.spawn(standby),
                 Err(error) => {
@@ -58,14 +60,16 @@ impl Renewer {
         }
         dispatcher
             .runtime
-            .spawn(stop.clone().run_until_cancelled_owned(self.run()));
+            .spawn(stop.clone().run_until_cancelled_owned(self.run(next_round)));
     }
 
-    async fn run(self) {
+    /// `next_round` tells the standby when this task should next begin a round.
+    async fn run(self, next_round: Arc<Mutex<Moment>>) {
         let claims = &self.claims;
         let (mut requests, mut sweeper) = (claims.renewal_requests(), Sweeper::default());
         while let Some(dispatcher) = self.dispatcher.upgrade() {
             let (began, round) = (Moment::now(), self.round_length());
+            *next_round.lock() = began + round;
             let mut due = claims.granted();
             for lost in due.extract_if(.., |claim| !claim.is_valid()) {
                 self.record_loss(&lost);
@@ -89,37 +93,41 @@ impl Renewer {
         }
     }
 
-    async fn run_standby(self) {
-        let claims = &self.claims;
-        let mut requests = claims.renewal_requests();
+    async fn run_standby(self, next_round: Arc<Mutex<Moment>>) {
+        let mut requests = self.claims.renewal_requests();
         let (mut connection, mut last_needed) = (None, Moment::PAST);
         while let Some(dispatcher) = self.dispatcher.upgrade() {
             let (began, round) = (Moment::now(), self.round_length());
-            let mut overdue = claims.granted();
-            overdue.retain(|claim| {
-                // The first task has had a round to get its answer.
-                let grace = claim.lease().renewal_period() / ROUNDS_PER_PERIOD;
-                claim.is_valid() && renewal_time(claim) + grace <= began
+            let is_blocked = began > *next_round.lock() + round;
+            let mut claims = self.claims.granted();
+            claims.retain(|claim| claim.is_valid());
+            let holds_any = !claims.is_empty();
+            // Even while the first task runs, its connection may be stuck behind a blocked thread.
+            claims.retain(|claim| match is_blocked {
+                true => renewal_time(claim) <= began + round,
+                false => renewal_time(claim) + round_length(claim.lease()) <= began,
             });
-            if !overdue.is_empty() {
+            // Connecting takes a while, so it begins before a renewal is due if it can.
+            if (is_blocked && holds_any) || !claims.is_empty() {
                 last_needed = began;
                 connection = connection.or_else(|| dispatcher.backend.open_standby());
             } else if began > last_needed + self.lease.length() {
                 connection = None;
             }
             drop(dispatcher);
+            let mut delay = round;
             if let Some(backend) = &connection
-                && let Err(error) = self.renew(&**backend, overdue).await
+                && let Err(error) = self.renew(&**backend, claims).await
             {
                 tracing::debug!(%error, "locks could not be renewed over the standby connection");
+                delay = round / 3;
             }
-            _ = timeout(round, requests.changed()).await;
+            _ = timeout(delay, requests.changed()).await;
         }
     }
 
     fn round_length(&self) -> Duration {
-        let shortest = self.claims.shortest_lease();
-        shortest.unwrap_or(self.lease).renewal_period() / ROUNDS_PER_PERIOD
+        round_length(self.claims.shortest_lease().unwrap_or(self.lease))
     }
 
     async fn renew(&self, backend: &dyn Backend, mut claims: Vec<Arc<Claim>>) -> Result<()> {
@@ -155,6 +163,10 @@ impl Renewer {
             self.local_queues.replace(&lost.name);
         }
     }
+}
+
+fn round_length(lease: LeaseTime) -> Duration {
+    lease.renewal_period() / ROUNDS_PER_PERIOD
 }
 
 /// The time by which the claim should be renewed.
