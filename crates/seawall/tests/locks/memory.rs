@@ -204,3 +204,16 @@ async fn the_locks_of_a_seawall_that_was_shut_down_are_closed() {
         Err(LockError::Closed)
     ));
 }
+
+#[tokio::test]
+async fn a_test_fleet_can_move_on_to_the_next_period() {
+    let (fleet, period) = (
+        seawall::testing::TestFleet::new(),
+        crate::suite::jobs::long_period(),
+    );
+    let (a, b) = (fleet.connect(), fleet.connect());
+    assert!(a.locks().once_per("job", period).await.unwrap().is_some());
+    assert!(b.locks().once_per("job", period).await.unwrap().is_none());
+    fleet.advance(period).await;
+    assert!(b.locks().once_per("job", period).await.unwrap().is_some());
+}

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::queue::{check_can_join, count_holders};
 use super::{Backend, ClaimStatus, Client, IfBusy, PeriodState};
+use crate::clock::Moment;
 use crate::lock::claim::Claim;
 use crate::lock::error::Result;
 use crate::lock::info::{ClaimInfo, LockInfo, LockMode};
@@ -21,8 +22,8 @@ use crate::lock::token::first_token;
 pub(in crate::lock) struct Memory {
     client: Client,
     store: Mutex<Store>,
-    /// Periods go by tokio's clock from this time on, so that a test can skip ahead to the next one.
-    started: (SystemTime, Instant),
+    /// Periods go by tokio's clock or Seawall's from this time on, since a test can move either ahead.
+    started: (SystemTime, Instant, Moment),
 }
 
 #[derive(Default)]
@@ -47,12 +48,13 @@ impl Memory {
         Self {
             client,
             store: Mutex::default(),
-            started: (SystemTime::now(), Instant::now()),
+            started: (SystemTime::now(), Instant::now(), Moment::now()),
         }
     }
 
     fn now_ms(&self) -> u64 {
-        let now = self.started.0 + self.started.1.elapsed();
+        let (time, instant, moment) = self.started;
+        let now = time + instant.elapsed().max(moment.elapsed());
         now.duration_since(SystemTime::UNIX_EPOCH)
             .unwrap_or_default()
             .as_millis() as u64

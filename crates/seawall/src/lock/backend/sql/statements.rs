@@ -73,6 +73,7 @@ impl Statements {
         )
     }
 
+    #[cfg(feature = "postgres")]
     pub fn channel(&self) -> String {
         format!("seawall_{}", self.id)
     }
