@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use seawall::{BuildError, Cache, Gate, KeySink, Origin, Seawall};
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use crate::database::{CONNECTIONS_PER_POOL, Pool, ROWS_PER_STATEMENT, Sql};
 use crate::time::Moment;
@@ -23,30 +22,55 @@ const SLUGS_PER_SCAN_STEP: i64 = 10_000;
 
 pub type RouteCache = Cache<String, Routes>;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Routes(SmallVec<[Route; 1]>);
-
-/// What a redirect needs to know of a link. The stored names are short because the cache counts
-/// an entry's encoded size against its capacity.
+/// The links that have one slug. The less memory they take, the fewer redirects have to ask Redis,
+/// so the common case has a compact form of its own.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Route {
-    #[serde(rename = "i")]
+pub enum Routes {
+    /// The id and target of a slug's only link, which is on the default domain, enabled and without
+    /// an expiry.
+    #[serde(rename = "p")]
+    Plain(i64, Box<str>),
+    #[serde(rename = "g")]
+    General(Box<[StoredRoute]>),
+}
+
+/// A link's id, its domain, its target unless it is disabled, and its expiry.
+type StoredRoute = (i64, Box<str>, Option<Box<str>>, Option<Moment>);
+
+/// What a redirect needs to know of a link.
+pub struct Route<'a> {
     pub id: i64,
     /// `None` while the link is disabled.
-    #[serde(rename = "t")]
-    pub target: Option<Box<str>>,
-    #[serde(rename = "d", default, skip_serializing_if = "str::is_empty")]
-    domain: Box<str>,
+    pub target: Option<&'a str>,
     /// Each redirect checks this, so an entry need not leave the cache when its link expires.
-    #[serde(rename = "e", default, skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Moment>,
 }
 
 impl Routes {
+    fn new(routes: Vec<StoredRoute>) -> Self {
+        match &routes[..] {
+            [(id, domain, Some(target), None)] if domain.is_empty() => {
+                Self::Plain(*id, target.clone())
+            }
+            _ => Self::General(routes.into()),
+        }
+    }
+
     /// The link on `host`, or else the one on the default domain.
-    pub fn on(&self, host: &str) -> Option<&Route> {
-        let on = |host: &str| (self.0.iter()).find(|route| route.domain.eq_ignore_ascii_case(host));
-        on(host).or_else(|| on(""))
+    pub fn on(&self, host: &str) -> Option<Route<'_>> {
+        let (id, target, expires_at) = match self {
+            Self::Plain(id, target) => (*id, Some(&**target), None),
+            Self::General(routes) => {
+                let on = |host| (routes.iter()).find(|(_, own, ..)| own.eq_ignore_ascii_case(host));
+                let (id, _, target, expires_at) = on(host).or_else(|| on(""))?;
+                (*id, target.as_deref(), *expires_at)
+            }
+        };
+        Some(Route {
+            id,
+            target,
+            expires_at,
+        })
     }
 }
 
@@ -83,19 +107,17 @@ async fn load(pool: Pool, slugs: Vec<String>) -> sqlx::Result<HashMap<String, Ro
     type Row = (String, i64, String, i64, String, Option<i64>);
 
     let mut connection = pool.acquire().await?;
-    let mut found: HashMap<String, Routes> = HashMap::new();
+    let mut found: HashMap<String, Vec<StoredRoute>> = HashMap::new();
     for slugs in slugs.chunks(ROWS_PER_STATEMENT) {
         let rows: Vec<Row> = Sql::new(SELECT).among(slugs).all(&mut connection).await?;
         for (slug, id, target, enabled, domain, expires_at) in rows {
-            found.entry(slug).or_default().0.push(Route {
-                id,
-                target: (enabled != 0).then(|| target.into()),
-                domain: domain.into(),
-                expires_at: expires_at.map(Moment),
-            });
+            let target = (enabled != 0).then(|| target.into());
+            let route = (id, domain.into(), target, expires_at.map(Moment));
+            found.entry(slug).or_default().push(route);
         }
     }
-    Ok(found)
+    let entry = |(slug, routes)| (slug, Routes::new(routes));
+    Ok(found.into_iter().map(entry).collect())
 }
 
 /// Gives every slug to the gate. It reads in steps, so that no query stays open for long.

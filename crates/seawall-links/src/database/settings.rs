@@ -11,6 +11,7 @@ use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection, Executor, SqliteConnection};
 use url::Url;
 
+use super::ROWS_PER_STATEMENT;
 use super::backend::{Backend, Pool, with_backend};
 
 pub const CONNECTIONS_PER_POOL: u32 = 8;
@@ -105,6 +106,7 @@ fn pool_options<DB: sqlx::Database>(workload: Workload) -> PoolOptions<DB> {
 fn tune_sqlite(options: SqliteConnectOptions, workload: Workload) -> SqliteConnectOptions {
     // Without `temp_store`, each statement of many rows writes its own journal to a file.
     let options = (options.busy_timeout(SQLITE_BUSY_TIMEOUT)).pragma("temp_store", "MEMORY");
+    let options = options.row_buffer_size(ROWS_PER_STATEMENT);
     match workload {
         Workload::General => options.pragma("journal_size_limit", "67108864"),
         // Each transaction touches most pages of the index of slugs. So those stay in memory, and

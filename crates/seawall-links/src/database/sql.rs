@@ -1,6 +1,9 @@
 //! Statements that read the same on every database.
 
 use std::fmt::Write;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use sqlx::mysql::MySqlRow;
 use sqlx::postgres::PgRow;
@@ -96,6 +99,23 @@ impl Sql {
 
     pub async fn all<T: Row>(self, connection: &mut dyn Connection) -> sqlx::Result<Vec<T>> {
         with_backend!(self.fetch(connection).await?, rows => rows.iter().map(T::from_row).collect())
+    }
+
+    /// As [`all`](Self::all), for work that may take a millisecond longer if that saves processor
+    /// time. sqlx hands over SQLite's rows from another thread, and wakes the reader for each one.
+    /// On a busy core those switches of thread cost more than the query. So this asks for no
+    /// wake-up, and collects the rows once a millisecond.
+    pub async fn all_in_background<T: Row>(
+        self,
+        connection: &mut dyn Connection,
+    ) -> sqlx::Result<Vec<T>> {
+        let mut rows = pin!(self.all(connection));
+        loop {
+            if let Poll::Ready(rows) = rows.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                return rows;
+            }
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
     }
 
     pub async fn first<T: Row>(self, connection: &mut dyn Connection) -> sqlx::Result<Option<T>> {

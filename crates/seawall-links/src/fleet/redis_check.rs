@@ -13,7 +13,7 @@ use seawall::Seawall;
 use tokio::time::{sleep, timeout};
 
 use crate::database::{Database, Sql, Tables};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::routes::RouteCache;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -77,10 +77,12 @@ impl RedisCheck {
         };
         let began = Instant::now();
         while began.elapsed() < START_TIMEOUT {
-            match check.compare().await? {
-                Finding::NoConflict => break,
-                Finding::Undecided => sleep(INTERVAL_AT_START).await,
-                Finding::Conflict(peer) => {
+            match check.compare().await {
+                // An error of the cache means that Redis has just gone away.
+                Ok(Finding::NoConflict) | Err(Error::Cache(_)) => break,
+                Err(error) => return Err(error.into()),
+                Ok(Finding::Undecided) => sleep(INTERVAL_AT_START).await,
+                Ok(Finding::Conflict(peer)) => {
                     // This process has changed nothing, so the others need not know of it.
                     check.delete_row(&check.name).await?;
                     bail!(conflict(&peer));

@@ -16,14 +16,9 @@ pub async fn migrate(database: &Database) -> anyhow::Result<()> {
         return Ok(());
     }
     let guard = database.locks.mutex("schema").lock().await?;
-    guard.run(bring_up_to_date(database)).await??;
-    Ok(guard.unlock().await?)
-}
-
-async fn bring_up_to_date(database: &Database) -> anyhow::Result<()> {
     match stored_version(database).await? {
-        None => create(database).await.context("cannot create the tables"),
-        Some(1) => (version_2::upgrade(database).await).context("cannot upgrade the tables"),
+        None => (guard.run(create(database)).await?).context("cannot create the tables"),
+        Some(1) => (version_2::upgrade(database, guard).await).context("cannot upgrade the tables"),
         Some(VERSION) => Ok(()),
         Some(version) => bail!(
             "the database has schema version {version}, and this program knows only up to {VERSION}"

@@ -5,10 +5,10 @@
 
 use std::collections::HashMap;
 
-use anyhow::anyhow;
-use seawall::LockError;
+use anyhow::bail;
+use seawall::{Guard, LockError};
 
-use super::{TABLES, run_script};
+use super::{TABLES, run_script, stored_version};
 use crate::database::{Connection, Database, ROWS_PER_STATEMENT, Sql, Tables};
 use crate::fleet::serve_lock::{self, Mode};
 use crate::link::{self, search};
@@ -23,18 +23,23 @@ DROP TABLE link_texts;
 DROP INDEX links_by_group $ON_LINKS;
 ";
 
-pub async fn upgrade(database: &Database) -> anyhow::Result<()> {
+pub async fn upgrade(database: &Database, schema_lock: Guard) -> anyhow::Result<()> {
     // A process of 0.1.0 would go on adding to the groups' figures by its own rules.
-    let alone = serve_lock::acquire(database, Mode::Solo).await;
-    let alone = alone.map_err(|error| match error {
-        LockError::TimedOut => anyhow!("0.1.0 is serving this database: stop all its processes"),
-        error => error.into(),
-    })?;
+    let serve_lock = match serve_lock::acquire(database, Mode::Solo).await {
+        Err(LockError::TimedOut) if stored_version(database).await? != Some(1) => return Ok(()),
+        Err(LockError::TimedOut) => bail!("0.1.0 is serving this database: stop all its processes"),
+        guard => guard?,
+    };
+    if database.is_sqlite() {
+        // The upgrade's transaction keeps out every other writer, even the renewal of these locks.
+        serve_lock.unlock().await?;
+        schema_lock.unlock().await?;
+    }
     tracing::info!("upgrading the database to schema version 2");
     let bulk = database.for_bulk();
-    alone.run(change_tables(&bulk)).await??;
+    change_tables(&bulk).await?;
     bulk.end_bulk().await;
-    Ok(alone.unlock().await?)
+    Ok(())
 }
 
 async fn change_tables(database: &Database) -> anyhow::Result<()> {
@@ -43,10 +48,13 @@ async fn change_tables(database: &Database) -> anyhow::Result<()> {
     }
     let tables = [Tables::Links, Tables::Visits];
     let mut transaction = database.begin_writing(&tables).await?;
+    let claim = Sql::new("UPDATE link_state SET schema_version = 2 WHERE schema_version = 1");
+    if claim.run(&mut transaction).await? == 0 {
+        // Another process has just made the upgrade.
+        return Ok(());
+    }
     index_links(&mut transaction).await?;
     stats::rebuild_groups(&mut transaction).await?;
-    let set_version = Sql::new("UPDATE link_state SET schema_version = 2");
-    set_version.run(&mut transaction).await?;
     // This comes last because MySQL commits when a table is dropped.
     run_script(&mut transaction, OBSOLETE).await?;
     Ok(transaction.commit().await?)

@@ -53,7 +53,7 @@ async fn read_links(
         .push("LEFT JOIN visit_days d ON d.day = ? AND d.subject = l.id WHERE l.id")
         .bind(day)
         .among(links.iter().map(|visits| visits[0].0.link));
-    let rows: Vec<(_, _, _)> = read.all(connection).await?;
+    let rows: Vec<(_, _, _)> = read.all_in_background(connection).await?;
     let by_id = |(id, group_id, tally)| (id, (group_id, tally));
     Ok(rows.into_iter().map(by_id).collect())
 }

@@ -137,7 +137,7 @@ impl Redirects {
             let Some(route) = routes.as_ref().and_then(|routes| routes.on(authority.host)) else {
                 continue;
             };
-            let target = route.target.as_deref().ok_or(Outcome::Unknown)?;
+            let target = route.target.ok_or(Outcome::Unknown)?;
             return match route.expires_at.is_some_and(|expiry| expiry <= now) {
                 true => Err(Outcome::Expired),
                 false => Ok((route.id, with_query(target, query))),

@@ -55,6 +55,12 @@ async fn load(name: &str, engine: Engine) -> (Database, String, String) {
 
 async fn check(name: &str, engine: Engine) {
     let (database, day, key) = load(name, engine).await;
+    // These race each other to upgrade it.
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| database.run(&["key", "list"]).ok());
+        }
+    });
     let service = Service::start(&database, &[]);
     let saved_key = Client::new(service.port, &key);
     let home = saved_key.get("/links/1").await;

@@ -23,7 +23,6 @@ pub async fn all(fleet: &mut Fleet) {
     only_the_visited_domain_counts(fleet).await;
     a_visitor_counts_once_in_the_fleet(fleet).await;
     a_group_has_the_figures_of_the_links_in_it(fleet).await;
-    no_visit_is_lost_while_its_link_changes_groups(fleet).await;
     the_largest_referrer_is_named_however_late_it_comes(fleet).await;
     deleted_figures_and_old_salts_are_erased(fleet).await;
 }
@@ -131,21 +130,6 @@ async fn a_group_has_the_figures_of_the_links_in_it(Fleet { a, b, database, .. }
     b.stats_at("/groups/3", 5).await;
 }
 
-async fn no_visit_is_lost_while_its_link_changes_groups(Fleet { a, b, .. }: &Fleet) {
-    let link = a.shorten("restless", "https://to.example/").await;
-    let (written_before, mut visits) = (b.metric("visits_written_total").await, 0);
-    // This goes on until the writer has run in the middle of it.
-    while b.metric("visits_written_total").await == written_before {
-        for group in ["Left", "Right"] {
-            let moving = a.patch(&link, json!({"group": group}));
-            visits += tokio::join!(b.visit_often("restless", 10), moving).0 as u64;
-        }
-    }
-    a.stats_at(&link, visits).await;
-    a.stats_at("/groups/4", 0).await;
-    a.stats_at("/groups/5", visits).await;
-}
-
 async fn the_largest_referrer_is_named_however_late_it_comes(Fleet { a, .. }: &Fleet) {
     let link = json!({"slug": "cited", "group": "Cited", "target": "https://to.example/"});
     let link = a.create(link).await;
@@ -157,7 +141,7 @@ async fn the_largest_referrer_is_named_however_late_it_comes(Fleet { a, .. }: &F
         .await;
     a.visit("cited").await.unwrap();
 
-    for subject in [&link, "/groups/6"] {
+    for subject in [&link, "/groups/4"] {
         let stats = a.stats_at(subject, 1501).await;
         let referrers = stats["referrers"].as_array().unwrap();
         assert_eq!(
@@ -169,7 +153,7 @@ async fn the_largest_referrer_is_named_however_late_it_comes(Fleet { a, .. }: &F
         assert_eq!(referrers.iter().map(visits).sum::<u64>(), 1501);
     }
     a.patch(&link, json!({"group": null})).await;
-    assert_eq!(a.stats_at("/groups/6", 0).await["referrers"], json!([]));
+    assert_eq!(a.stats_at("/groups/4", 0).await["referrers"], json!([]));
 }
 
 async fn deleted_figures_and_old_salts_are_erased(Fleet { a, database, .. }: &mut Fleet) {
@@ -241,4 +225,39 @@ async fn a_commit_whose_answer_is_lost_counts_once() {
     assert!(service.process.log().contains("visits wait in memory"));
     service.stats_at(&link, 1).await;
     assert!(service.process.terminate().success());
+}
+
+/// Without the lock that a move takes:
+/// 1. The writer of visits reads the link's group.
+/// 2. The link moves to another group, with the visits that it had before.
+/// 3. The writer adds the new visit to the first group.
+#[tokio::test]
+#[ignore = "needs postgresql"]
+async fn a_visit_that_is_being_written_moves_with_its_link() {
+    let database = Database::start(Engine::Postgres);
+    let service = Service::start(&database, &[]);
+    let link = json!({"slug": "moving", "group": "From", "target": "https://to.example/"});
+    let link = service.create(link).await;
+    // The writer stops at this row, after step 1.
+    let stall = database
+        .execute("BEGIN; INSERT INTO visit_totals VALUES (1, 0)")
+        .await;
+    assert!(service.visit("moving").await.is_ok());
+    let waiting = "pg_stat_activity WHERE wait_event = 'transactionid' AND query LIKE '%visit_%'";
+    eventually("the writer waits", async || {
+        database.count(waiting).await == 1
+    })
+    .await;
+
+    let release = async {
+        eventually("the move waits too, or is done", async || {
+            database.count(waiting).await == 2 || database.count("link_groups").await == 2
+        })
+        .await;
+        stall.close().await.unwrap();
+    };
+    tokio::join!(service.patch(&link, json!({"group": "To"})), release);
+    service.stats_at(&link, 1).await;
+    service.stats_at("/groups/1", 0).await;
+    service.stats_at("/groups/2", 1).await;
 }
