@@ -10,12 +10,12 @@ use sqlx_core::net::Socket;
 use super::socket;
 use crate::error::{Error, Result};
 
-/// If this follower stalls, the server ends the session after this long, and drops its slot.
-const TIMEOUTS: &str = "-c wal_sender_timeout=30s -c idle_session_timeout=30s";
-/// Creating a slot waits for open transactions, and the server should notice if nobody waits for
-/// it any more. Dates are written as their keys are.
-const SETTINGS: &str = "-c client_connection_check_interval=1s -c statement_timeout=0 \
-    -c lock_timeout=0 -c DateStyle=ISO";
+/// If this follower stalls, or dies while it waits for its slot, the server ends the session and
+/// drops the slot. The URL's `options` may set other times.
+const TIMEOUTS: &str = "-c wal_sender_timeout=30s -c idle_session_timeout=30s \
+    -c client_connection_check_interval=1s";
+/// Making a slot waits for open transactions. Dates are written as their keys are.
+const SETTINGS: &str = "-c statement_timeout=0 -c lock_timeout=0 -c DateStyle=ISO";
 const READ_BYTES: usize = 64 * 1024;
 
 /// What the server sends once it streams.

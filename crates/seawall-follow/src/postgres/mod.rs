@@ -115,6 +115,8 @@ impl Source for Postgres {
 
     async fn prepare(&self, mapping: &Mapping) -> Result<ColumnTypes> {
         let mut connection = self.connect().await?;
+        // Without markers there is no checkpoint, so a user who may not make one is refused here.
+        mark(&mut connection).await?;
         if mapping.uses_triggers {
             return triggers::prepare(&mut connection, mapping).await;
         }

@@ -14,8 +14,15 @@ use crate::source::{Mapping, in_time};
 pub(super) const NAME: &str = "seawall";
 
 pub(super) async fn check_server(connection: &mut PgConnection) -> Result<()> {
-    let query = sqlx::query_scalar("SELECT current_setting('wal_level')");
-    let level: String = in_time(query.fetch_one(connection)).await?;
+    let sql = "SELECT current_setting('wal_level'), current_setting('max_wal_senders')::int";
+    let (level, senders): (String, i32) =
+        in_time(sqlx::query_as(sql).fetch_one(connection)).await?;
+    if senders == 0 {
+        return Err(Error::setup(
+            "the server's max_wal_senders is 0",
+            "ALTER SYSTEM SET max_wal_senders = 10; then restart the server, or follow by triggers",
+        ));
+    }
     if level != "logical" {
         return Err(Error::setup(
             format!("the server's wal_level is {level}"),

@@ -83,25 +83,27 @@ async fn what_was_only_deferred_is_sent_by_the_next_follower() {
     play_follower().await;
     let server = fixture::mariadb();
     let fixture = Fixture::new(&server.url()).await;
-    let proxy = fixture.redis.proxy();
-    let mut follower = fixture
-        .spawn_follower(&fixture.redis.url_via(&proxy), &fixture.url)
-        .await;
+    let set_rights = |rights: &[&str]| {
+        fixture
+            .redis
+            .run(&[&["ACL", "SETUSER", "follower"], rights].concat())
+    };
+    set_rights(&["on", ">secret", "+@all", "&*", "~*"]);
+    let redis_url = fixture.redis.url().replace("://", "://follower:secret@");
+    let mut follower = fixture.spawn_follower(&redis_url, &fixture.url).await;
     fixture.warm().await;
 
-    proxy.hold_requests();
+    // Its invalidations are refused and so deferred, while a wrong checkpoint would still arrive.
+    set_rights(&["resetkeys", "~*followers*"]);
     fixture
         .run("UPDATE products SET price = 11 WHERE id = 1")
         .await;
-    let waited = seawall_follow::Progress::new(&fixture.wall, &fixture.url).unwrap();
-    assert!(
-        waited
-            .caught_up_within(std::time::Duration::from_secs(1))
-            .await
-            .is_err()
-    );
+    let lag = async || fixture.wall.followers().await.unwrap()[0].lag_millis;
+    eventually("the follower reports that it is behind", async || {
+        lag().await > 2000
+    })
+    .await;
     follower.kill();
-    proxy.refuse();
     assert_eq!(fixture.price(1).await, Some(10));
 
     let _next = fixture.follow([by_id()]).await;
