@@ -162,6 +162,16 @@ impl StdError for Error {
     }
 }
 
+/// The first of a cause's sources that its message doesn't include. Drivers such as sqlx print
+/// their source and also return it.
+pub(crate) fn unprinted_source<'a>(
+    cause: &'a (dyn StdError + 'static),
+) -> Option<&'a (dyn StdError + 'static)> {
+    let printed = cause.to_string();
+    std::iter::successors(cause.source(), |&source| source.source())
+        .find(|source| !printed.contains(&source.to_string()))
+}
+
 /// Why a cache or an invalidator could not be built.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
