@@ -12,7 +12,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use seawall::{Cache, RwLock, Seawall};
+use seawall::{Cache, Error, RwLock, Seawall};
 use sqlx::SqlitePool;
 use tokio::time::sleep;
 
@@ -36,13 +36,10 @@ async fn main() -> anyhow::Result<()> {
     let patient = Seawall::builder().timeout(Duration::from_secs(5));
     let wall = patient.connect(url).await?;
     let lock = wall.locks().rwlock("settings");
-    let settings: Settings = wall.cache("settings").build({
-        let db = db.clone();
-        move |name: String| load(db.clone(), name)
-    })?;
+    let settings: Settings = wall.cache("settings").build_with(db.clone(), load)?;
     let outcome = match role.as_str() {
         "read" => read(&lock, &settings).await,
-        "write" => write(&lock, &settings, &db).await,
+        "write" => write(&wall, &lock, &settings, &db).await,
         _ => bail!("the role is `read` or `write`"),
     };
     wall.shutdown().await?;
@@ -72,18 +69,28 @@ async fn read(lock: &RwLock, settings: &Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn write(lock: &RwLock, settings: &Settings, db: &SqlitePool) -> anyhow::Result<()> {
+async fn write(
+    wall: &Seawall,
+    lock: &RwLock,
+    settings: &Settings,
+    db: &SqlitePool,
+) -> anyhow::Result<()> {
     let set = async |name: &str, value: i64| {
         let update = sqlx::query("UPDATE setting SET value = ? WHERE name = ?");
         update.bind(value).bind(name).execute(db).await?;
-        settings.refresh(name).await?;
+        settings
+            .invalidate(name)
+            .await
+            .or_else(Error::accept_deferred)?;
         anyhow::Ok(())
     };
     for discount in 1..=LAST_DISCOUNT {
         let guard = lock.write().await?;
         let both = async {
             set("price", 100 - discount).await?;
-            set("discount", discount).await
+            set("discount", discount).await?;
+            // Readers must not get the lock while an invalidation still waits for Redis.
+            anyhow::Ok(wall.flush().await?)
         };
         guard.run(both).await??;
         guard.unlock().await?;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use seawall::{Cache, Gate, KeySink, Origin, Seawall};
+use seawall::{Cache, Error, Gate, KeySink, Origin, Seawall};
 use seawall_follow::{Follower, Rule};
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
 use super::cache_aside::CacheAside;
 use super::database::{Database, Product};
@@ -18,6 +19,7 @@ use super::worker::WorkerConfig;
 /// How long cache-aside may go on serving a row that was changed without its knowledge. It is
 /// several times what Seawall's follower takes.
 const GRACE: Duration = Duration::from_millis(100);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Kind {
@@ -36,8 +38,12 @@ impl fmt::Display for Kind {
 
 pub enum Defence {
     CacheAside(CacheAside),
-    /// The writer's process has a follower, if the writer never invalidates.
-    Seawall(Cache<u64, Product>, Option<Follower>),
+    Seawall {
+        wall: Seawall,
+        cache: Cache<u64, Product>,
+        /// The writer's process has one, if the writer never invalidates.
+        follower: Option<Follower>,
+    },
 }
 
 impl Defence {
@@ -51,7 +57,12 @@ impl Defence {
                     .connect(url)
                     .await?;
                 let follower = follower(&wall, config, &database).await?;
-                Self::Seawall(cache(&wall, config, database).await?, follower)
+                let cache = cache(&wall, config, database).await?;
+                Self::Seawall {
+                    wall,
+                    cache,
+                    follower,
+                }
             }
         })
     }
@@ -60,20 +71,31 @@ impl Defence {
     pub async fn get(&self, id: u64) -> Result<Option<u64>> {
         Ok(match self {
             Self::CacheAside(cache) => cache.get(id).await?.map(|product| product.version),
-            Self::Seawall(cache, _) => cache.get(&id).await?.map(|product| product.version),
+            Self::Seawall { cache, .. } => cache.get(&id).await?.map(|product| product.version),
         })
     }
 
     pub async fn invalidate(&self, id: u64) -> Result<()> {
         match self {
             Self::CacheAside(cache) => cache.invalidate(id).await,
-            Self::Seawall(cache, _) => Ok(cache.invalidate(&id).await?),
+            Self::Seawall { wall, cache, .. } => {
+                cache
+                    .invalidate(&id)
+                    .await
+                    .or_else(Error::accept_deferred)?;
+                // Reads are judged from the moment that this returns, so it must hold everywhere.
+                Ok(timeout(FLUSH_TIMEOUT, wall.flush()).await??)
+            }
         }
     }
 
     /// After a write that names no key: the moment from which reads must give its version.
     pub async fn notice_write(&self) -> Result<Moment> {
-        let Self::Seawall(_, Some(follower)) = self else {
+        let Self::Seawall {
+            follower: Some(follower),
+            ..
+        } = self
+        else {
             return Ok(now() + GRACE.as_nanos() as u64);
         };
         follower.caught_up().await?;
@@ -114,14 +136,12 @@ async fn cache(
     let cache = wall
         .cache(config.attack.plan().title.to_lowercase())
         .ttl(config.attack.plan().ttl)
+        .stale_if_error(config.attack.plan().ttl)
         .origin(Origin::new("shop").max_concurrent(config.connections() as usize))
         .gate(Gate::bloom(ROWS, scan))
-        .build_batched(move |ids: Vec<u64>| {
-            let database = database.clone();
-            async move {
-                let products = database.find(&ids).await?.into_iter();
-                Ok::<_, sqlx::Error>(products.map(|product| (product.id, product)))
-            }
+        .build_batched_with(database, async |database: Arc<Database>, ids: Vec<u64>| {
+            let products = database.find(&ids).await?.into_iter();
+            Ok::<_, sqlx::Error>(products.map(|product| (product.id, product)))
         })?;
     cache.gate_ready().await;
     Ok(cache)
