@@ -3,6 +3,7 @@
 mod cache;
 mod doctor;
 mod drill;
+mod fleets;
 mod follow;
 mod interrupt;
 mod lock;

@@ -5,7 +5,8 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use seawall::{
-    CacheSnapshot, Fleet, FollowerReport, Footing, HotKey, LockInfo, OriginStats, Snapshot,
+    CacheSnapshot, CacheStats, Fleet, FollowerReport, Footing, HotKey, LockInfo, OriginStats,
+    Snapshot,
 };
 
 use crate::text::{self, brief, or_dash, printable};
@@ -55,6 +56,7 @@ impl fmt::Display for Panel {
 }
 
 pub fn caches(caches: &[CacheSnapshot]) -> Panel {
+    let is_audited = caches.iter().any(|cache| cache.total.audits > 0);
     let row = |cache: &CacheSnapshot| {
         let now = &cache.per_second;
         let query = now.query_micros.checked_div(now.queries);
@@ -63,7 +65,13 @@ pub fn caches(caches: &[CacheSnapshot]) -> Panel {
         } else {
             ""
         };
-        let troubles = [now.failed_queries, now.refusals, now.stale_answers];
+        let troubles = [
+            now.failed_queries,
+            now.refusals,
+            now.stale_answers,
+            now.audit_mismatches,
+        ];
+        let versions: Vec<_> = cache.versions.iter().map(u32::to_string).collect();
         let cells = [
             format!("{}{gate}", cache.name),
             brief(now.reads() as f64),
@@ -72,13 +80,29 @@ pub fn caches(caches: &[CacheSnapshot]) -> Panel {
             brief(now.loads as f64),
             or_dash(query.map(|micros| format!("{:.1}ms", micros as f64 / 1e3))),
             brief(now.stale_answers as f64),
+            or_dash((!versions.is_empty()).then(|| versions.join(","))),
         ];
-        Row::new(cache.is_gate_open || troubles != [0; 3], cells)
+        let mut row = Row::new(cache.is_gate_open || troubles != [0; 4], cells);
+        row.cells.extend(is_audited.then(|| audit(&cache.total)));
+        row
     };
     let heading = [
-        "CACHE", "READS/S", "HITS", "NONE/S", "LOADS/S", "QUERY", "STALE/S",
+        "CACHE", "READS/S", "HITS", "NONE/S", "LOADS/S", "QUERY", "STALE/S", "VER",
     ];
-    Panel::new(&heading, caches.iter().map(row))
+    let mut panel = Panel::new(&heading, caches.iter().map(row));
+    panel.heading.extend(is_audited.then_some("AUDIT"));
+    panel
+}
+
+/// The share of the audited hits whose value should have been invalidated.
+fn audit(total: &CacheStats) -> String {
+    let share = total.audit_mismatches as f64 / total.audits as f64;
+    match total.audit_mismatches {
+        _ if total.audits == 0 => "-".into(),
+        0 => "0% old".into(),
+        _ if share < 0.001 => "<0.1% old".into(),
+        _ => format!("{:.1}% old", share * 100.0),
+    }
 }
 
 pub fn most_read(caches: &[CacheSnapshot]) -> Panel {

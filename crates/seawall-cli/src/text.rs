@@ -14,6 +14,14 @@ pub fn printable(text: &str) -> String {
     escaped.collect()
 }
 
+/// The first characters of a text, with a mark if there were more.
+pub fn shorten(text: &str, most_chars: usize) -> String {
+    match text.char_indices().nth(most_chars) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
 }

@@ -42,7 +42,7 @@ pub async fn run(Args { server, json }: Args) -> Result<ExitCode> {
     let checkups = server.settings().check_up(server.url()?).await?;
     let section = |checkup: &PrimaryCheckup| Section {
         primary: checkup.address.clone(),
-        findings: findings::of(checkup, &server.namespace),
+        findings: findings::of(checkup, server.namespace()),
     };
     let mut sections: Vec<_> = checkups.iter().map(section).collect();
     let round_trip = checkups.iter().map(|checkup| checkup.round_trip).max();

@@ -35,21 +35,33 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let mut poller = FleetPoller::connect(&args.server, args.locks_url.as_deref()).await?;
-    let snapshot = poller.poll().await?;
-    if args.json {
-        return print(&snapshot.to_json().to_string());
-    }
-    if args.once || !stdout().is_terminal() {
-        return print(
-            &snapshot
-                .panels()
-                .map(|panel| panel.to_string())
-                .join("\n\n"),
-        );
+    let fleets = args.server.fleets_to_show().await?;
+    let locks_url = args.locks_url.as_deref();
+    if !args.json && (args.once || !stdout().is_terminal()) {
+        let tables = async |server: &Server| {
+            let snapshot = FleetPoller::connect(server, locks_url)
+                .await?
+                .poll()
+                .await?;
+            let panels = snapshot.panels().map(|panel| panel.to_string());
+            Ok(panels.join("\n\n"))
+        };
+        return print(&fleets.tables(tables).await?);
     }
 
-    let mut screen = Screen::new(&args.server.namespace);
+    let server = fleets.first();
+    let mut poller = FleetPoller::connect(server, locks_url).await?;
+    let snapshot = poller.poll().await?;
+    if args.json {
+        let mut fields = snapshot.to_json();
+        fields["namespace"] = server.namespace().into();
+        return print(&fields.to_string());
+    }
+
+    let mut screen = Screen::new(&match fleets.others() {
+        Some(others) => format!("{} (also in use: {others})", server.namespace()),
+        None => server.namespace().to_owned(),
+    });
     screen.update(Ok(snapshot));
     let mut terminal = ratatui::try_init()?;
     let outcome = show(&mut terminal, screen, poller).await;

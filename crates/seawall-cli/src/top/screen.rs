@@ -49,6 +49,8 @@ impl Screen {
         if let Ok(snapshot) = snapshot {
             self.history.add(&snapshot.caches);
             self.snapshot = Some(snapshot);
+        } else if let Some(old) = &mut self.snapshot {
+            old.forget_locks();
         }
     }
 

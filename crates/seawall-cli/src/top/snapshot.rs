@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use seawall::{CacheSnapshot, Fleet, LockInfo, Locks, Seawall};
 use serde_json::{Value, json};
 
@@ -13,6 +14,8 @@ use crate::server::Server;
 /// Listing many locks keeps the server busy. The pause after a listing is this many times as long
 /// as the listing took.
 const LISTING_PAUSE_FACTOR: u32 = 20;
+/// During that pause a screenful of locks is read again, so that no holder outlasts its lease there.
+const RECHECKED_LOCKS: usize = 50;
 
 type Listing = Result<Vec<LockInfo>, String>;
 
@@ -34,7 +37,7 @@ impl FleetPoller {
         let wall = server.connect().await?;
         // This client takes no lock, so the eviction policy cannot harm it.
         let settings = Locks::builder()
-            .namespace(&server.namespace)
+            .namespace(server.namespace())
             .allow_eviction(true);
         let locks = match locks_url {
             Some(url) => Ok(settings.connect(url).await?),
@@ -57,6 +60,15 @@ impl FleetPoller {
                 Err(cause) => Err(cause.clone()),
             };
             self.next_listing = began + began.elapsed() * LISTING_PAUSE_FACTOR;
+        } else if let (Ok(locks), Ok(listed)) = (&self.locks, &mut self.listing) {
+            let shown = listed.iter().take(RECHECKED_LOCKS);
+            match try_join_all(shown.map(|lock| locks.inspect(&lock.name))).await {
+                Ok(current) => {
+                    listed.splice(..current.len(), current);
+                    listed.retain(|lock| !lock.is_free());
+                }
+                Err(error) => self.listing = Err(error.to_string()),
+            }
         }
         Ok(FleetSnapshot {
             caches: fleet.caches(),
@@ -67,6 +79,11 @@ impl FleetPoller {
 }
 
 impl FleetSnapshot {
+    /// Old figures are still of use when they cannot be refreshed, but leases run out meanwhile.
+    pub fn forget_locks(&mut self) {
+        self.locks = Err("unknown".into());
+    }
+
     pub fn panels(&self) -> [Panel; 8] {
         [
             panel::caches(&self.caches),

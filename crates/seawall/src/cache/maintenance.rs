@@ -25,6 +25,10 @@ impl MonitoredCache for CacheState {
         self.stats()
     }
 
+    fn version(&self) -> u32 {
+        self.version
+    }
+
     fn counters(&self) -> &Counters {
         &self.counters
     }

@@ -6,6 +6,8 @@
 
 mod borrowed;
 mod fingerprint;
+mod notation;
+mod parse;
 mod reader;
 mod shape;
 mod text;

@@ -14,6 +14,7 @@ const MOST_MISSED: usize = 10;
 /// A cache, whatever its types.
 pub(crate) trait MonitoredCache: Send + Sync {
     fn stats(&self) -> CacheStats;
+    fn version(&self) -> u32;
     fn counters(&self) -> &Counters;
     fn is_gate_open(&self) -> bool;
     fn reads_from(&self, origin: &str) -> bool;
@@ -97,6 +98,7 @@ impl CacheMonitor {
         let cache = self.cache.upgrade()?;
         Some(CacheSnapshot {
             name: self.name.to_string(),
+            versions: vec![cache.version()],
             total: cache.stats(),
             per_second: self.per_second,
             is_gate_open: cache.is_gate_open(),

@@ -1,7 +1,7 @@
 //! Gives each round's figures to the `metrics` recorder. Every label is a name that the program
 //! chose, never a key. `docs/monitoring.md` lists them.
 
-use metrics::{counter, gauge};
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge};
 
 use super::{Alarm, FollowerReport, Snapshot};
 use crate::Footing;
@@ -9,8 +9,89 @@ use crate::stats::Count;
 
 type Labels = Vec<(&'static str, String)>;
 
+/// The counters of a cache are described by the documentation of `CacheStats`.
+const COUNTERS: &[(&str, &str)] = &[
+    ("seawall_invalidations_total", "Calls that invalidate."),
+    (
+        "seawall_invalidation_micros_total",
+        "The time that invalidations took, in microseconds.",
+    ),
+    ("seawall_lock_waits_total", "Attempts to take a lock."),
+    (
+        "seawall_lock_wait_micros_total",
+        "The time spent waiting for locks, in microseconds.",
+    ),
+    ("seawall_lock_grants_total", "Attempts that got their lock."),
+    (
+        "seawall_lock_holds_total",
+        "Holds of a lock that have ended.",
+    ),
+    (
+        "seawall_lock_hold_micros_total",
+        "The time that ended holds lasted, in microseconds.",
+    ),
+    (
+        "seawall_lock_losses_total",
+        "Locks that were lost while held.",
+    ),
+    ("seawall_alarms_total", "Alarms that were raised."),
+];
+
+const GAUGES: &[(&str, &str)] = &[
+    (
+        "seawall_trusted",
+        "1 while the process may answer from its memory.",
+    ),
+    ("seawall_cut_off", "1 while the process does without Redis."),
+    (
+        "seawall_deferred_invalidations",
+        "Invalidations that wait for Redis to come back.",
+    ),
+    (
+        "seawall_local_entries",
+        "Values and absences in the process's memory.",
+    ),
+    (
+        "seawall_local_bytes",
+        "The estimated size of the entries in memory.",
+    ),
+    (
+        "seawall_gate_open",
+        "1 while the gate's filter is not in use.",
+    ),
+    ("seawall_origin_budget", "How many queries may run at once."),
+    ("seawall_origin_running", "Queries that are running."),
+    ("seawall_origin_queued", "Queries that wait for their turn."),
+    (
+        "seawall_breaker_open",
+        "1 while the origin's breaker is open.",
+    ),
+    ("seawall_locks_waiting", "Tasks that wait for a lock."),
+    ("seawall_locks_held", "Locks that are held."),
+    (
+        "seawall_follower_lag_seconds",
+        "How far invalidation is behind the database.",
+    ),
+];
+
+/// It is repeated in each round, because a program may install its recorder after it has connected.
+fn describe() {
+    let of_caches = Count::ALL.map(|count| (count.metric(), count.description()));
+    for &(name, description) in COUNTERS.iter().chain(&of_caches) {
+        describe_counter!(name, description);
+    }
+    for &(name, description) in GAUGES {
+        describe_gauge!(name, description);
+    }
+    describe_histogram!(
+        "seawall_query_seconds",
+        "How long calls of the loader took."
+    );
+}
+
 /// Counters rise by the difference, so that several handles in one process add up.
 pub(super) fn export(namespace: &str, now: &Snapshot, before: &Snapshot) {
+    describe();
     let labels = |more: &[(&'static str, &str)]| -> Labels {
         let all = more.iter().copied().chain([("namespace", namespace)]);
         all.map(|(label, name)| (label, name.to_owned())).collect()

@@ -115,7 +115,10 @@ fn merge(processes: &[Snapshot]) -> Vec<CacheSnapshot> {
             sum.total = sum.total.plus(&part.total);
             sum.per_second = sum.per_second.plus(&part.per_second);
             sum.is_gate_open |= part.is_gate_open;
+            sum.versions.extend(&part.versions);
         }
+        sum.versions.sort_unstable();
+        sum.versions.dedup();
         sum
     };
     by_name.into_iter().map(sum).collect()

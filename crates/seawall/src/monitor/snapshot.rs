@@ -33,6 +33,9 @@ pub struct Snapshot {
 pub struct CacheSnapshot {
     /// The cache's name.
     pub name: String,
+    /// The [`version`](crate::CacheBuilder::version)s that it runs with, lowest first. A fleet has
+    /// several during a deploy. Processes of 0.1.0 report none.
+    pub versions: Vec<u32>,
     /// Since it was built.
     pub total: CacheStats,
     /// In the last second.

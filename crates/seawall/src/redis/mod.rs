@@ -14,6 +14,7 @@
 //! | What does this service do differently from Redis? | `probe` |
 
 mod activity;
+mod channels;
 mod checkup;
 mod cluster;
 mod connection;
@@ -35,6 +36,7 @@ mod sentinel;
 mod server;
 mod slots;
 
+pub(crate) use channels::subscribed_channels;
 pub use checkup::PrimaryCheckup;
 pub(crate) use checkup::check_up;
 pub(crate) use connection::Connection;

@@ -8,13 +8,13 @@ pub(crate) use sampler::{ReadKind, Samples};
 use serde::{Deserialize, Serialize};
 
 macro_rules! counts {
-    ($($(#[$doc:meta])+ $field:ident: $variant:ident,)+) => {
+    ($($(#[doc = $doc:literal])+ $field:ident: $variant:ident,)+) => {
         /// One cache's figures in this process. The counts run from when it was built.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(default)]
         #[non_exhaustive]
         pub struct CacheStats {
-            $($(#[$doc])+ pub $field: u64,)+
+            $($(#[doc = $doc])+ pub $field: u64,)+
             /// Values and absences in the local tier now.
             pub local_entries: u64,
             /// Their estimated size, which `local_capacity` bounds.
@@ -34,6 +34,13 @@ macro_rules! counts {
             pub(crate) fn metric(self) -> &'static str {
                 match self {
                     $(Self::$variant => concat!("seawall_", stringify!($field), "_total"),)+
+                }
+            }
+
+            #[cfg(feature = "metrics")]
+            pub(crate) fn description(self) -> &'static str {
+                match self {
+                    $(Self::$variant => concat!($($doc),+).trim_start(),)+
                 }
             }
         }
@@ -65,9 +72,9 @@ counts! {
     gate_denials: GateDenials,
     /// Reads that had to wait for Redis or the database.
     misses: Misses,
-    /// Those of the misses that shared another's wait.
+    /// Misses that shared another's wait.
     merged_misses: MergedMisses,
-    /// Those of the misses that Redis answered, with no wait for a load.
+    /// Misses that Redis answered, with no wait for a load.
     redis_hits: RedisHits,
     /// Entries in memory that a read found expired or about to expire, and set out to replace.
     expiries: Expiries,
@@ -75,9 +82,9 @@ counts! {
     loads: Loads,
     /// Calls of the loader; with batches, fewer than the loads.
     queries: Queries,
-    /// Those of the queries that failed, panicked or timed out.
+    /// Queries that failed, panicked or timed out.
     failed_queries: FailedQueries,
-    /// The time that all queries took.
+    /// The time that all queries took, in microseconds.
     query_micros: QueryMicros,
     /// Reads answered with `None`, the gate's denials aside.
     absences: Absences,
@@ -87,7 +94,7 @@ counts! {
     refusals: Refusals,
     /// Hits that `audit` has compared with the database.
     audits: Audits,
-    /// Those of the audits that found a value which should have been invalidated.
+    /// Audits that found a value which should have been invalidated.
     audit_mismatches: AuditMismatches,
 }
 

@@ -29,7 +29,7 @@ pub(crate) use timing::{MEMBERSHIP_TIME, SYNC_PAUSE_PER_MEMBER, TRUST_TIME, UNPA
 pub(crate) use view::{LogPosition, ServerClock, View};
 
 #[cfg(feature = "redis")]
-pub(crate) use self::redis::RedisStore;
+pub(crate) use self::redis::{RedisStore, connected_namespaces};
 use crate::SharedError;
 
 /// Every call has a time limit; after an error its outcome is unknown.

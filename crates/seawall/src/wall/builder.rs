@@ -119,6 +119,24 @@ impl SeawallBuilder {
         crate::redis::check_up(&crate::redis::Server::new(&address)?, &self.namespace).await
     }
 
+    /// The namespaces in which some handle is connected to this Redis now, in the order of their
+    /// names. Redis's user needs the right to `PUBSUB CHANNELS`. Cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// As [`connect`](Self::connect), and [`Unsupported`](ConnectError::Unsupported) if the server
+    /// refuses that command.
+    #[cfg(feature = "redis")]
+    pub async fn connected_namespaces(self, url: &str) -> Result<Vec<String>, ConnectError> {
+        self.check()?;
+        let address = Address::parse(url)?.with_credentials(self.credentials);
+        if !crate::redis::Server::serves(&address) {
+            return Err(address.unsupported("redis://"));
+        }
+        let server = crate::redis::Server::new(&address)?;
+        crate::store::connected_namespaces(&server, &self.namespace, self.timeout).await
+    }
+
     /// Moves these settings to a new namespace inside the present one, which can be removed with
     /// all its keys, as `seawall doctor` does after its trial. It takes up to 100,000 keys.
     #[cfg(feature = "redis")]

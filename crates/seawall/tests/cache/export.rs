@@ -39,7 +39,8 @@ async fn recorded() -> BTreeMap<String, (Vec<String>, DebugValue)> {
     }
 
     let all = recorder.snapshotter().snapshot().into_vec().into_iter();
-    all.map(|(key, _, _, value)| {
+    all.map(|(key, _, description, value)| {
+        assert!(description.is_some(), "{key:?} has no description");
         let labels = key
             .key()
             .labels()

@@ -79,5 +79,6 @@ mod outage;
 mod outbox;
 mod progress;
 mod simulated;
+mod spans;
 mod tags;
 mod warm;

@@ -80,6 +80,16 @@ impl Keys {
         in_log_slot(&self.namespace, "followers:")
     }
 
+    /// The namespace whose channel of hints this is, on a cluster or in this database.
+    pub(super) fn namespace_of_hints(channel: &str, database: i64) -> Option<&str> {
+        match channel.split_once(":{") {
+            Some((namespace, _)) => {
+                (channel == in_log_slot(namespace, "hints")).then_some(namespace)
+            }
+            None => channel.strip_suffix(&format!(":hints:{database}")),
+        }
+    }
+
     pub(super) fn process_of<'a>(&self, inbox: &'a str) -> &'a str {
         let in_namespace = inbox.strip_prefix(&self.namespace).unwrap_or(inbox);
         in_namespace

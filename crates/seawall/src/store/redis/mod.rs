@@ -8,6 +8,7 @@ mod gates;
 mod keys;
 mod leases;
 mod log;
+mod namespaces;
 mod registry;
 mod reports;
 
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 use keys::Keys;
 use leases::Leases;
+pub(crate) use namespaces::connected_namespaces;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::lease::LeaseTable;

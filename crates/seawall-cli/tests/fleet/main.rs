@@ -1,5 +1,8 @@
 //! `seawall cache`, `top`, `doctor` and `completions`, against a running fleet.
 
+mod input;
+mod views;
+
 use std::convert::Infallible;
 use std::process::{Output, Stdio};
 use std::sync::Arc;
@@ -282,6 +285,7 @@ async fn top_is_live_in_a_small_terminal_and_outlasts_an_outage() {
     let shop = Shop::open().await;
     let (proxy, terminal) = (shop.redis.proxy(), Terminal(tempfile::tempdir().unwrap()));
     let url = shop.redis.url_via(&proxy);
+    let _guard = shop.wall.locks().mutex("stock").lock().await.unwrap();
     terminal
         .tmux(&[
             "new-session",
@@ -302,10 +306,11 @@ async fn top_is_live_in_a_small_terminal_and_outlasts_an_outage() {
         .await;
     };
 
-    until(&["1 members", "goods unknown", "█", "ORIGIN", "ALARM"]).await;
+    until(&["1 members", "goods unknown", "█", "stock", "ALARM"]).await;
     proxy.refuse();
     proxy.cut();
     until(&["cannot ask Redis", "goods unknown"]).await;
+    assert!(!terminal.shows(&["stock"]));
     proxy.heal();
     terminal
         .tmux(&["send-keys", "Tab", "Tab", "PageDown"])
@@ -413,7 +418,7 @@ async fn the_doctor_sees_a_clock_that_is_off() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn the_doctor_names_each_documented_command_that_is_forbidden() {
-    let manual = include_str!("../../../docs/redis.md");
+    let manual = include_str!("../../../../docs/redis.md");
     let rules = manual
         .split("\nACL SETUSER ")
         .nth(1)
