@@ -1,4 +1,5 @@
-//! Has `cargo test` compile the Rust in the README and in `docs/`.
+//! Has `cargo test` compile the Rust in the README and in `docs/`, and run each example that has a
+//! `main`.
 
 macro_rules! pages {
     ($($name:ident: $path:literal,)+) => {
@@ -21,5 +22,7 @@ pages! {
     locks: "docs/locks.md",
     monitoring: "docs/monitoring.md",
     outbox: "docs/outbox.md",
+    recipes: "docs/recipes.md",
     redis: "docs/redis.md",
+    testing: "docs/testing.md",
 }

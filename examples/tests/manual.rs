@@ -22,6 +22,16 @@ fn every_page_with_rust_is_compiled() {
 }
 
 #[test]
+fn every_recipe_is_a_program_that_runs() {
+    for recipe in include_str!("../../docs/recipes.md").split("\n## ").skip(1) {
+        let title = recipe.lines().next().unwrap();
+        // An attribute such as `no_run` would follow the word `rust`.
+        let runs = recipe.contains("```rust\n") && recipe.contains("async fn main()");
+        assert!(runs, "{title}");
+    }
+}
+
+#[test]
 fn every_link_leads_somewhere() {
     let anchor = |line: &str| {
         let title = line

@@ -1,5 +1,35 @@
 //! A two-level cache and distributed locks that keep a database standing behind Redis.
 //!
+//! A [`Cache`] loads each key once for all your processes, and keeps it in their memory and in
+//! Redis. Once [`invalidate`](Cache::invalidate) has returned `Ok`, none of them serves the old value.
+//!
+//! ```
+//! use std::collections::HashMap;
+//! use std::sync::{Arc, Mutex};
+//!
+//! use seawall::{BoxError, Error, Seawall};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), BoxError> {
+//! let database = Arc::new(Mutex::new(HashMap::from([(42, 250)])));
+//! let wall = Seawall::connect("memory://").await?; // or "redis://127.0.0.1:6379"
+//! let prices = wall
+//!     .cache::<u64, u32>("prices")
+//!     .build_with(Arc::clone(&database), async |database, id| {
+//!         Ok::<_, BoxError>(database.lock().unwrap().get(&id).copied())
+//!     })?;
+//! assert_eq!(prices.get(&42).await?.as_deref(), Some(&250));
+//!
+//! // Commit first, and then invalidate.
+//! database.lock().unwrap().insert(42, 199);
+//! prices.invalidate(&42).await.or_else(Error::accept_deferred)?;
+//! assert_eq!(prices.get(&42).await?.as_deref(), Some(&199));
+//!
+//! wall.shutdown().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
 //! | To | Start at |
 //! |---|---|
 //! | Cache a database's rows | [`Seawall::connect`], [`CacheBuilder`], [`Cache`] |

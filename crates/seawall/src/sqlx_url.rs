@@ -16,6 +16,8 @@ const SSL_MODES: [(&str, &str); 5] = [
 
 /// Turns a database URL that Seawall accepts into one for a sqlx pool of your own.
 ///
+/// *Needs the cargo feature `postgres`, `mysql` or `sqlite`.*
+///
 /// In a MySQL URL, sqlx rejects `sslmode=verify-full` and ignores `sslrootcert`. This translates
 /// both into MySQL's spelling, and leaves all else as it is.
 ///

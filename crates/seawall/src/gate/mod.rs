@@ -33,6 +33,27 @@ type Predicate = Box<dyn Fn(&ErasedKey) -> bool + Send + Sync>;
 ///
 /// It knows each key exactly as it was scanned or invalidated. Where the database ignores case, put
 /// keys in one case before they reach the cache.
+///
+/// ```
+/// use seawall::{BoxError, Gate, Seawall};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), BoxError> {
+/// # let wall = Seawall::connect("memory://").await?;
+/// let gate = Gate::<u64>::bloom(1_000, async |sink| {
+///     (1..=100_u64).for_each(|id| sink.add(&id));
+///     Ok::<_, BoxError>(())
+/// });
+/// let prices = wall.cache("prices").gate(gate).build_with(100, async |last, id: u64| {
+///     Ok::<_, BoxError>((1..=last).contains(&id).then_some(250))
+/// })?;
+///
+/// prices.gate_ready().await;
+/// assert_eq!(prices.get(&5_000).await?, None);
+/// assert_eq!(prices.stats().gate_denials, 1);
+/// # Ok(())
+/// # }
+/// ```
 #[must_use]
 pub struct Gate<K> {
     pub(crate) kind: GateKind,

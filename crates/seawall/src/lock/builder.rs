@@ -103,6 +103,8 @@ impl LocksBuilder {
 
     /// Keeps the locks in the database of a sqlx pool, and borrows a connection for each call.
     ///
+    /// *Needs the cargo feature `postgres`, `mysql` or `sqlite`.*
+    ///
     /// Calls wait for the pool as any query does. If that makes a renewal late, one connection is
     /// opened beside the pool, with the pool's options. Cancel safe.
     ///

@@ -18,6 +18,20 @@ use crate::{AsKey, Cache, Error, Invalidation, Invalidator, Key, KeyShape, Seawa
 
 /// Relays the invalidations that [`Cache::invalidate_in`] has written to a database, for as long
 /// as it or a clone lives. Made by [`Seawall::outbox`].
+///
+/// *Needs the cargo feature `postgres`, `mysql` or `sqlite`.*
+///
+/// ```
+/// # use seawall::{BoxError, Cache, Error, Outbox, OutboxDatabase};
+/// # async fn example<DB: OutboxDatabase>(db: sqlx::Pool<DB>, outbox: Outbox, prices: Cache<i64, i64>) -> Result<(), BoxError> {
+/// let mut transaction = db.begin().await?;
+/// // Change the row in this transaction, and then:
+/// let receipt = prices.invalidate_in(&mut transaction, &42).await?;
+/// transaction.commit().await?;
+/// outbox.deliver(receipt).await.or_else(Error::accept_deferred)?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 #[must_use = "the relay stops when this is dropped"]
 pub struct Outbox {
@@ -28,6 +42,8 @@ pub struct Outbox {
 
 /// What [`Cache::invalidate_in`] wrote. Give it to [`Outbox::deliver`] after the commit, or drop
 /// it and leave the work to a relay.
+///
+/// *Needs the cargo feature `postgres`, `mysql` or `sqlite`.*
 #[derive(Debug)]
 pub struct Receipt {
     changes: Vec<Arc<Change>>,
@@ -38,6 +54,8 @@ pub struct Receipt {
 impl Seawall {
     /// Creates the outbox's table if it is missing, and starts a relay, which sends this namespace's
     /// rows about four times a second. Any number of processes may run one. Cancel safe.
+    ///
+    /// *Needs the cargo feature `postgres`, `mysql` or `sqlite`.*
     ///
     /// # Errors
     ///
@@ -88,6 +106,8 @@ impl Outbox {
 impl Invalidator {
     /// As [`Cache::invalidate_in`]. Not cancel safe.
     ///
+    /// *Needs the cargo feature `postgres`, `mysql` or `sqlite`.*
+    ///
     /// # Errors
     ///
     /// [`Error::BadKey`] or [`Error::Outbox`]. Roll the transaction back then.
@@ -100,6 +120,8 @@ impl Invalidator {
     }
 
     /// As [`Cache::invalidate_many_in`]. Not cancel safe.
+    ///
+    /// *Needs the cargo feature `postgres`, `mysql` or `sqlite`.*
     ///
     /// # Errors
     ///
@@ -116,6 +138,8 @@ impl Invalidator {
     }
 
     /// As [`Cache::invalidate_tag_in`]. Not cancel safe.
+    ///
+    /// *Needs the cargo feature `postgres`, `mysql` or `sqlite`.*
     ///
     /// # Errors
     ///
@@ -135,6 +159,8 @@ impl Invalidator {
 
 impl Invalidation {
     /// Writes it all into a transaction, as [`Cache::invalidate_in`] does. Not cancel safe.
+    ///
+    /// *Needs the cargo feature `postgres`, `mysql` or `sqlite`.*
     ///
     /// # Errors
     ///
@@ -160,6 +186,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     /// commits, an [`Outbox`]'s relay sends it even if this process dies; after a rollback nothing
     /// happens.
     ///
+    /// *Needs the cargo feature `postgres`, `mysql` or `sqlite`.*
+    ///
     /// Not cancel safe: the row may not have been written, so roll the transaction back.
     ///
     /// # Errors
@@ -177,6 +205,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     }
 
     /// As [`invalidate_in`](Self::invalidate_in), for many keys in few rows. Not cancel safe.
+    ///
+    /// *Needs the cargo feature `postgres`, `mysql` or `sqlite`.*
     ///
     /// # Errors
     ///
@@ -196,6 +226,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     }
 
     /// As [`invalidate_in`](Self::invalidate_in), for a [tag](Self::invalidate_tag). Not cancel safe.
+    ///
+    /// *Needs the cargo feature `postgres`, `mysql` or `sqlite`.*
     ///
     /// # Errors
     ///

@@ -21,6 +21,8 @@ pub(super) const BODY_BYTES: usize = 15 * 1024;
 pub(super) const PAGE: usize = 200;
 
 /// A database that can hold the outbox: sqlx's `Postgres`, `MySql`, `Sqlite` or `Any`.
+///
+/// *Needs the cargo feature `postgres`, `mysql` or `sqlite`.*
 pub trait OutboxDatabase: Database {
     #[doc(hidden)]
     fn run(connection: &mut Self::Connection, sql: String)

@@ -25,6 +25,8 @@ const PROBES: &str = "TIME; SET K 0 PX 5000; GET K; MGET K; GETRANGE K 0 0; APPE
     EVAL return 0; EVALSHA 0 0; PUBLISH K 0; WAIT 0 1";
 
 /// One primary. Made by [`SeawallBuilder::check_up`](crate::SeawallBuilder::check_up).
+///
+/// *Needs the cargo feature `redis`.*
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PrimaryCheckup {

@@ -23,6 +23,8 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const DELETIONS_AT_ONCE: usize = 256;
 
 /// A namespace that can be removed. Made by [`SeawallBuilder::scratch`](crate::SeawallBuilder::scratch).
+///
+/// *Needs the cargo feature `redis`.*
 #[derive(Clone, Debug)]
 pub struct ScratchNamespace {
     name: String,

@@ -106,6 +106,8 @@ impl SeawallBuilder {
     /// Examines each primary of a Redis, as `seawall doctor` does. It leaves nothing behind.
     /// Cancel safe: its one key expires in five seconds.
     ///
+    /// *Needs the cargo feature `redis`.*
+    ///
     /// # Errors
     ///
     /// As [`connect`](Self::connect).
@@ -139,6 +141,8 @@ impl SeawallBuilder {
 
     /// Moves these settings to a new namespace inside the present one, which can be removed with
     /// all its keys, as `seawall doctor` does after its trial. It takes up to 100,000 keys.
+    ///
+    /// *Needs the cargo feature `redis`.*
     #[cfg(feature = "redis")]
     pub fn scratch(mut self) -> (Self, crate::ScratchNamespace) {
         let scratch = crate::ScratchNamespace::within(&self.namespace, self.credentials.clone());

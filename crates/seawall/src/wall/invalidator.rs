@@ -14,6 +14,16 @@ use crate::{BuildError, Error, KeyShape};
 ///
 /// Its methods promise what [`Cache`](crate::Cache)'s do, and are as cancel safe. It takes a key of
 /// any type: what counts is the key's text form, so `42_u8`, `42_i64` and `"42"` name the same entry.
+///
+/// ```
+/// # use seawall::{BoxError, Error, Seawall};
+/// # async fn example(wall: Seawall) -> Result<(), BoxError> {
+/// let products = wall.invalidator("products")?;
+/// // After the row has been changed and committed:
+/// products.invalidate(&42).await.or_else(Error::accept_deferred)?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Invalidator {
     pub(crate) wall: Seawall,

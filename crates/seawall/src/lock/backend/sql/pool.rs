@@ -11,6 +11,8 @@ use crate::address::Address;
 
 /// A sqlx pool for [`LocksBuilder::connect_pool`](crate::LocksBuilder::connect_pool): made from a
 /// `PgPool`, a `MySqlPool`, a `SqlitePool` or an `AnyPool`.
+///
+/// *Needs the cargo feature `postgres`, `mysql` or `sqlite`.*
 pub struct LockPool {
     pub(super) source: Box<dyn Source>,
     pub(super) dialect: &'static Dialect,
