@@ -137,6 +137,10 @@ fn eviction(primary: &PrimaryCheckup) -> Finding {
         neither locks nor the invalidation log.";
     if policy.is_empty() {
         Finding::ok("eviction", "it reports no policy")
+    } else if policy == "allkeys-random" && limit > 0.0 {
+        let means = "A full Redis evicts the invalidation log as readily as any entry, and each time \
+            the whole cache starts cold. Locks are refused, since eviction could make two holders (L1).";
+        found.but(Grade::Problem, means, volatile)
     } else if policy.starts_with("allkeys") {
         let means = "Any key may be evicted. Locks are refused, since that could make two holders \
             (L1). A cache works, but starts cold whenever its log is evicted.";

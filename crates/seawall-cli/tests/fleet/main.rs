@@ -368,6 +368,11 @@ async fn the_doctors_status_follows_the_worst_finding() {
     let (status, finding) = doctor(&redis.url(), "eviction").await;
     assert!(status == 3 && finding.contains("volatile-lru"), "{finding}");
 
+    redis.run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-random"]);
+    redis.run(&["CONFIG", "SET", "maxmemory", "1gb"]);
+    let (status, finding) = doctor(&redis.url(), "eviction").await;
+    assert!(status == 1 && finding.contains("starts cold"), "{finding}");
+
     redis.run(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
     let (status, finding) = doctor(&redis.url(), "writes").await;
     assert!(

@@ -1,13 +1,16 @@
-//! A bounded queue of changes, each with the moment that it matters from.
+//! A bounded queue of changes, ordered by a moment: when each is due, or when it was sent.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::clock::Moment;
-use crate::store::{Change, Subject};
+use crate::key::Text;
+use crate::store::{Change, Subject, Tag};
 
 /// Room for about 250,000 changes of one short key each, or 900,000 keys in bulk.
 const MOST_BYTES: usize = 64 * 1024 * 1024;
+/// So that no merged change holds Redis up.
+const TAGS_PER_CHANGE: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Backlog {
@@ -33,7 +36,7 @@ impl Backlog {
         }
     }
 
-    /// For a record that need not be whole: forgets the oldest changes to stay small.
+    /// Like [`push`](Self::push), but with a smaller limit, past which the oldest changes are dropped.
     pub(super) fn push_forgetting(&mut self, at: Moment, change: Arc<Change>) {
         self.insert(at, change);
         while self.bytes > MOST_BYTES / 8 {
@@ -47,6 +50,39 @@ impl Backlog {
         let change = first.remove();
         self.bytes -= change.weight();
         Some(change)
+    }
+
+    /// Few changes with the same effect as all of these. The log keeps a limited number of changes,
+    /// and a member that misses more than that has to drop its memory.
+    pub(super) fn into_merged(self) -> Vec<Arc<Change>> {
+        #[derive(Default)]
+        struct Merged {
+            keys: BTreeSet<Text>,
+            tags: BTreeSet<Tag>,
+            is_cleared: bool,
+        }
+        let mut caches = BTreeMap::<Arc<str>, Merged>::new();
+        for change in self.changes.into_values() {
+            let merged = caches.entry(Arc::clone(&change.cache)).or_default();
+            merged.keys.extend(change.keys().iter().cloned());
+            merged.tags.extend(change.tags());
+            merged.is_cleared |= change.subject == Subject::Everything;
+        }
+
+        let mut changes = Vec::new();
+        for (cache, merged) in caches {
+            changes.extend(Change::parts(
+                &cache,
+                Subject::Keys(Vec::from_iter(merged.keys)),
+            ));
+            for tags in Vec::from_iter(merged.tags).chunks(TAGS_PER_CHANGE) {
+                changes.push(Change::new(&cache, Subject::Tags(tags.to_vec())));
+            }
+            if merged.is_cleared {
+                changes.push(Change::new(&cache, Subject::Everything));
+            }
+        }
+        changes
     }
 
     pub(super) fn len(&self) -> usize {

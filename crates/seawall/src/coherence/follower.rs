@@ -1,167 +1,184 @@
 //! A member's task: applies the log, acknowledges it, and renews the trust.
+//!
+//! Most changes arrive in hints, which are applied and acknowledged at once. A sync fetches whatever
+//! the hints left out, and is the only thing that renews the trust.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{sleep, timeout};
 
 use super::Coherence;
+use super::heartbeat::Heartbeat;
 use crate::clock::Moment;
 use crate::store::{
-    Change, Continuity, Hint, LogPosition, MEMBERSHIP_TIME, SYNC_PAUSE_PER_MEMBER, Store, Subject,
-    Synced, TRUST_TIME, UNPACED_MEMBERS,
+    Change, Continuity, Hint, LogPosition, Store, StoreResult, Subject, Synced, Tail,
+    membership_time,
 };
 
-const HEARTBEAT: Duration = Duration::from_millis(250);
-
-/// How long each member of such a fleet rests between syncs.
-pub(super) fn sync_pause(members: u32) -> Option<Duration> {
-    (members > UNPACED_MEMBERS).then(|| (SYNC_PAUSE_PER_MEMBER * members).min(HEARTBEAT))
-}
+/// The pause after a sync has failed. A new connection ends it early.
+const RETRY: Duration = Duration::from_millis(100);
 
 pub(super) async fn follow(coherence: Arc<Coherence>, store: Arc<dyn Store>) {
     coherence.inbox.is_followed.store(true, Relaxed);
-    let following = follow_log(&coherence, &*store);
-    coherence.closing.run_until_cancelled(following).await;
+    let follower = Follower {
+        coherence: &coherence,
+        store: &*store,
+        heartbeat: Heartbeat::new(Moment::now()),
+        tail: Tail::default(),
+        acknowledged: LogPosition::default(),
+        needs_replay: false,
+    };
+    coherence.closing.run_until_cancelled(follower.run()).await;
 
-    // Trust ends first: once the member is gone, writers no longer wait for it.
-    coherence.trust.set_until(Moment::PAST);
+    // The trust ends first, because writers don't wait for a member that has left.
+    coherence.trust.revoke();
     let _ = coherence.tried_to_join.set(());
     let _ = store.leave().await;
 }
 
-async fn follow_log(coherence: &Coherence, store: &dyn Store) {
-    let mut acknowledged = LogPosition::default();
-    // A process that has only just started holds nothing that a replay could save.
-    let mut replay = false;
-    let mut is_failing = false;
-    loop {
-        coherence.inbox.needs_sync.store(false, Relaxed);
-        let applied = coherence.view.read().stamp;
-        let mut members = 0;
-        let mut was_busy = false;
-        match store.sync(applied, replay, MEMBERSHIP_TIME).await {
-            Ok(synced) => {
-                is_failing = false;
-                was_busy = applied != acknowledged;
-                acknowledged = applied;
-                members = synced.members;
-                replay = coherence.apply_sync(synced);
-            }
-            Err(cause) => {
-                if !std::mem::replace(&mut is_failing, true) {
-                    tracing::warn!(%cause, "cannot follow the invalidation log");
+struct Follower<'a> {
+    coherence: &'a Coherence,
+    store: &'a dyn Store,
+    heartbeat: Heartbeat,
+    /// It ends where this process has applied the log up to.
+    tail: Tail,
+    acknowledged: LogPosition,
+    /// Whether the process may hold values, and so wants a new epoch's changes from the first on.
+    needs_replay: bool,
+}
+
+impl Follower<'_> {
+    async fn run(mut self) {
+        let Coherence {
+            inbox,
+            tried_to_join,
+            ..
+        } = self.coherence;
+        let mut is_failing = false;
+        loop {
+            inbox.needs_sync.store(false, Relaxed);
+            let outcome = self.sync().await;
+            // Reads begin now, even if this was a first sync that failed.
+            self.needs_replay |= tried_to_join.set(()).is_ok() && outcome.is_err();
+            let was_failing = std::mem::replace(&mut is_failing, outcome.is_err());
+            match outcome {
+                Ok(()) => self.follow_hints().await,
+                Err(cause) => {
+                    if !was_failing {
+                        tracing::warn!(%cause, "cannot follow the invalidation log");
+                    }
+                    let _ = timeout(RETRY, inbox.wake.notified()).await;
                 }
-                replay |= !coherence.tried_to_join.initialized();
+            }
+            self.apply_hints();
+        }
+    }
+
+    async fn sync(&mut self) -> StoreResult<()> {
+        self.store.carry_over(&self.tail).await?;
+        let (applied, trust) = (self.tail.end(), self.heartbeat.trust());
+        let lasts = membership_time(trust);
+        let synced = self.store.sync(applied, self.needs_replay, lasts).await?;
+        let (sent, members) = (synced.view.clock.sent, synced.members);
+        self.acknowledged = applied;
+        self.needs_replay = self.apply_sync(synced);
+        if self.needs_replay {
+            // The store counts the membership from when it got the request, which is later.
+            self.coherence.trust.renew(sent, trust);
+        }
+        self.heartbeat.record(sent, Moment::now(), members);
+        Ok(())
+    }
+
+    /// Applies and acknowledges hints until a sync is due, or until a hint has been missed.
+    async fn follow_hints(&mut self) {
+        let (inbox, due) = (&self.coherence.inbox, self.heartbeat.due());
+        while !inbox.needs_sync.load(Relaxed) {
+            let last = self.apply_hints();
+            let applied = self.tail.end();
+            match last {
+                Some(hint) if applied.is_before(hint.end) => return,
+                Some(hint) if hint.is_acknowledged && hint.end == applied => {}
+                _ if applied == self.acknowledged => {}
+                _ if self.store.acknowledge(applied).await.is_err() => return,
+                _ => {}
+            }
+            self.acknowledged = applied;
+            let is_woken = timeout(due.remaining(), inbox.wake.notified()).await;
+            if is_woken.is_err() || Moment::now() >= due {
+                return;
             }
         }
-        let _ = coherence.tried_to_join.set(());
+    }
 
-        let is_behind = members > 0 && coherence.view.read().stamp != acknowledged;
-        if let Some(pause) = sync_pause(members).filter(|_| was_busy || is_behind) {
-            sleep(pause).await;
-        } else if !is_behind {
-            let heartbeat = Instant::now() + HEARTBEAT;
-            let wake = || timeout_at(heartbeat, coherence.inbox.wake.notified());
-            while wake().await.is_ok()
-                && Instant::now() < heartbeat
-                && (1..=UNPACED_MEMBERS).contains(&members)
-                && let Some(applied) = acknowledge_hints(coherence, store, acknowledged).await
-            {
-                acknowledged = applied;
-            }
-        }
-        coherence.apply_hints();
-    }
-}
-
-/// Applies and acknowledges the hints, which costs the store less than a sync. Gives what is
-/// acknowledged then, or `None` if a sync is needed after all.
-async fn acknowledge_hints(
-    coherence: &Coherence,
-    store: &dyn Store,
-    before: LogPosition,
-) -> Option<LogPosition> {
-    if coherence.inbox.needs_sync.load(Relaxed) {
-        return None;
-    }
-    let Some(last) = coherence.apply_hints() else {
-        return Some(before);
-    };
-    let applied = coherence.view.read().stamp;
-    if applied.epoch != last.end.epoch || applied.position < last.end.position {
-        return None;
-    }
-    if applied != before && !last.is_acknowledged {
-        store.acknowledge(applied).await.ok()?;
-    }
-    Some(applied)
-}
-
-impl Coherence {
-    /// Applies a sync's reply. Gives `false` if it could not, and the next must start afresh.
-    fn apply_sync(&self, synced: Synced) -> bool {
-        let (end, clock) = (synced.view.stamp, synced.view.clock);
+    /// Returns `false` if the reply could not be applied, so that the next sync must start afresh.
+    fn apply_sync(&mut self, synced: Synced) -> bool {
+        let coherence = self.coherence;
         let Some(changes) = Change::decode_all(&synced.changes) else {
             tracing::error!("the invalidation log has an entry of an unknown format");
-            self.trust.set_until(Moment::PAST);
-            self.view.write().stamp = LogPosition::default();
+            coherence.trust.revoke();
+            self.tail = Tail::default();
+            coherence.view.write().stamp = LogPosition::default();
+            coherence.inbox.request_sync();
             return false;
         };
+        let mut view = synced.view;
+        let (run, end) = (view.run, view.stamp);
+        view.stamp.position = end.position.saturating_sub(changes.len() as u64);
+        if synced.continuity != Continuity::Unbroken {
+            self.tail = Tail::starting_after(view.stamp);
+        }
 
-        if synced.continuity == Continuity::Unbroken {
-            self.view.write().clock = clock;
+        if let Continuity::Unbroken | Continuity::CarriedOver = synced.continuity {
+            let mut known = coherence.view.write();
+            (known.run, known.clock, known.stamp) = (run, view.clock, self.tail.end());
         } else {
-            self.trust.set_until(Moment::PAST);
-            let mut view = synced.view;
-            view.stamp.position -= (changes.len() as u64).min(end.position);
-            *self.view.write() = view;
-
-            for subscriber in self.all_subscribers() {
+            coherence.trust.revoke();
+            *coherence.view.write() = view;
+            for subscriber in coherence.all_subscribers() {
                 match synced.continuity {
                     Continuity::NewEpoch => subscriber.mark_unconfirmed(),
                     _ => subscriber.apply(&Subject::Everything),
                 }
             }
         }
-        // Every time, since a late reply to an append may have set the writer's epoch back.
-        self.writer.saw_epoch(end.epoch);
-
-        self.advance(&changes, end);
-        // From the send time: the server counts the membership from a later one.
-        self.trust.set_until(clock.sent + TRUST_TIME);
+        // The writer is told every time, since a late reply to an append may have misled it.
+        coherence.writer.saw_log(run, end.epoch);
+        self.advance(changes, end);
         true
     }
 
-    /// Applies the pushed changes that come next, and gives the last hint.
-    fn apply_hints(&self) -> Option<Hint> {
-        let mut hints = self.inbox.take_hints();
+    /// Applies the pushed changes that come next, and returns the last hint.
+    fn apply_hints(&mut self) -> Option<Hint> {
+        let mut hints = self.coherence.inbox.take_hints();
         for hint in &hints {
             if let Some(changes) = Change::decode_all(&hint.changes) {
-                self.advance(&changes, hint.end);
+                self.advance(changes, hint.end);
             }
         }
         hints.pop()
     }
 
-    /// Applies those of `changes`, which lead up to `end`, that come next in this process's view.
-    fn advance(&self, changes: &[Change], end: LogPosition) {
-        let mut at = self.view.read().stamp;
-        let lacks = end.position.saturating_sub(at.position) as usize;
-        let Some(first) = changes.len().checked_sub(lacks) else {
+    /// Applies those of `changes` that are new here. The last one stands at `end`. If a change
+    /// before them is missing, it applies none.
+    fn advance(&mut self, changes: Vec<Change>, end: LogPosition) {
+        let applied = self.tail.end();
+        let missing = end.position.saturating_sub(applied.position) as usize;
+        let known = changes.len().checked_sub(missing);
+        let Some(known) = known.filter(|_| end.epoch == applied.epoch) else {
             return;
         };
-        if end.epoch != at.epoch {
-            return;
+        for change in changes.into_iter().skip(known).map(Arc::new) {
+            self.tail.push(Arc::clone(&change));
+            self.coherence.apply(&change, Some(self.tail.end()));
         }
-        for change in &changes[first..] {
-            at.position += 1;
-            self.apply(change, Some(at));
-        }
-        self.view.write().stamp = at;
+        self.coherence.view.write().stamp = self.tail.end();
     }
+}
 
+impl Coherence {
     /// Resolves once every change that the log had at `moment` is applied here.
     pub(crate) async fn caught_up(&self, moment: Moment) {
         self.inbox.request_sync();

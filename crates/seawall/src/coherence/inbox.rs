@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use crate::store::{Hint, LogPosition, PushMessage};
 
-/// A hint past this takes the place of the one before it. The gap then calls for a sync.
+/// Past this many, each new hint replaces the last one. The follower notices the gap, and syncs.
 const MOST_HINTS: usize = 64;
 
 #[derive(Default)]

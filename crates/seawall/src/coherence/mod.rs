@@ -1,13 +1,14 @@
 //! Keeps every process's copies in step with invalidations (promise C2).
 //!
 //! Each namespace has one log in the store. A process that keeps copies is a *member*: its
-//! follower syncs with the log, and each sync buys one second of trust. A writer appends, then
+//! follower syncs with the log, and each sync gives it trust for up to a second. A writer appends, then
 //! waits until each member has acknowledged or run out of trust. So when an invalidation returns,
 //! every process has either applied it or stopped answering from memory. Pushes only make this
 //! quick; losing one costs time, never correctness.
 
 mod backlog;
 mod follower;
+mod heartbeat;
 mod inbox;
 mod snapshot;
 mod tag_table;
@@ -18,6 +19,7 @@ mod writer;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 pub(crate) use inbox::Inbox;
 use parking_lot::RwLock;
@@ -65,7 +67,7 @@ impl Coherence {
     pub(crate) fn new(store: Option<Arc<dyn Store>>, inbox: Arc<Inbox>) -> Self {
         let trust = Trust::default();
         if store.is_none() {
-            trust.set_until(Moment::NEVER);
+            trust.renew(Moment::NEVER, Duration::ZERO);
         }
         Self {
             trust,
@@ -152,7 +154,7 @@ impl Coherence {
     pub(crate) fn close(&self) {
         self.closing.cancel();
         if self.store.is_none() {
-            self.trust.set_until(Moment::PAST);
+            self.trust.revoke();
         }
     }
 

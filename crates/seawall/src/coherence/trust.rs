@@ -1,31 +1,34 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
-use crate::store::TRUST_TIME;
 
 /// What a process knows of the fleet's invalidations at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Footing {
-    /// All of them, so it answers from memory.
+    /// It knows of all of them, so it answers from memory.
     Trusted,
-    /// Not all, so it asks Redis on each read. A process that keeps no copies is always so.
+    /// It may have missed some, so it asks Redis on each read. This is no outage, and a process that
+    /// keeps no copies is always in this state.
     #[default]
     Unsure,
-    /// Redis is away, so it makes do with what it holds and with the database.
+    /// Redis is away, so it answers from what it holds and from the database.
     CutOff,
 }
 
 /// Whether this process has applied every invalidation that has returned `Ok` anywhere.
 ///
-/// Check it before looking at what it covers: it is extended only after that is up to date.
+/// A reader checks it first and the local tier second, because the follower updates them in the
+/// opposite order.
 #[derive(Default)]
 pub(crate) struct Trust {
     until: AtomicU64,
+    confirmed: AtomicU64,
 }
 
 impl Trust {
@@ -36,11 +39,17 @@ impl Trust {
 
     /// When the process last knew that its copies were current.
     pub(crate) fn last_confirmed(&self) -> Moment {
-        self.until() - TRUST_TIME
+        Moment::from_nanos(self.confirmed.load(Acquire))
     }
 
-    pub(super) fn set_until(&self, until: Moment) {
-        self.until.store(until.to_nanos(), Release);
+    /// The process has applied all that the log had at `confirmed`.
+    pub(super) fn renew(&self, confirmed: Moment, lasts: Duration) {
+        self.confirmed.store(confirmed.to_nanos(), Release);
+        self.until.store((confirmed + lasts).to_nanos(), Release);
+    }
+
+    pub(super) fn revoke(&self) {
+        self.renew(Moment::PAST, Duration::ZERO);
     }
 
     #[inline]

@@ -1,6 +1,7 @@
-//! A writer's wait for the members, and who is to blame when it is long.
+//! A writer's wait for the members, and which of them is the cause when it is long.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -8,14 +9,16 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use super::Coherence;
-use super::follower::sync_pause;
 use crate::clock::Moment;
 use crate::rate_limiter::RateLimiter;
-use crate::store::{Appended, MEMBERSHIP_TIME};
+use crate::store::{Appended, Durability, LogPosition, MEMBERSHIP_TIME, hint_pause};
 
 const SLOW: Duration = Duration::from_millis(250);
 const SLOW_MEMBER_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const SLOWEST_MEMBER_KEPT: Duration = Duration::from_secs(60);
+/// How long a writer waits for a missing replica or witness to come back.
+const DURABILITY_PATIENCE: Duration = Duration::from_secs(2);
+const DURABILITY_POLL: Duration = Duration::from_millis(10);
 
 /// One process's invalidations.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -57,9 +60,39 @@ impl Waits {
 }
 
 impl Coherence {
-    pub(super) async fn await_members(&self, appended: Appended) {
-        // Members of the epoch before are unknown to the store, and may still have trust.
-        let old_members_expire = Moment::now() + MEMBERSHIP_TIME.saturating_sub(appended.epoch_age);
+    /// Waits for all that an `Ok` needs after the append. It may be given only for `Safe`.
+    pub(super) async fn await_completion(&self, appended: Appended) -> Durability {
+        self.await_members(appended).await;
+        let Some(store) = self.store.as_ref().filter(|_| !appended.is_replicated) else {
+            return Durability::Safe;
+        };
+        let deadline = Moment::now() + DURABILITY_PATIENCE;
+        loop {
+            let is_last_try = Moment::now() >= deadline;
+            let can_replay = self.can_replay(appended.stamp);
+            let durability = match store.durability(&appended).await {
+                Ok(Durability::Safe) if !can_replay => Durability::AtRisk,
+                outcome => outcome.unwrap_or(Durability::Lost),
+            };
+            if durability != Durability::AtRisk || is_last_try {
+                return durability;
+            }
+            sleep(DURABILITY_POLL).await;
+        }
+    }
+
+    /// The log counts a member's own change as acknowledged at once. But as a witness, the member
+    /// can replay the change only after its follower has received it too.
+    fn can_replay(&self, change: LogPosition) -> bool {
+        let is_witness = self.is_member.load(SeqCst) && !self.is_closed();
+        let applied = self.view.read().stamp;
+        !is_witness || !applied.is_before(change)
+    }
+
+    async fn await_members(&self, appended: Appended) {
+        // Members from before a new epoch or a carry-over are not listed, and may still have trust.
+        let unlisted_trust = MEMBERSHIP_TIME.saturating_sub(appended.member_list_age);
+        let unlisted_expire = Moment::now() + unlisted_trust;
 
         if !appended.members_last.is_zero() {
             let all = self.inbox.acknowledged(appended.stamp);
@@ -70,15 +103,14 @@ impl Coherence {
                 () = self.find_slowest_member(appended.members) => {}
             }
         }
-        if appended.epoch_age < MEMBERSHIP_TIME {
-            sleep(old_members_expire.remaining()).await;
+        if !unlisted_trust.is_zero() {
+            sleep(unlisted_expire.remaining()).await;
         }
     }
 
-    /// Never resolves.
+    /// Names the member that is furthest behind, if the wait goes on for long. It never resolves.
     async fn find_slowest_member(&self, members: u32) {
-        // A member that rests takes one sync to fetch a change, and the next to acknowledge it.
-        sleep(SLOW + 2 * sync_pause(members).unwrap_or_default()).await;
+        sleep(SLOW + hint_pause(members)).await;
         if let Some(store) = &self.store
             && self
                 .waits

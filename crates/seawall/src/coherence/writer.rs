@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::Coherence;
 use super::backlog::Backlog;
 use crate::clock::Moment;
-use crate::store::{Appended, Change, MEMBERSHIP_TIME, Store, StoreResult};
+use crate::store::{Appended, Change, Durability, MEMBERSHIP_TIME, ServerRun, Store, StoreResult};
 use crate::{Error, SharedError};
 
 /// One append takes changes until it has this much.
@@ -19,6 +19,8 @@ const BATCH_BYTES: usize = 128 * 1024;
 const RETRY: Duration = Duration::from_millis(50);
 /// How far back invalidations are sent again after the store has lost data.
 const REMEMBERED: Duration = Duration::from_secs(60);
+/// An invalidation is submitted again if the primary changes while its caller waits.
+const MOST_SUBMISSIONS: usize = 3;
 
 /// How an invalidation is sent.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,7 +43,11 @@ struct Queues {
     /// Changes that nobody waits for and that are due: deferred ones, and repeats.
     pending: Backlog,
     repeats: Backlog,
+    /// The changes of the last minute, which are sent again in a new epoch.
     sent: Backlog,
+    /// Those of them that a replica may lack, which are sent again after a carry-over.
+    unreplicated: Backlog,
+    run: ServerRun,
     epoch: u64,
     /// The append that sent the last deferred change, and when.
     caught_up: Option<(Appended, Moment)>,
@@ -68,17 +74,30 @@ impl Writer {
             .map_or(0, |_| self.queues.lock().pending.len())
     }
 
-    /// A new epoch may have lost recent changes before every member saw them.
-    pub(super) fn saw_epoch(&self, epoch: u64) {
+    /// Sends recent changes again if the store may have lost them before every member saw them.
+    pub(super) fn saw_log(&self, run: ServerRun, epoch: u64) {
         let mut queues = self.queues.lock();
-        if std::mem::replace(&mut queues.epoch, epoch) == epoch {
+        if (queues.run, queues.epoch) == (run, epoch) {
             return;
         }
-        while let Some(change) = queues.sent.pop_due(Moment::NEVER) {
+        let mut unsure = std::mem::take(&mut queues.unreplicated);
+        if queues.epoch != epoch {
+            unsure = std::mem::take(&mut queues.sent);
+        }
+        (queues.run, queues.epoch) = (run, epoch);
+        for change in unsure.into_merged() {
             queues.pending.push(Moment::PAST, change);
         }
         self.wake.notify_one();
     }
+}
+
+/// The invalidation has taken effect, but a failover could still undo it until it is sent again.
+fn unconfirmed() -> Error {
+    let cause =
+        "a replica of Redis and a member are both out of reach, or the primary keeps changing";
+    let source = Arc::new(std::io::Error::other(cause));
+    Error::Deferred { source }
 }
 
 /// Ends all waits for the writer's task when that is dropped, as it is when its runtime stops.
@@ -112,15 +131,22 @@ impl Coherence {
         changes: Vec<Arc<Change>>,
         options: InvalidateOptions,
     ) -> Result<(), Error> {
-        let Some(reply) = self.submit(changes, options)? else {
-            return Ok(());
-        };
-        let appended = reply.await.map_err(|_| Error::Closed)?;
-        let appended = appended.map_err(|source| Error::Deferred { source })?;
-        if !options.eventual {
-            self.await_members(appended).await;
+        for _ in 0..MOST_SUBMISSIONS {
+            let Some(reply) = self.submit(changes.clone(), options)? else {
+                return Ok(());
+            };
+            let appended = reply.await.map_err(|_| Error::Closed)?;
+            let appended = appended.map_err(|source| Error::Deferred { source })?;
+            if options.eventual {
+                return Ok(());
+            }
+            match self.await_completion(appended).await {
+                Durability::Safe => return Ok(()),
+                Durability::AtRisk => break,
+                Durability::Lost => {}
+            }
         }
-        Ok(())
+        Err(unconfirmed())
     }
 
     fn submit(
@@ -176,8 +202,20 @@ impl Coherence {
             deferral_ended.await;
         }
         let caught_up = self.writer.queues.lock().caught_up;
-        if let Some((appended, _)) = caught_up.filter(|(_, at)| at.elapsed() < MEMBERSHIP_TIME) {
-            self.await_members(appended).await;
+        let is_open = |&(appended, at): &(Appended, Moment)| {
+            !appended.is_replicated || at.elapsed() < MEMBERSHIP_TIME
+        };
+        if let Some((appended, _)) = caught_up.filter(is_open) {
+            match self.await_completion(appended).await {
+                Durability::Safe => {}
+                Durability::AtRisk => return Err(unconfirmed()),
+                Durability::Lost => {
+                    // Forgetting the run makes the writer send the unreplicated changes again.
+                    self.writer
+                        .saw_log(ServerRun::default(), appended.stamp.epoch);
+                    return Err(unconfirmed());
+                }
+            }
         }
         Ok(())
     }
@@ -283,7 +321,7 @@ impl Coherence {
     }
 
     fn confirm(&self, batch: Vec<Request>, appended: Appended) {
-        self.writer.saw_epoch(appended.stamp.epoch);
+        self.writer.saw_log(appended.run, appended.stamp.epoch);
         let mut at = appended.stamp;
         for request in batch.iter().rev() {
             self.apply(&request.change, Some(at));
@@ -298,7 +336,22 @@ impl Coherence {
             queues.caught_up = Some((appended, now));
             self.writer.deferral_ended.notify_waiters();
         }
+        // A later append covers the deferred changes too, and may be replicated where theirs is not.
+        if queues.pending.next_due().is_none() {
+            let unreplicated = queues.caught_up.as_mut().filter(|(a, _)| !a.is_replicated);
+            unreplicated
+                .into_iter()
+                .for_each(|last| *last = (appended, now));
+        }
+        if appended.is_replicated {
+            queues.unreplicated = Backlog::default();
+        }
         for request in batch {
+            if !appended.is_replicated {
+                queues
+                    .unreplicated
+                    .push_forgetting(now, Arc::clone(&request.change));
+            }
             queues.sent.push_forgetting(now, request.change);
             if let Some((caller, _)) = request.caller {
                 let _ = caller.send(Ok(appended));

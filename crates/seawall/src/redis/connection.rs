@@ -34,7 +34,7 @@ pub(crate) struct Connection {
     pub(super) generation: Option<Generation>,
     /// Only if the URL names neither Sentinels nor a cluster.
     pub(super) plain_url: Option<PlainUrl>,
-    opened: Moment,
+    pub(super) opened: Moment,
     /// Whether the server accepted the subscriptions when the connection opened.
     is_subscribed: bool,
     end_cause: EndCause,
@@ -185,9 +185,8 @@ impl Connection {
 
     /// A lower bound on how long each of the primaries has been running.
     pub(crate) fn uptime(&self) -> Duration {
-        let of_node = |node: &Node| node.info.get("uptime_in_seconds").unwrap_or(0_u32);
-        let uptime = self.nodes.iter().map(of_node).min().unwrap_or(0);
-        Duration::from_secs(uptime.saturating_sub(1).into()) + self.opened.elapsed()
+        let uptimes = self.primaries().map(|primary| primary.uptime());
+        uptimes.min().unwrap_or_default()
     }
 
     /// Whether the keys of one call must share a slot.

@@ -29,7 +29,7 @@ pub(crate) enum Failure {
 
 impl Failure {
     /// A failure for a connection that cannot be made or used, although its socket works.
-    pub(super) fn broken(reason: impl Into<String>) -> Self {
+    pub(crate) fn broken(reason: impl Into<String>) -> Self {
         Self::Broken(std::io::Error::other(reason.into()).into())
     }
 

@@ -13,6 +13,7 @@ use tokio::sync::SetOnce;
 use super::activity::SocketActivity;
 use super::dialer::{Connector, Socket};
 use super::link::{Event, Listener};
+use super::replication::Replication;
 use super::server::Primary;
 use super::{Failure, ScratchNamespace};
 use crate::clock::Moment;
@@ -21,6 +22,8 @@ use crate::clock::Moment;
 const MOST_TIMEOUTS: u32 = 10;
 /// A timer that fires later than this shows that this process was stalled, and not the server.
 const STALL_THRESHOLD: Duration = Duration::from_millis(20);
+/// Short, because `WAIT` holds up the later calls on its socket.
+const LONGEST_WAIT: Duration = Duration::from_millis(50);
 
 /// Why a connection has ended. Its nodes share it, and only the first cause is kept.
 pub(super) type EndCause = Arc<SetOnce<Failure>>;
@@ -31,6 +34,8 @@ pub(super) struct Node {
     pub info: InfoDict,
     /// How many replicas could replace it.
     pub replicas: AtomicUsize,
+    /// How many replicas were following it when it was last asked.
+    pub online_replicas: AtomicUsize,
     /// Until when its replicas count as too slow to wait for.
     pub lags_until: AtomicU64,
     socket: Socket,
@@ -63,9 +68,12 @@ impl Node {
         let socket = connector
             .open(&primary.addr, config, Arc::clone(&activity))
             .await?;
+        let info = redis::cmd("INFO").query_async(&mut socket.handle()).await?;
+        let replication = Replication { info };
         Ok(Self {
             addr: primary.addr.clone(),
-            info: redis::cmd("INFO").query_async(&mut socket.handle()).await?,
+            online_replicas: AtomicUsize::new(replication.online()),
+            info: replication.info,
             replicas: AtomicUsize::new(primary.replicas),
             lags_until: AtomicU64::new(0),
             socket,
@@ -110,6 +118,14 @@ impl Node {
         self.record([command])?;
         self.with_timeout(command.query_async(&mut self.socket.handle()))
             .await
+    }
+
+    /// Waits briefly for `count` replicas to acknowledge this socket's last write, and returns how
+    /// many have.
+    pub(super) async fn wait_for_replicas(&self, count: usize) -> Result<usize, Failure> {
+        let mut wait = redis::cmd("WAIT");
+        wait.arg(count).arg(LONGEST_WAIT.as_millis());
+        self.query(&wait).await
     }
 
     /// Sends a pipeline, and returns each command's outcome.

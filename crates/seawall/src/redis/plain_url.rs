@@ -76,6 +76,7 @@ impl PlainUrl {
     /// Sets how many replicas must acknowledge a write, given that `online` are attached now.
     pub(super) fn expect_replicas(&self, connection: &Connection, online: usize) {
         let (expected, mut complete) = (&connection.nodes[0].replicas, self.complete.lock());
+        connection.nodes[0].online_replicas.store(online, Relaxed);
         if online >= expected.load(Relaxed) || complete.elapsed() > REPLICA_MEMORY {
             expected.store(online, Relaxed);
             *complete = Moment::now();

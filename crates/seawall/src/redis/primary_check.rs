@@ -24,8 +24,6 @@ const FAILOVER_PERIOD: Duration = Duration::from_millis(250);
 /// How often a cluster is asked. A replaced node redirects or refuses calls by itself, so only idle
 /// connections depend on this.
 const CLUSTER_PERIOD: Duration = Duration::from_millis(500);
-/// Short, because `WAIT` holds up the later calls on its socket.
-const LONGEST_WAIT: Duration = Duration::from_millis(50);
 /// For how long `WAIT` is skipped after the replicas were too slow for it.
 const LAG_PAUSE: Duration = Duration::from_secs(1);
 /// How often a plain URL's server is asked whether it has gained a replica.
@@ -74,14 +72,15 @@ impl Connection {
     }
 
     /// Succeeds if `node` was the primary at some moment after the caller's last write to it.
-    pub(super) async fn confirm(&self, node: &Node) -> Result<(), Failure> {
+    /// Returns how many replicas are known to have that write.
+    pub(super) async fn confirm(&self, node: &Node) -> Result<usize, Failure> {
         if self.has_outdated_replica_count() {
             self.check_primaries().await?;
         }
-        let (beat, is_primary) = tokio::join!(self.beat(), self.is_still_primary(node));
-        match is_primary {
-            true => beat,
-            false => Err(Failure::broken(format!(
+        let (beat, replicated) = tokio::join!(self.beat(), self.confirm_role(node));
+        match replicated {
+            Some(replicated) => beat.map(|()| replicated),
+            None => Err(Failure::broken(format!(
                 "neither its replicas nor anyone else confirms that {} is still the primary",
                 node.addr
             ))),
@@ -96,16 +95,19 @@ impl Connection {
 
     /// A promoted replica no longer acknowledges writes, so if all replicas do, none has been
     /// promoted. One that doesn't may only be slow or dead, and then discovery decides.
-    async fn is_still_primary(&self, node: &Node) -> bool {
-        let replicas = node.replicas.load(Relaxed);
+    ///
+    /// Returns how many replicas have acknowledged, or `None` if the node may have been replaced.
+    async fn confirm_role(&self, node: &Node) -> Option<usize> {
+        let (replicas, mut replicated) = (node.replicas.load(Relaxed), 0);
         if replicas == 0 {
-            return true;
+            return Some(0);
         }
         if node.lags_until.load(Relaxed) < Moment::now().to_nanos() {
-            let mut wait = redis::cmd("WAIT");
-            wait.arg(replicas).arg(LONGEST_WAIT.as_millis());
-            let is_acknowledged = match node.query::<usize>(&wait).await {
-                Ok(acknowledgements) => acknowledgements >= replicas,
+            let is_acknowledged = match node.wait_for_replicas(replicas).await {
+                Ok(acknowledgements) => {
+                    replicated = acknowledgements;
+                    replicated >= replicas
+                }
                 // Without `WAIT`, every write would open a second socket. A promoted replica closes
                 // its link, so it is nearly as good that all of them are still attached.
                 Err(Failure::Refused(_)) if self.plain_url.is_some() => {
@@ -114,12 +116,12 @@ impl Connection {
                 Err(_) => false,
             };
             if is_acknowledged {
-                return true;
+                return Some(replicated);
             }
             node.lags_until
                 .store((Moment::now() + LAG_PAUSE).to_nanos(), Relaxed);
         }
-        self.discovery_confirms(node).await
+        self.discovery_confirms(node).await.then_some(replicated)
     }
 
     /// Whether some node that still answers names other primaries than this connection's.
@@ -168,6 +170,8 @@ impl Connection {
             let attached = info.get("connected_slaves").unwrap_or(0);
             let promotable = discovered(node).map_or(0, |primary| primary.replicas);
             node.replicas.store(promotable.max(attached), Relaxed);
+            node.online_replicas
+                .store(Replication { info }.online(), Relaxed);
         }
         Ok(true)
     }

@@ -27,29 +27,36 @@ impl Connection {
     /// Like [`run`](Self::run), but fails unless the server that answered was still the primary
     /// after the call was sent. The script must write, or there is nothing to replicate.
     pub(crate) async fn run_confirmed<T: FromRedisValue>(&self, call: &Call) -> Result<T, Failure> {
+        Ok(self.run_and_count_replicas(call).await?.0)
+    }
+
+    async fn run_and_count_replicas<T: FromRedisValue>(
+        &self,
+        call: &Call,
+    ) -> Result<(T, usize), Failure> {
         if self.generation.is_some() {
             // A loss must be found before the write. A lock that was granted on damaged data would
             // stay granted, and the caller would get it when it tries again.
             Box::pin(self.beat()).await?;
         }
         let (reply, node) = self.route_call(call).await?;
-        if self.needs_confirmation() {
-            Box::pin(self.confirm(node)).await?;
+        match self.needs_confirmation() {
+            true => Ok((reply, Box::pin(self.confirm(node)).await?)),
+            false => Ok((reply, 0)),
         }
-        Ok(reply)
     }
 
     /// Sends the commands of `first`, and then `call` as [`run_confirmed`](Self::run_confirmed)
     /// does. The commands must be safe to send twice, and those in one slot take effect in order.
-    /// Fails if any command does.
+    /// Fails if any command does. Returns the reply, and how many replicas are known to have the call.
     pub(crate) async fn run_after<T: FromRedisValue>(
         &self,
         mut first: Pipeline,
         call: &Call,
-    ) -> Result<T, Failure> {
+    ) -> Result<(T, usize), Failure> {
         if self.is_sharded() {
             Box::pin(self.scatter_in_order(&first)).await?;
-            return self.run_confirmed(call).await;
+            return self.run_and_count_replicas(call).await;
         }
         let (node, mut last) = (&self.nodes[0], Value::Nil);
         for reply in node
@@ -64,8 +71,8 @@ impl Connection {
                 }
             }
         }
-        Box::pin(self.confirm(node)).await?;
-        convert(last)
+        let replicated = Box::pin(self.confirm(node)).await?;
+        Ok((convert(last)?, replicated))
     }
 
     /// Calls `on_page` with the names that match `pattern`, a page at a time, on each primary.

@@ -65,6 +65,7 @@ async fn open_redis(
 ) -> Arc<dyn Store> {
     let server = crate::redis::Server::new(&crate::address::Address::parse(url).unwrap()).unwrap();
     let store = RedisStore::open(&server, "tests", process, testkit::PATIENCE, on_push);
+    let store = store.unwrap();
     store.established().await.unwrap();
     Arc::new(store)
 }

@@ -12,6 +12,7 @@ mod memory;
 #[cfg(feature = "redis")]
 mod redis;
 mod tags;
+mod tail;
 mod timing;
 mod view;
 
@@ -25,7 +26,9 @@ pub(crate) use entry::{Fingerprints, Header, identity};
 pub(crate) use lease::{LEASE_TIME, Lease, LeaseEnd, LeaseWait};
 pub(crate) use memory::{MemoryServer, Network};
 pub(crate) use tags::{ALL_CACHES, RecentTags, Tag};
-pub(crate) use timing::{MEMBERSHIP_TIME, SYNC_PAUSE_PER_MEMBER, TRUST_TIME, UNPACED_MEMBERS};
+pub(crate) use tail::Tail;
+pub(crate) use timing::{MEMBERSHIP_TIME, TRUST_TIME, hint_pause, membership_time};
+use tokio::runtime::Handle;
 pub(crate) use view::{LogPosition, ServerClock, View};
 
 #[cfg(feature = "redis")]
@@ -104,6 +107,23 @@ pub(crate) struct NewEntry {
 
 #[async_trait]
 pub(crate) trait Log {
+    /// Where the follower is to run, if not on the application's runtime.
+    fn runtime(&self) -> Option<&Handle> {
+        None
+    }
+
+    /// If the store's servers have changed since the last sync, tries to keep their entries valid by
+    /// replaying what they lack of `tail`. A member calls it before each sync.
+    async fn carry_over(&self, _tail: &Tail) -> StoreResult<()> {
+        Ok(())
+    }
+
+    /// Whether an append that was not [replicated](Appended::is_replicated) would by now survive a
+    /// carry-over.
+    async fn durability(&self, _appended: &Appended) -> StoreResult<Durability> {
+        Ok(Durability::Safe)
+    }
+
     /// Renews this process's membership for `lasts`, acknowledges `applied`, and reads on from
     /// there. `replay` asks for a new epoch's entries from the first, rather than a fresh start.
     async fn sync(
@@ -147,6 +167,10 @@ pub(crate) struct Synced {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Continuity {
     Unbroken,
+    /// The log has been carried over to other servers. The changes are all that may have been
+    /// missed, but under new positions.
+    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
+    CarriedOver,
     /// The store lost data. The changes are all those of the new epoch.
     NewEpoch,
     /// Changes were missed that the log no longer has.
@@ -157,11 +181,25 @@ pub(crate) enum Continuity {
 pub(crate) struct Appended {
     /// Where the last change stands.
     pub stamp: LogPosition,
-    pub epoch_age: Duration,
+    pub run: ServerRun,
+    /// How long the log has known its members: since its epoch began, or since it was carried over.
+    pub member_list_age: Duration,
+    /// Whether every replica that the log could be carried over to has the changes.
+    pub is_replicated: bool,
     pub members: u32,
     /// When the last of the members that the append found runs out of trust; zero if none has to
     /// acknowledge.
     pub members_last: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(feature = "redis"), allow(dead_code))]
+pub(crate) enum Durability {
+    Safe,
+    /// A replica lacks the changes, and so does a member that could carry that replica's log over.
+    AtRisk,
+    /// The servers have changed, and may lack the changes.
+    Lost,
 }
 
 /// What a store pushes to its process. Any of it can be lost.
@@ -244,6 +282,6 @@ pub struct Member {
     pub process: String,
     /// How many changes it has not acknowledged.
     pub behind: u64,
-    /// The time since Redis last heard from it. A healthy member calls every 250 ms.
+    /// The time since Redis last heard from it. A healthy member calls at least every 250 ms.
     pub silent_millis: u64,
 }

@@ -208,7 +208,7 @@ impl SeawallBuilder {
             process,
             self.timeout,
             on_push,
-        );
+        )?;
         if !self.is_lazy {
             store.established().await?;
         }

@@ -106,7 +106,7 @@ impl Seawall {
 
     /// Sends the invalidations that are waiting, gives up leases and [locks](Self::locks), and
     /// leaves the fleet. Calls on its caches and locks fail from then on. A process that exits
-    /// without it delays writers by a second.
+    /// without it delays writers by up to a second.
     ///
     /// With `replica_lag` it waits for the last repeat. Cancel safe: it goes on in the background.
     ///
@@ -177,7 +177,10 @@ impl Seawall {
     /// Makes this process a member of the fleet, which it must be to answer from memory.
     pub(crate) fn join(&self) {
         if let Some(follower) = self.coherence().join() {
-            self.0.tasks.spawn_on(follower, self.runtime());
+            let own_runtime = self.coherence().store().and_then(|store| store.runtime());
+            self.0
+                .tasks
+                .spawn_on(follower, own_runtime.unwrap_or(self.runtime()));
         }
     }
 

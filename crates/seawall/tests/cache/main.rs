@@ -71,6 +71,7 @@ mod history;
 mod hot_keys;
 mod inputs;
 mod local_tier;
+mod members;
 mod nesting;
 mod one_answer;
 mod one_load;

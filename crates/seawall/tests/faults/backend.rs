@@ -175,12 +175,25 @@ impl Backend {
             Self::Redis | Self::Redisson | Self::Plain | Self::UsualRecipes => {
                 &[PauseServer, Restart, RestartEmpty, Flush]
             }
-            Self::Sentinel | Self::RedissonSentinel | Self::PlainSentinel => {
-                &[PauseServer, Restart, Flush, Failover, Takeover]
-            }
-            Self::Cluster | Self::RedissonCluster | Self::PlainCluster => {
-                &[PauseServer, Restart, Flush, Failover, Takeover, MoveSlots]
-            }
+            Self::Sentinel | Self::RedissonSentinel | Self::PlainSentinel => &[
+                PauseServer,
+                Restart,
+                Flush,
+                Failover,
+                Takeover,
+                Switchover,
+                DoubleFailover,
+            ],
+            Self::Cluster | Self::RedissonCluster | Self::PlainCluster => &[
+                PauseServer,
+                Restart,
+                Flush,
+                Failover,
+                Takeover,
+                Switchover,
+                DoubleFailover,
+                MoveSlots,
+            ],
         };
         [&[KillClient, PauseClient], &links[..], servers].concat()
     }

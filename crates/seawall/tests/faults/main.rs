@@ -44,7 +44,7 @@ fn one_server_keeps_its_promises() {
 #[test]
 #[ignore = "needs redis-server"]
 fn sentinels_keep_their_promises() {
-    keeps_its_promises(Backend::Sentinel, &[Failover]);
+    keeps_its_promises(Backend::Sentinel, &[Switchover, DoubleFailover]);
 }
 
 #[test]

@@ -31,7 +31,18 @@ pub enum Fault {
     Failover,
     /// Such a replica is promoted while the primary still runs.
     Takeover,
+    /// A planned failover, to a replica that keeps up.
+    Switchover,
+    /// A `Failover` in which one client is paused while the replica lags, and the others are killed
+    /// with the primary. Only those that missed the last writes are left.
+    DoubleFailover,
     MoveSlots,
+}
+
+impl Fault {
+    pub fn pauses_a_client(self) -> bool {
+        matches!(self, Self::PauseClient | Self::DoubleFailover)
+    }
 }
 
 /// One fault, from when it began until the servers were whole again.
@@ -78,6 +89,24 @@ pub fn inject(environment: &mut Environment, fault: Fault, random: &mut Rng) -> 
             inject_link_fault(proxy, fault, random);
             sleep(span);
             proxy.heal();
+        }
+        (Fault::DoubleFailover, Servers::Redis(redis)) => {
+            let primary = a_primary(redis, shard);
+            prepare_loss(redis, primary, Fault::Failover);
+            let replica = redis.replica_of(primary).unwrap();
+            environment.workers[worker].freeze();
+            sleep(lag);
+            redis.nodes[primary].redis.stop();
+            for other in (0..WORKERS).filter(|&other| other != worker) {
+                environment.workers[other].kill();
+            }
+            environment.workers[worker].thaw();
+            redis.await_promotion(replica);
+            redis.nodes[primary].redis.restart();
+            redis.settle();
+            for other in (0..WORKERS).filter(|&other| other != worker) {
+                environment.workers[other] = environment.spawn(other);
+            }
         }
         (_, Servers::Redis(redis)) => {
             let primary = a_primary(redis, shard);
@@ -177,6 +206,7 @@ fn inject_redis_fault(
             redis.nodes[primary].redis.restart();
         }
         Fault::Takeover => redis.promote(replica.unwrap()),
+        Fault::Switchover => redis.switch_over(replica.unwrap()),
         _ => {
             let keys: Vec<_> = redis
                 .primaries()

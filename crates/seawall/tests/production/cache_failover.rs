@@ -6,6 +6,7 @@ use testkit::{Access, Deployment, Redis, Topology, eventually};
 use tokio::task::block_in_place;
 use tokio::time::timeout;
 
+use crate::carry_over::until_witnesses_are_known;
 use crate::shop::Shop;
 
 const ROWS: usize = 300;
@@ -76,17 +77,18 @@ async fn a_lagging_replica_brings_nothing_back(topology: Topology) {
         keys(replica) == keys(primary)
     })
     .await;
+    until_witnesses_are_known(&deployment.nodes[primary].redis).await;
     deployment.stall(replica);
     writer.invalidate_many(&shop.update_all()).await.unwrap();
     shop.write(&writer, ROWS).await.unwrap();
     // Without the writer, no process is left that could send the invalidations again.
     drop(writer);
+    assert!(deployment.nodes[replica].redis.keys().len() > ROWS / 6);
 
     block_in_place(|| {
         deployment.nodes[primary].redis.stop();
         deployment.promote(replica);
     });
-    assert!(deployment.nodes[replica].redis.keys().len() > ROWS / 6);
     shop.until_confirmed(&reader).await;
 
     block_in_place(|| {

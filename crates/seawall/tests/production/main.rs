@@ -1,6 +1,7 @@
 //! Redis as it is run in production: ways to connect, Sentinel, Cluster and their failovers.
 
 mod cache_failover;
+mod carry_over;
 mod commands;
 mod connecting;
 mod damage;

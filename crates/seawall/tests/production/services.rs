@@ -7,6 +7,7 @@ use testkit::{Profile, Service, eventually, in_time};
 use tokio::task::block_in_place;
 
 use crate::assert_has;
+use crate::carry_over::until_witnesses_are_known;
 use crate::shop::Shop;
 
 const ROWS: usize = 100;
@@ -46,6 +47,7 @@ async fn a_failover_gives_no_old_value_to_a_new_process(profile: Profile) {
         shop.member(&service.url()).await,
     );
     shop.assert_shared(&writer, &reader).await;
+    until_witnesses_are_known(&service.primary).await;
     block_in_place(|| service.stall_replica());
     writer.invalidate_many(&shop.update_all()).await.unwrap();
     // No process is left that could send the invalidations again.
@@ -127,6 +129,7 @@ async fn a_replica_that_is_only_away_costs_nothing() {
         shop.member(&service.url()).await,
         lock_client(&service).await,
     );
+    until_witnesses_are_known(&service.primary).await;
     for fault in [
         |redis: &mut testkit::Redis| redis.freeze(),
         testkit::Redis::stop,
@@ -233,6 +236,7 @@ async fn an_id_that_only_looks_real_is_found_out_by_the_first_failover() {
     );
     shop.assert_shared(&writer, &reader).await;
     assert_eq!(generation(&service), None);
+    until_witnesses_are_known(&service.primary).await;
     block_in_place(|| service.stall_replica());
     writer.invalidate_many(&shop.update_all()).await.unwrap();
     drop(writer);

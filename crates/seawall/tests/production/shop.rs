@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -14,11 +15,33 @@ pub type Rows = Cache<usize, u64>;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub struct Shop(Arc<Mutex<Vec<u64>>>);
+pub struct Shop {
+    rows: Arc<Mutex<Vec<u64>>>,
+    rows_loaded: Arc<AtomicUsize>,
+    scans: Arc<AtomicUsize>,
+}
 
 impl Shop {
     pub fn with_rows(count: usize) -> Self {
-        Self(Arc::new(Mutex::new(vec![1; count])))
+        Self {
+            rows: Arc::new(Mutex::new(vec![1; count])),
+            rows_loaded: Arc::default(),
+            scans: Arc::default(),
+        }
+    }
+
+    /// How many rows that exist all processes have loaded.
+    pub fn rows_loaded(&self) -> usize {
+        self.rows_loaded.load(SeqCst)
+    }
+
+    /// How many scans the gates of all processes have made.
+    pub fn scans(&self) -> usize {
+        self.scans.load(SeqCst)
+    }
+
+    pub fn version_of(&self, id: usize) -> u64 {
+        self.rows.lock()[id]
     }
 
     /// A new member's cache, once it has the gate.
@@ -30,14 +53,16 @@ impl Shop {
     }
 
     pub fn cache(&self, wall: &Seawall) -> Rows {
-        let (scanned, loaded) = (self.0.clone(), self.0.clone());
+        let (scanned, loaded) = (self.clone(), self.clone());
         let gate = Gate::whitelist(move |sink: KeySink<usize>| {
-            (0..scanned.lock().len()).for_each(|id| sink.add(&id));
+            scanned.scans.fetch_add(1, SeqCst);
+            (0..scanned.rows.lock().len()).for_each(|id| sink.add(&id));
             async { Ok::<_, Infallible>(()) }
         });
         let load = move |ids: Vec<usize>| {
-            let row = |id| Some((id, *loaded.lock().get(id)?));
+            let row = |id| Some((id, *loaded.rows.lock().get(id)?));
             let rows: Vec<_> = ids.into_iter().filter_map(row).collect();
+            loaded.rows_loaded.fetch_add(rows.len(), SeqCst);
             async { Ok::<_, Infallible>(rows) }
         };
         let settings = wall.cache("rows").gate(gate).tags(|_, _| ["all"]);
@@ -47,7 +72,7 @@ impl Shop {
     /// Updates the row, or inserts it if it is the next, and invalidates it.
     pub async fn write(&self, cache: &Rows, id: usize) -> Result<(), Error> {
         {
-            let mut rows = self.0.lock();
+            let mut rows = self.rows.lock();
             match rows.get_mut(id) {
                 Some(version) => *version += 1,
                 None => rows.push(1),
@@ -58,13 +83,13 @@ impl Shop {
 
     /// Updates every row, and gives their ids. The caller invalidates.
     pub fn update_all(&self) -> Vec<usize> {
-        let mut rows = self.0.lock();
+        let mut rows = self.rows.lock();
         rows.iter_mut().for_each(|version| *version += 1);
         (0..rows.len()).collect()
     }
 
     pub async fn is_current(&self, cache: &Rows) -> bool {
-        let rows = self.0.lock().clone();
+        let rows = self.rows.lock().clone();
         let answers = cache.get_many(0..rows.len()).await.into_iter();
         let answers = answers.map(|answer| answer.unwrap().as_deref().copied());
         answers.eq(rows.into_iter().map(Some))

@@ -1,6 +1,6 @@
 use redis::Value;
 
-use super::{Deployment, FAILURE_MILLIS, Node, until};
+use super::{Deployment, FAILURE_MILLIS, Node, STEADY_MILLIS, until};
 
 pub(super) const SHARDS: usize = 3;
 const SLOTS: usize = 16_384;
@@ -10,18 +10,7 @@ type Range = (u16, u16, Vec<u16>);
 
 impl Deployment {
     pub(super) fn start_cluster(&mut self) {
-        let settings = |port, bus| {
-            let announced = if self.certificates.is_some() { 0 } else { port };
-            format!(
-                "cluster-enabled yes\ncluster-node-timeout {FAILURE_MILLIS}\n\
-                 cluster-replica-validity-factor 0\ncluster-allow-replica-migration no\n\
-                 cluster-announce-ip 127.0.0.1\ncluster-announce-port {announced}\n\
-                 cluster-announce-bus-port {bus}\n"
-            )
-        };
-        self.nodes = (0..2 * SHARDS)
-            .map(|_| self.start_node(&[], settings))
-            .collect();
+        self.nodes = (0..2 * SHARDS).map(|_| self.start_cluster_node()).collect();
 
         for (index, Node { redis, .. }) in self.nodes.iter().enumerate() {
             redis.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
@@ -37,23 +26,50 @@ impl Deployment {
         }
         for (index, node) in self.nodes.iter().enumerate() {
             for other in &self.nodes[..index] {
-                let bus: Vec<String> =
-                    other
-                        .redis
-                        .query(&["CONFIG", "GET", "cluster-announce-bus-port"]);
-                let port = other.public_port.to_string();
-                node.redis
-                    .run(&["CLUSTER", "MEET", "127.0.0.1", &port, &bus[1]]);
+                meet(node, other);
             }
         }
         for shard in 0..SHARDS {
-            let (replica, id) = (&self.nodes[SHARDS + shard].redis, self.id(shard));
-            until("the replica has met its primary", || {
-                replica
-                    .try_query::<()>(&["CLUSTER", "REPLICATE", &id])
-                    .is_ok()
-            });
+            self.replicate(SHARDS + shard, shard);
         }
+    }
+
+    /// Adds a primary without slots and its replica to a [steady](Self::steady) cluster, and returns
+    /// the primary.
+    pub fn add_shard(&mut self) -> usize {
+        let primary = self.nodes.len();
+        for _ in 0..2 {
+            let node = self.start_cluster_node();
+            node.redis
+                .run(&["CONFIG", "SET", "cluster-node-timeout", STEADY_MILLIS]);
+            self.nodes.iter().for_each(|other| meet(&node, other));
+            self.nodes.push(node);
+        }
+        self.replicate(primary + 1, primary);
+        self.settle();
+        primary
+    }
+
+    fn start_cluster_node(&self) -> Node {
+        let settings = |port, bus| {
+            let announced = if self.certificates.is_some() { 0 } else { port };
+            format!(
+                "cluster-enabled yes\ncluster-node-timeout {FAILURE_MILLIS}\n\
+                 cluster-replica-validity-factor 0\ncluster-allow-replica-migration no\n\
+                 cluster-announce-ip 127.0.0.1\ncluster-announce-port {announced}\n\
+                 cluster-announce-bus-port {bus}\n"
+            )
+        };
+        self.start_node(&[], settings)
+    }
+
+    fn replicate(&self, replica: usize, primary: usize) {
+        let (replica, id) = (&self.nodes[replica].redis, self.id(primary));
+        until("the replica has met its primary", || {
+            replica
+                .try_query::<()>(&["CLUSTER", "REPLICATE", &id])
+                .is_ok()
+        });
     }
 
     pub(super) fn cluster_agrees(&self) -> bool {
@@ -80,12 +96,18 @@ impl Deployment {
     }
 
     /// Moves `slot` to the next primary a key at a time, and calls `between` after each step.
-    pub fn move_slot(&self, slot: u16, mut between: impl FnMut()) {
+    pub fn move_slot(&self, slot: u16, between: impl FnMut()) {
         let (from, primaries) = (self.owner_of(slot), self.primaries());
         let to = *primaries
             .iter()
             .find(|&&node| node > from)
             .unwrap_or(&primaries[0]);
+        self.move_slot_to(slot, to, between);
+    }
+
+    /// Like [`move_slot`](Self::move_slot), to the primary `to`.
+    pub fn move_slot_to(&self, slot: u16, to: usize, mut between: impl FnMut()) {
+        let from = self.owner_of(slot);
         let (source, target) = (&self.nodes[from].redis, &self.nodes[to].redis);
         let (number, port) = (slot.to_string(), target.port().to_string());
 
@@ -119,4 +141,13 @@ impl Deployment {
         ranges.sort();
         ranges
     }
+}
+
+fn meet(node: &Node, other: &Node) {
+    let bus: Vec<String> = other
+        .redis
+        .query(&["CONFIG", "GET", "cluster-announce-bus-port"]);
+    let port = other.public_port.to_string();
+    node.redis
+        .run(&["CLUSTER", "MEET", "127.0.0.1", &port, &bus[1]]);
 }

@@ -9,6 +9,8 @@ use crate::{Certificates, Proxy, Redis};
 
 /// How long a node may be silent before it is replaced, in milliseconds.
 const FAILURE_MILLIS: u32 = 2000;
+/// The same for a deployment that is not to fail over by itself.
+const STEADY_MILLIS: &str = "600000";
 
 /// Which servers a [`Deployment`] has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,9 +90,8 @@ impl Deployment {
 
     /// Turns automatic failover off, so that a node which a busy machine delays is not replaced.
     pub fn steady(self) -> Self {
-        let millis = "600000";
         for Node { redis, .. } in &self.nodes {
-            redis.run(&["CONFIG", "SET", "cluster-node-timeout", millis]);
+            redis.run(&["CONFIG", "SET", "cluster-node-timeout", STEADY_MILLIS]);
         }
         for Node { redis, .. } in &self.sentinels {
             redis.run(&[
@@ -98,7 +99,7 @@ impl Deployment {
                 "SET",
                 sentinel::NAME,
                 "down-after-milliseconds",
-                millis,
+                STEADY_MILLIS,
             ]);
         }
         self.settle();
@@ -167,6 +168,16 @@ impl Deployment {
             };
             false
         });
+    }
+
+    /// Makes `replica` a primary as an operator would, while its primary runs.
+    pub fn switch_over(&self, replica: usize) {
+        if self.topology == Topology::Cluster {
+            self.nodes[replica].redis.run(&["CLUSTER", "FAILOVER"]);
+            self.await_promotion(replica);
+        } else {
+            self.promote(replica);
+        }
     }
 
     /// Waits until the servers have made `replica` a primary by themselves.

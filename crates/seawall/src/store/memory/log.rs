@@ -132,9 +132,12 @@ impl Log for MemoryStore {
             } else {
                 0
             };
+            // The member may still have a longer trust from an earlier sync.
+            let earlier = log.members.get(&self.client.process);
+            let expires_at = earlier.map_or(Moment::PAST, |&(expires_at, _)| expires_at);
             log.members.insert(
                 self.client.process.clone(),
-                (Moment::now() + lasts, position),
+                (expires_at.max(Moment::now() + lasts), position),
             );
 
             let first_missed = log
@@ -237,7 +240,9 @@ impl Log for MemoryStore {
                 .max();
             let appended = Appended {
                 stamp: log.end,
-                epoch_age: Duration::from_micros(micros - log.end.epoch),
+                run,
+                is_replicated: true,
+                member_list_age: Duration::from_micros(micros - log.end.epoch),
                 members: log.members.len() as u32,
                 members_last: last_expiry.map_or(Duration::ZERO, Moment::remaining),
             };

@@ -1,20 +1,27 @@
 -- Appends changes, records their clears and tags, and hints to the members.
--- Follows head.lua and watched.lua.
+-- Follows head.lua, epoch.lua or carry_over.lua, watched.lua, sweep.lua and hint.lua.
 --
--- KEYS  after those of watched.lua: for each change, the list of keys added to its cache's gate
+-- KEYS  after those of head.lua: for each change, the list of keys added to its cache's gate
 -- ARGV  run id, the channel for hints, the writer's inbox, the most members that are hinted at
 --       every time, µs between hints for each member past that, '1' if the writer will wait; then
 --       for each change: its bytes, 'keys', 'clear' or 'tags', its cache, its tags in one string,
 --       the tag of its whole cache, and in one string the tags of what depends on it
--- Gives {epoch, position, the epoch's age in ms, members, ms until the last one's expiry or 0 if
--- there is none to wait for}.
+-- Gives {epoch, position, the age of the member list in ms, members, ms until the last one's expiry
+-- or 0 if there is none to wait for, µs after which the caller is to run late_hint.lua or 0,
+-- count_replicas(), 1 if a witness has lapsed}.
 --
 -- Sent twice, it invalidates twice.
 
 local MOST_CHANGES, MOST_BYTES = 16384, 4 * 1024 * 1024
 local MOST_TAGS, MOST_ADDED_BYTES = 32768, 4 * 1024 * 1024
 
-sweep()
+local has_lapsed, before = sweep(), position
+local hinted, hinted_to, appended_to, carried =
+  unpack(redis.call('HMGET', head, 'hinted', 'hinted_to', 'appended', 'carried'))
+-- Seawall 0.1 moves the position without this field. vouch.lua needs to know of it.
+if tonumber(appended_to or 0) ~= position then
+  redis.call('HSET', head, 'foreign', now_ms)
+end
 
 local inbox = ARGV[3]
 -- A writer applies its own changes before its callers go on, so it need not acknowledge them.
@@ -31,7 +38,7 @@ local function invalidate_tags(list)
 end
 
 local appended, length, at = {}, 0, 7
-for i = 10, #KEYS do
+for i = 12, #KEYS do
   local change, kind, cache, own_tags, whole_cache, dependency_tags = unpack(ARGV, at, at + 5)
   position = position + 1
   length = redis.call('RPUSH', changes, change)
@@ -67,26 +74,22 @@ if excess > 0 then
   local forgotten = redis.call('ZPOPMIN', tags, excess)
   floor = forgotten[#forgotten]
 end
-redis.call('HSET', head, 'position', position, 'bytes', bytes, 'floor', floor)
+redis.call('HSET', head, 'position', position, 'appended', position, 'bytes', bytes, 'floor', floor)
 if is_in_step then
   redis.call('ZADD', acks, position, inbox)
 end
 
--- A large fleet that has just had a hint is about to sync again anyway.
-local members = redis.call('ZCARD', expiries) - 1
-local hint, is_paced = members > 0, members > tonumber(ARGV[4])
-if is_paced then
-  hint = math.abs(now_us - redis.call('HGET', head, 'hinted')) >= members * ARGV[5]
-  if hint then
-    redis.call('HSET', head, 'hinted', now_us)
-  end
-end
-if hint then
-  -- Large changes are left to the sync. Valkey 9.1 mixes a message of 16 KiB up with this reply.
-  local body = #appended <= 8192 and appended or ''
-  -- Who has to answer: all with a sync, all but the member whose name ends so, or all.
-  local answer = is_paced and 'sync' or is_in_step and string.sub(inbox, -16) or ''
-  redis.call('PUBLISH', ARGV[2], 'changes:' .. epoch .. ',' .. answer .. ':' .. position .. ':' .. body)
+-- A large fleet gets one hint for all the appends of a pause. The first of those sees to it.
+local members, hint_in = redis.call('ZCARD', expiries) - 1, 0
+local pause_left = math.max(members - ARGV[4], 0) * ARGV[5] - math.abs(now_us - hinted)
+hinted_to = tonumber(hinted_to) or before
+if members > 0 and pause_left <= 0 then
+  publish_hint(ARGV[2], hinted_to, is_in_step and string.sub(inbox, -16) or '')
+elseif members == 0 then
+  redis.call('HSET', head, 'hinted_to', position)
+elseif hinted_to == before then
+  redis.call('HSET', head, 'hinted_to', before)
+  hint_in = pause_left
 end
 
 local members_last = 0
@@ -96,4 +99,5 @@ if members > (is_in_step and 1 or 0) then
     redis.call('ZADD', writers, position, inbox .. '|' .. position)
   end
 end
-return {epoch, position, math.max(math.floor((now_us - epoch) / 1000), 0), members, members_last}
+local age_ms = math.max(math.floor((now_us - (carried or epoch)) / 1000), 0)
+return {epoch, position, age_ms, members, members_last, hint_in, count_replicas(), has_lapsed and 1 or 0}

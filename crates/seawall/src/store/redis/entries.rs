@@ -32,12 +32,21 @@ impl Entries for RedisStore {
     }
 
     async fn run(&self) -> StoreResult<ServerRun> {
-        let data = self.data.connection().await.map_err(shared)?;
+        let mut data = self.data.connection().await.map_err(shared)?;
         // Each link finds a new primary by itself. The log of one doesn't cover the other's entries.
-        match self.log.present() {
-            Some(log) if !log.agrees_with(&data) => Err(replaced()),
-            _ => Ok(run_of(&data)),
+        let is_agreed =
+            |data: &Connection| self.log.present().is_none_or(|log| log.agrees_with(data));
+        if !is_agreed(&data) {
+            // That has ended the older connection, so a second look should find the same servers.
+            data = self.data.connection().await.map_err(shared)?;
+            if !is_agreed(&data) {
+                return Err(replaced());
+            }
         }
+        if let failed @ Err(_) = self.await_log(&data).await {
+            self.noted(failed)?;
+        }
+        Ok(run_of(&data))
     }
 
     async fn read(

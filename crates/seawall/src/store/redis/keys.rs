@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub(super) struct Keys {
     namespace: String,
     /// The log's keys, in the order that its scripts take them.
-    pub log: [String; 9],
+    pub log: [String; 11],
     pub process: String,
     /// Where this process alone is told things; also its name as a member.
     pub inbox: String,
@@ -27,6 +27,8 @@ impl Keys {
             "tags",
             "watched",
             "watched-expiries",
+            "witnesses",
+            "replicas",
         ];
         Self {
             namespace: namespace.to_owned(),
@@ -43,6 +45,20 @@ impl Keys {
         self.inbox = in_log_slot(&self.namespace, &format!("inbox:{}", self.process));
         self.hints = in_log_slot(&self.namespace, "hints");
         self
+    }
+
+    pub(super) fn head(&self) -> &str {
+        &self.log[0]
+    }
+
+    pub(super) fn witnesses(&self) -> &str {
+        &self.log[9]
+    }
+
+    /// The names of markers spread over all slots, so that each shard has some.
+    pub(super) fn marker(&self, index: u32) -> String {
+        let tag = tag(&index.to_be_bytes());
+        format!("{}:{}marker", self.namespace, String::from_utf8_lossy(&tag))
     }
 
     pub(super) fn entry(&self, cache: &str, key: &[u8]) -> Vec<u8> {

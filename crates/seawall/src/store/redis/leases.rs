@@ -19,6 +19,7 @@ static FILL: Script = Script::new(include_str!("fill.lua"));
 static RENEW: Script = Script::new(include_str!("renew.lua"));
 static WATCH: Script = Script::new(concat!(
     include_str!("head.lua"),
+    include_str!("epoch.lua"),
     include_str!("watched.lua"),
     include_str!("watch.lua")
 ));

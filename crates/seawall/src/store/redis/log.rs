@@ -1,16 +1,23 @@
+//! The invalidation log's calls.
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
+use redis::Pipeline;
+use tokio::runtime::Handle;
+use tokio::time::sleep;
 
+use super::carry_over::{LastSync, PENDING_PAUSE, is_pending};
 use super::leases::MOST_TAGS;
 use super::{RedisStore, run_of, shared};
 use crate::clock::Moment;
 use crate::redis::{Call, Connection, Failure, Script};
+use crate::store::timing::{HINT_PAUSE_PER_MEMBER, UNPACED_MEMBERS};
 use crate::store::{
-    Appended, Change, Continuity, Log, LogPosition, SYNC_PAUSE_PER_MEMBER, ServerClock, ServerRun,
-    StoreResult, Subject, Synced, Tag, UNPACED_MEMBERS, View,
+    Appended, Change, Continuity, Durability, Log, LogPosition, ServerClock, ServerRun,
+    StoreResult, Subject, Synced, Tag, Tail, View,
 };
 
 macro_rules! script {
@@ -18,55 +25,70 @@ macro_rules! script {
         Script::new(concat!($(include_str!($file)),+))
     };
 }
+pub(super) use script;
 
-static SYNC: Script = script!("head.lua", "notify.lua", "sync.lua");
+static SYNC: Script = script!(
+    "head.lua",
+    "epoch.lua",
+    "sweep.lua",
+    "notify.lua",
+    "sync.lua"
+);
 static ACKNOWLEDGE: Script = script!("notify.lua", "acknowledge.lua");
-static LEAVE: Script = script!("head.lua", "notify.lua", "leave.lua");
-static QUERY: Script = script!("head.lua", "watched.lua", "query.lua");
-static APPEND: Script = script!("head.lua", "watched.lua", "append.lua");
+static LEAVE: Script = script!("head.lua", "epoch.lua", "notify.lua", "leave.lua");
+static QUERY: Script = script!("head.lua", "epoch.lua", "watched.lua", "query.lua");
+static APPEND: Script = script!(
+    "head.lua",
+    "epoch.lua",
+    "watched.lua",
+    "sweep.lua",
+    "hint.lua",
+    "append.lua"
+);
+static LATE_HINT: Script = script!("head.lua", "hint.lua", "late_hint.lua");
+
+/// How long an append waits for a carry-over. It is longer than the log waits for a witness.
+const CARRY_OVER_PATIENCE: Duration = Duration::from_secs(3);
 
 /// The epoch, the position, and the server's time.
 type Head = (u64, u64, u64);
 type Clears = Vec<(String, u64)>;
+/// See `sync.lua`.
+type SyncReply = (Head, Clears, String, Vec<u8>, u32, bool, bool);
+/// See `append.lua`.
+type AppendReply = (u64, u64, u64, u32, u64, u64, i64, bool);
 
 #[async_trait]
 impl Log for RedisStore {
+    fn runtime(&self) -> Option<&Handle> {
+        Some(&self.runtime)
+    }
+
+    async fn carry_over(&self, tail: &Tail) -> StoreResult<()> {
+        self.carry_over_if_needed(tail).await.map_err(shared)
+    }
+
+    async fn durability(&self, appended: &Appended) -> StoreResult<Durability> {
+        self.check_durability(appended).await.map_err(shared)
+    }
+
     async fn sync(
         &self,
         applied: LogPosition,
         replay: bool,
         lasts: Duration,
     ) -> StoreResult<Synced> {
-        let connection = self.log.connection().await.map_err(shared)?;
-        let mut call = begin(&SYNC, &self.keys.log, &connection);
-        call.arg(&self.keys.inbox)
-            .arg(applied.epoch)
-            .arg(applied.position)
-            .arg(replay)
-            .arg(lasts.as_millis());
-
-        let sent = Moment::now();
-        let (head, clears, continuity, changes, members): (_, _, String, _, _) =
-            connection.run(&call).await.map_err(shared)?;
-        Ok(Synced {
-            view: view(&connection, sent, head, clears),
-            continuity: match continuity.as_str() {
-                "unbroken" => Continuity::Unbroken,
-                "epoch" => Continuity::NewEpoch,
-                _ => Continuity::Gap,
-            },
-            changes,
-            members,
-        })
+        self.sync_once(applied, replay, lasts).await.map_err(shared)
     }
 
     async fn acknowledge(&self, applied: LogPosition) -> StoreResult<()> {
+        let connection = self.log_connection().await.map_err(shared)?;
         let [head, _, _, acks, writers, ..] = &self.keys.log;
         let mut call = ACKNOWLEDGE.call(&[head, acks, writers]);
         call.arg(&self.keys.inbox)
             .arg(applied.epoch)
             .arg(applied.position);
-        self.log.run(&call).await.map_err(shared)
+        connection.run(&call).await.map_err(shared)
     }
 
     async fn leave(&self) -> StoreResult<()> {
@@ -83,8 +105,85 @@ impl Log for RedisStore {
         tags: &[Tag],
     ) -> StoreResult<(View, Vec<u64>)> {
         let connection = self.data_connection(run).await?;
+        self.noted(self.query_log(&connection, cache, tags).await)
+    }
+
+    async fn can_append(&self) -> StoreResult<()> {
+        self.log_connection().await.map(drop).map_err(shared)
+    }
+
+    async fn append(&self, changes: &[Arc<Change>], notify: bool) -> StoreResult<Appended> {
+        let began = Moment::now();
+        loop {
+            match self.append_once(changes, notify).await {
+                Err(failure) if is_pending(&failure) && began.elapsed() < CARRY_OVER_PATIENCE => {
+                    sleep(4 * PENDING_PAUSE).await;
+                }
+                outcome => return outcome.map_err(shared),
+            }
+        }
+    }
+}
+
+impl RedisStore {
+    async fn sync_once(
+        &self,
+        applied: LogPosition,
+        replay: bool,
+        lasts: Duration,
+    ) -> Result<Synced, Failure> {
+        let connection = self.log_connection().await?;
+        let replicas = self.replicas(&connection).await?;
+        let has_shards = connection.knows_its_primaries() && connection.is_sharded();
+        let mut call = begin(&SYNC, &self.keys.log, &connection);
+        call.arg(&self.keys.inbox)
+            .arg(applied.epoch)
+            .arg(applied.position)
+            .arg(replay)
+            .arg(lasts.as_micros().div_ceil(1000))
+            .arg(connection.primary_of(self.keys.head()).id())
+            .arg(replicas.online)
+            .arg(replicas.known)
+            .arg(has_shards || replicas.online > 0)
+            .arg(has_shards);
+
+        let sent = Moment::now();
+        let (head, clears, continuity, changes, members, has_lapsed, should_mark): SyncReply =
+            connection.run(&call).await?;
+        let view = view(&connection, sent, head, clears);
+        self.note_log_on(&connection);
+        *self.last_sync.lock() = Some(Arc::new(LastSync::new(
+            &connection,
+            self.keys.head(),
+            view.clock,
+        )));
+        if has_lapsed {
+            self.forget_lapsed_witnesses(&connection, replicas);
+        }
+        if should_mark {
+            self.write_markers(&connection, view.stamp);
+        }
+        Ok(Synced {
+            view,
+            continuity: match continuity.as_str() {
+                "unbroken" => Continuity::Unbroken,
+                "carried" => Continuity::CarriedOver,
+                "epoch" => Continuity::NewEpoch,
+                _ => Continuity::Gap,
+            },
+            changes,
+            members,
+        })
+    }
+
+    async fn query_log(
+        &self,
+        connection: &Connection,
+        cache: &str,
+        tags: &[Tag],
+    ) -> Result<(View, Vec<u64>), Failure> {
         let query = async |tags: &[Tag]| {
-            let mut call = begin(&QUERY, &self.keys.log, &connection);
+            let mut call = begin(&QUERY, &self.keys.log, connection);
             call.arg(cache);
             tags.iter().for_each(|tag| _ = call.arg(tag.0));
             connection.run::<(Head, u64, Vec<u64>)>(&call).await
@@ -92,48 +191,51 @@ impl Log for RedisStore {
         let (first, rest) = tags.split_at(tags.len().min(MOST_TAGS));
         let rest: Vec<_> = rest.chunks(MOST_TAGS).map(query).collect();
         let sent = Moment::now();
-        let replies = tokio::try_join!(biased; query(first), try_join_all(rest));
-        let ((head, cleared, mut since), more) = self.noted(replies)?;
+        let ((head, cleared, mut since), more) =
+            tokio::try_join!(biased; query(first), try_join_all(rest))?;
         for ((epoch, ..), _, more_since) in more {
             // Positions of two epochs cannot be compared.
             let in_first_epoch = |position| if epoch == head.0 { position } else { u64::MAX };
             since.extend(more_since.into_iter().map(in_first_epoch));
         }
-        Ok((
-            view(&connection, sent, head, vec![(cache.to_owned(), cleared)]),
-            since,
-        ))
+        let clears = vec![(cache.to_owned(), cleared)];
+        Ok((view(connection, sent, head, clears), since))
     }
 
-    async fn can_append(&self) -> StoreResult<()> {
-        self.log.connection().await.map(drop).map_err(shared)
-    }
+    async fn append_once(
+        &self,
+        changes: &[Arc<Change>],
+        notify: bool,
+    ) -> Result<Appended, Failure> {
+        let connection = self.log_connection().await?;
+        let replicas = self.replicas(&connection).await?;
+        let deletions = self.deletions(changes.iter().map(Arc::as_ref));
+        let call = self.append_call(&APPEND, &connection, changes, notify);
+        let (reply, replicated): (AppendReply, _) = connection.run_after(deletions, &call).await?;
+        let (epoch, position, age_ms, members, members_last, hint_in, counted, has_lapsed) = reply;
 
-    async fn append(&self, changes: &[Arc<Change>], notify: bool) -> StoreResult<Appended> {
-        let (epoch, position, epoch_age, members, members_last) =
-            self.append_all(changes, notify).await.map_err(shared)?;
+        if hint_in > 0 {
+            self.send_hint_after(Duration::from_micros(hint_in), &connection, position);
+        }
+        if has_lapsed {
+            self.forget_lapsed_witnesses(&connection, replicas);
+        }
         Ok(Appended {
             stamp: LogPosition { epoch, position },
-            epoch_age: Duration::from_millis(epoch_age),
+            run: run_of(&connection),
+            member_list_age: Duration::from_millis(age_ms),
+            is_replicated: replicated >= replicas.needed(counted),
             members,
             members_last: Duration::from_millis(members_last),
         })
     }
-}
 
-impl RedisStore {
-    async fn append_all(
-        &self,
-        changes: &[Arc<Change>],
-        notify: bool,
-    ) -> Result<(u64, u64, u64, u32, u64), Failure> {
-        let connection = self.log.connection().await?;
-
-        // Apart from the script, since entries lie in other slots than the log. The lease goes
-        // first: deleted second, it could refill the entry in between.
+    /// They are apart from the script, since entries lie in other slots than the log.
+    pub(super) fn deletions<'a>(&self, changes: impl Iterator<Item = &'a Change>) -> Pipeline {
         let mut deletions = redis::pipe();
         for change in changes {
             for key in change.keys() {
+                // The lease goes first, or its load could refill the entry in between.
                 let lease = self.keys.lease(&change.cache, key);
                 deletions.cmd("HDEL").arg(lease).arg("token");
                 deletions
@@ -141,14 +243,24 @@ impl RedisStore {
                     .arg(self.keys.entry(&change.cache, key));
             }
         }
+        deletions
+    }
 
+    /// A call of a script that ends in `append.lua`.
+    pub(super) fn append_call(
+        &self,
+        script: &'static Script,
+        connection: &Connection,
+        changes: &[Arc<Change>],
+        notify: bool,
+    ) -> Call {
         let mut keys = self.keys.log.to_vec();
         keys.extend(changes.iter().map(|change| self.keys.added(&change.cache)));
-        let mut call = begin(&APPEND, &keys, &connection);
+        let mut call = begin(script, &keys, connection);
         call.arg(&self.keys.hints)
             .arg(&self.keys.inbox)
             .arg(UNPACED_MEMBERS)
-            .arg(SYNC_PAUSE_PER_MEMBER.as_micros())
+            .arg(HINT_PAUSE_PER_MEMBER.as_micros())
             .arg(notify);
         for change in changes {
             let kind = match &change.subject {
@@ -161,11 +273,22 @@ impl RedisStore {
             call.arg(Tag::whole_cache(&change.cache).0);
             call.arg(in_decimal(change.dependency_tags()));
         }
-        connection.run_after(deletions, &call).await
+        call
+    }
+
+    /// If this fails, the members get the changes with the next hint or their next sync.
+    fn send_hint_after(&self, pause: Duration, connection: &Arc<Connection>, position: u64) {
+        let mut call = begin(&LATE_HINT, &self.keys.log, connection);
+        call.arg(&self.keys.hints).arg(position);
+        let connection = Arc::clone(connection);
+        self.late_hint.start(async move {
+            sleep(pause).await;
+            connection.run(&call).await
+        });
     }
 }
 
-fn begin(script: &'static Script, keys: &[String], connection: &Connection) -> Call {
+pub(super) fn begin(script: &'static Script, keys: &[String], connection: &Connection) -> Call {
     let mut call = script.call(keys);
     call.arg(connection.run_id());
     call

@@ -3,22 +3,30 @@
 //! Entries travel on one. The log and all pushes have the other: a sync then never queues behind
 //! a large value, and Redis's small output limit for subscribers never applies to values.
 
+mod carry_over;
 mod entries;
 mod gates;
 mod keys;
 mod leases;
 mod log;
+mod markers;
 mod namespaces;
 mod registry;
 mod reports;
+mod task_slot;
+mod witnesses;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use carry_over::LastSync;
 use keys::Keys;
 use leases::Leases;
 pub(crate) use namespaces::connected_namespaces;
+use parking_lot::Mutex;
+use task_slot::TaskSlot;
+use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::lease::LeaseTable;
@@ -36,11 +44,25 @@ const AWAY_AFTER_FAILURE: Duration = Duration::from_secs(1);
 pub(crate) struct RedisStore {
     data: Arc<Link>,
     log: Link,
+    /// Seawall's own thread, which drives the log's connection.
+    runtime: Handle,
+    timeout: Duration,
     keys: Arc<Keys>,
     leases: Arc<Leases>,
     /// The size of large recent entries, which decides how many one command reads.
     entry_bytes: AtomicUsize,
     away_until: AtomicU64,
+    last_sync: Mutex<Option<Arc<LastSync>>>,
+    /// The primary that this member has carried the log away from, and when.
+    left_primary: Mutex<Option<(String, Moment)>>,
+    /// The latest run that the log was found valid on.
+    run_with_log: AtomicU64,
+    log_refusal: tokio::sync::Mutex<Option<(Failure, Moment)>>,
+    /// Whether the servers of a run allow `WAIT`.
+    has_wait: Mutex<Option<(ServerRun, bool)>>,
+    late_hint: TaskSlot,
+    marking: TaskSlot,
+    forgetting: TaskSlot,
     _lease_renewer: AbortOnDropHandle<()>,
 }
 
@@ -52,7 +74,11 @@ impl RedisStore {
         process: &str,
         timeout: Duration,
         on_push: impl Fn(PushMessage) + Send + Sync + 'static,
-    ) -> Self {
+    ) -> Result<Self, ConnectError> {
+        let runtime = crate::background::runtime().map_err(|cause| ConnectError::Unreachable {
+            server: server.address().to_string(),
+            source: Box::new(cause),
+        })?;
         let keys = Keys::new(namespace, process, server.database());
         let keys = Arc::new(match server.is_cluster() {
             true => keys.with_channels_in_log_slot(),
@@ -65,6 +91,8 @@ impl RedisStore {
             move |_| leases.wake_all()
         }));
         let channels = vec![keys.inbox.clone(), keys.hints.clone()];
+        // A member must go on acknowledging while the application's runtime is blocked.
+        let on_own_thread = runtime.enter();
         let log = Link::open(server, timeout.max(LEAST_LOG_TIMEOUT), channels, {
             let (leases, process) = (Arc::clone(&leases), process.to_owned());
             move |event| match event {
@@ -79,17 +107,29 @@ impl RedisStore {
             }
         });
 
+        drop(on_own_thread);
+
         let leases = Arc::new(Leases::new(leases, Arc::clone(&data), Arc::clone(&keys)));
         let renewer = tokio::spawn(Arc::clone(&leases).maintain());
-        Self {
+        Ok(Self {
             data,
             log,
+            timeout,
             keys,
             leases,
             entry_bytes: AtomicUsize::new(entries::FIRST_GUESS_BYTES),
             away_until: AtomicU64::new(0),
             _lease_renewer: AbortOnDropHandle::new(renewer),
-        }
+            last_sync: Mutex::default(),
+            left_primary: Mutex::default(),
+            run_with_log: AtomicU64::new(0),
+            log_refusal: tokio::sync::Mutex::default(),
+            has_wait: Mutex::default(),
+            late_hint: TaskSlot::new(&runtime),
+            marking: TaskSlot::new(&runtime),
+            forgetting: TaskSlot::new(&runtime),
+            runtime,
+        })
     }
 
     pub(crate) async fn established(&self) -> Result<(), ConnectError> {
@@ -156,6 +196,7 @@ fn deliver(
     match kind {
         b"changes" => {
             let (epoch, answer) = first.split_once(',')?;
+            // Seawall 0.1 leaves some hints out in a large fleet, and asks for a sync instead.
             if answer == "sync" {
                 on_push(PushMessage::SyncDue);
             }

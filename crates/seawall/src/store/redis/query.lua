@@ -1,5 +1,5 @@
 -- Tells a reader where the log ends, and when a cache and some tags were last invalidated.
--- Follows head.lua and watched.lua.
+-- Follows head.lua, epoch.lua and watched.lua.
 --
 -- ARGV  run id, cache, then tags
 -- Gives {{epoch, position, time in µs}, the position of the cache's last clear, and for each tag

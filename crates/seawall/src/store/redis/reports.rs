@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use super::{RedisStore, shared};
 use crate::redis::Script;
-use crate::store::{MEMBERSHIP_TIME, Member, ReportStore, StoreResult};
+use crate::store::{Member, ReportStore, StoreResult};
 
 static WRITE_REPORT: Script = Script::new(include_str!("write_report.lua"));
 static LIST_REPORTS: Script = Script::new(include_str!("list_reports.lua"));
@@ -75,10 +75,10 @@ impl ReportStore for RedisStore {
     async fn members(&self) -> StoreResult<Vec<Member>> {
         let call = MEMBERS.call(&self.keys.log);
         let members: Vec<(String, u64, u64)> = self.data.run(&call).await.map_err(shared)?;
-        let member = |(inbox, behind, millis_left): (String, u64, u64)| Member {
+        let member = |(inbox, behind, silent_millis): (String, u64, u64)| Member {
             process: self.keys.process_of(&inbox).to_owned(),
             behind,
-            silent_millis: (MEMBERSHIP_TIME.as_millis() as u64).saturating_sub(millis_left),
+            silent_millis,
         };
         Ok(members.into_iter().map(member).collect())
     }

@@ -1,4 +1,4 @@
--- Watches the tags of entries that are about to be stored. Follows head.lua and watched.lua.
+-- Watches the tags of entries that are about to be stored. Follows head.lua, epoch.lua and watched.lua.
 --
 -- ARGV  run id, how many ms the entries are kept, then the tags
 -- Gives nothing. Sent twice, it only watches them a little longer.

@@ -47,9 +47,7 @@ pub fn check<'a>(events: &'a [Event], faults: Faults) -> Vec<Violation<'a>> {
             }
             // The database never fails, so reads go on whatever happens to Redis.
             Operation::FailedRead
-                if !faults
-                    .affecting(event)
-                    .any(|e| e.fault == Fault::PauseClient) =>
+                if !faults.affecting(event).any(|e| e.fault.pauses_a_client()) =>
             {
                 violations.push((C4, event, None));
             }

@@ -1,0 +1,72 @@
+//! What a connection knows about each of its primaries, for code that repairs its data after one of
+//! them has been replaced.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::identity::server_id;
+use super::node::Node;
+use super::{Connection, Failure};
+
+/// One of a connection's primaries.
+pub(crate) struct PrimaryNode<'a> {
+    connection: &'a Connection,
+    node: &'a Node,
+}
+
+impl Connection {
+    /// Whether the ids of the primaries account for every server that holds data. They don't if
+    /// the servers hide their identity, or stand behind a proxy that spreads keys over shards.
+    pub(crate) fn knows_its_primaries(&self) -> bool {
+        self.generation.is_none() && self.is_sharded() == self.server.is_cluster()
+    }
+
+    pub(crate) fn primaries(&self) -> impl Iterator<Item = PrimaryNode<'_>> {
+        let connection = self;
+        (self.nodes.iter()).map(move |node| PrimaryNode { connection, node })
+    }
+
+    pub(crate) fn primary_of(&self, key: &str) -> PrimaryNode<'_> {
+        PrimaryNode {
+            connection: self,
+            node: &self.nodes[self.node_of(key.as_bytes())],
+        }
+    }
+}
+
+impl PrimaryNode<'_> {
+    /// It changes with every restart and every promotion.
+    pub(crate) fn id(&self) -> String {
+        server_id(&self.node.info)
+    }
+
+    /// It changes with every restart.
+    pub(crate) fn process_id(&self) -> String {
+        self.node.info.get("run_id").unwrap_or_default()
+    }
+
+    pub(crate) fn has_key(&self, key: &str) -> bool {
+        std::ptr::eq(self.connection.primary_of(key).node, self.node)
+    }
+
+    /// A lower bound on how long its process has been running.
+    pub(crate) fn uptime(&self) -> Duration {
+        let seconds: u32 = self.node.info.get("uptime_in_seconds").unwrap_or(0);
+        Duration::from_secs(seconds.saturating_sub(1).into()) + self.connection.opened.elapsed()
+    }
+
+    /// How many replicas were following it when it was last asked.
+    pub(crate) fn online_replicas(&self) -> usize {
+        self.node.online_replicas.load(Relaxed)
+    }
+
+    /// How many replicas could replace it, including those that are away.
+    pub(crate) fn known_replicas(&self) -> usize {
+        self.node.replicas.load(Relaxed)
+    }
+
+    /// Whether `count` replicas soon acknowledge this connection's last write to it.
+    pub(crate) async fn wait_for_replicas(&self, count: usize) -> Result<bool, Failure> {
+        Ok(self.node.wait_for_replicas(count).await? >= count)
+    }
+}
