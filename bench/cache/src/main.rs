@@ -15,6 +15,7 @@ mod hit_ratio;
 mod invalidate;
 mod keys;
 mod local_hit;
+mod maintenance;
 mod many_caches;
 mod memory;
 mod outage;
@@ -56,6 +57,7 @@ async fn main() -> ExitCode {
     runner.run("invalidate", 3, invalidate::round).await;
     runner.run("writes", 1, writes::round).await;
     runner.run("scale", 1, scale::round).await;
+    runner.run("maintenance", 1, maintenance::round).await;
     runner.run("stampede", 1, stampede::round).await;
     runner.run("cold-start", 1, cold_start::round).await;
     runner.run("outage", 1, outage::round).await;

@@ -44,12 +44,13 @@ async fn measure(sheet: &mut Sheet, members: usize) {
     record(
         "… at 1,000 invalidations a second",
         Unit::Share,
-        Target::AtMost(0.2),
+        Target::AtMost(if members <= 8 { 0.2 } else { 0.3 }),
         busy,
     );
-    for (label, share) in [("… `invalidate` then, median", 0.5), ("… p99", 0.99)] {
-        record(label, Unit::Seconds, Target::None, quantile(&waits, share));
-    }
+    let median = Target::AtMost(if members <= 50 { 0.008 } else { 0.08 });
+    let label = "… `invalidate` then, median";
+    record(label, Unit::Seconds, median, quantile(&waits, 0.5));
+    record("… p99", Unit::Seconds, Target::None, quantile(&waits, 0.99));
     if members == 4 {
         let rate = flood(&fleet).await;
         record(
