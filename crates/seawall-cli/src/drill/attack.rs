@@ -17,6 +17,7 @@ pub enum Attack {
     Race,
     Bypass,
     Outage,
+    Failover,
 }
 
 pub struct Plan {
@@ -34,6 +35,8 @@ pub struct Plan {
     pub is_invalidated: bool,
     /// When Redis is cut off.
     pub outage: Option<Range<Duration>>,
+    /// When the replica misses the writes. At the end of that, it replaces the primary.
+    pub failover: Option<Range<Duration>>,
 }
 
 impl Attack {
@@ -49,6 +52,7 @@ impl Attack {
             write_every: None,
             is_invalidated: true,
             outage: None,
+            failover: None,
         };
         match self {
             Self::Penetration => Plan {
@@ -98,6 +102,16 @@ impl Attack {
                 ..baseline(
                     "Outage",
                     "Redis is cut off for 1.5 s, with 1,000 keys in use",
+                    1000,
+                )
+            },
+            Self::Failover => Plan {
+                duration: millis(3000),
+                write_every: Some(millis(10)),
+                failover: Some(millis(500)..millis(1000)),
+                ..baseline(
+                    "Failover",
+                    "a replica that lacks the last 0.5 s of writes takes over",
                     1000,
                 )
             },

@@ -10,6 +10,7 @@ mod database;
 mod defence;
 mod history;
 mod namespace;
+mod replicated_redis;
 mod report;
 mod table;
 mod trial;
@@ -38,7 +39,7 @@ const DEFAULT_PROCESSES: u32 = 4;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The attacks to run [default: all that the servers allow]
+    /// The attacks to run [default: all that the servers allow, except the failover]
     attacks: Vec<Attack>,
 
     /// Share the caches through this redis:// server, in a namespace that is removed afterwards
@@ -92,6 +93,8 @@ impl Args {
             _ if !self.attacks.is_empty() => self.attacks.contains(attack),
             Attack::Outage => has_redis,
             Attack::Bypass => self.database.is_none(),
+            // It needs `redis-server`, which the other attacks don't.
+            Attack::Failover => false,
             _ => true,
         };
         Ok(Attack::value_variants()

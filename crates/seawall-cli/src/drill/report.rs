@@ -48,7 +48,9 @@ impl fmt::Display for Report {
             1 => "one process".to_owned(),
             processes => format!("{processes} processes"),
         };
-        let cache = if self.redis { "Redis" } else { "memory" };
+        let has_own_redis = |outcome: &Outcome| outcome.attack == Attack::Failover;
+        let is_all_on_redis = self.redis || self.attacks.iter().all(has_own_redis);
+        let cache = if is_all_on_redis { "Redis" } else { "memory" };
         writeln!(
             f,
             "{rate} reads a second from {readers}, cached in {cache}, on {}\n",

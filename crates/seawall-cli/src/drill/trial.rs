@@ -16,6 +16,7 @@ use super::attack::Attack;
 use super::defence::Kind;
 use super::history::{Figures, History};
 use super::namespace::Namespace;
+use super::replicated_redis::ReplicatedRedis;
 use super::table::Table;
 use super::worker::{self, WorkerConfig};
 use crate::interrupt::Interrupt;
@@ -58,6 +59,10 @@ impl Environment<'_> {
         workers: &mut [Worker],
     ) -> Result<History> {
         let plan = attack.plan();
+        let mut own_redis = match plan.failover {
+            Some(_) => Some(ReplicatedRedis::start().await?),
+            None => None,
+        };
         let (proxy, redis) = match self.namespace {
             Some(namespace) if plan.outage.is_some() => {
                 let (proxy, url) = namespace.proxy()?;
@@ -65,12 +70,13 @@ impl Environment<'_> {
             }
             namespace => (None, namespace.map(|namespace| namespace.url.clone())),
         };
+        let redis = (own_redis.as_ref().map(ReplicatedRedis::url)).or(redis.map(String::from));
         let drill = self.namespace.map_or("drill", |namespace| &namespace.name);
         let config = |index| WorkerConfig {
             attack,
             defence,
             table: self.table.location.clone(),
-            redis: redis.as_ref().map(ToString::to_string),
+            redis: redis.clone(),
             namespace: drill.to_owned(),
             index,
             processes: self.processes,
@@ -85,7 +91,14 @@ impl Environment<'_> {
                 cut_off(proxy, outage.end - outage.start).await;
             }
         };
-        tokio::join!(next_step::<()>(workers), outage).0?;
+        let failover = async {
+            match own_redis.as_mut().zip(plan.failover) {
+                Some((redis, lag)) => redis.fail_over(lag).await,
+                None => Ok(()),
+            }
+        };
+        let (attacked, (), failed_over) = tokio::join!(next_step::<()>(workers), outage, failover);
+        attacked.and(failed_over)?;
 
         let mut whole = History::default();
         for part in next_step(workers).await? {
