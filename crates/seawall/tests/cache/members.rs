@@ -126,7 +126,9 @@ async fn a_member_that_reconnects_late_after_a_restart_keeps_what_it_holds() {
     eventually("the invalidations have been sent again", has_resent).await;
     writer.invalidate(&0).await.unwrap();
     proxy.heal();
-    eventually("the member is back", async || fleet.members() == 1).await;
+    // Its trust from before the restart may not have ended yet, so that shows nothing.
+    let has_followed = async || lowest(&fleet, ":acks") == head_field(&fleet, "position") as f64;
+    eventually("the member has followed the new log", has_followed).await;
     until_trusted(&far).await;
 
     fleet.db.pause(usize::MAX);
