@@ -6,6 +6,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use seawall::Seawall;
 use sqlx::{AssertSqlSafe, SqlitePool};
 use testkit::{Redis, eventually, in_time};
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 const RULES: [&str; 2] = ["--key", "prices=products:shop,id"];
@@ -58,7 +59,7 @@ async fn a_writer_that_never_invalidates_reads_its_writes_after_wait() {
         );
     }
     execute(&run(&["follow", "sql"], &RULES).await.1).await;
-    let follower = command(&["follow"], &RULES)
+    let mut follower = command(&["follow"], &RULES)
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
@@ -88,12 +89,14 @@ async fn a_writer_that_never_invalidates_reads_its_writes_after_wait() {
             .any(|line| line.contains("shop.db") && line.contains("leads"))
     })
     .await;
+    let mut log = BufReader::new(follower.stderr.take().unwrap()).lines();
+    eventually("it says that it has caught up", async || {
+        let line = log.next_line().await.unwrap();
+        line.unwrap().contains("caught up, and following")
+    })
+    .await;
     let pid = Pid::from_raw(follower.id().unwrap().cast_signed()).unwrap();
     kill_process(pid, Signal::TERM).unwrap();
-    let (is_ok, log) = text(
-        in_time("the follower ends", follower.wait_with_output())
-            .await
-            .unwrap(),
-    );
-    assert!(is_ok && log.contains("caught up"), "{log}");
+    let status = in_time("the follower ends", follower.wait()).await;
+    assert!(status.unwrap().success());
 }
