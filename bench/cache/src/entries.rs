@@ -37,16 +37,18 @@ pub async fn bytes_an_entry<C: Contender>(size: Size) -> f64 {
 async fn measure<C: Contender>(sheet: &mut Sheet, entries: u64) {
     let [seconds, rate, slowest, bytes] = figures::<C>(Size::TINY, entries).await;
     hit(sheet, entries).record(C::NAME, seconds);
-    for (label, unit, value) in [
-        ("… loads while filling", Unit::PerSecond, rate),
-        ("… the slowest of them", Unit::Seconds, slowest),
+    let as_moka = Target::Times(1.0);
+    for (label, unit, target, value) in [
+        ("… loads while filling", Unit::PerSecond, as_moka, rate),
+        ("… the slowest of them", Unit::Seconds, as_moka, slowest),
         (
             "… memory an entry, with its key and value",
             Unit::Bytes,
+            Target::None,
             bytes,
         ),
     ] {
-        sheet.row(label, unit, Target::None).record(C::NAME, value);
+        sheet.row(label, unit, target).record(C::NAME, value);
     }
 }
 

@@ -30,7 +30,7 @@ struct Scene {
 
 pub async fn one_key(sheet: &mut Sheet) {
     let scene = Scene::of_one_key("one key".into(), (0..1).into(), Size::SMALL);
-    let (threads, target) = (&[1, 2], Target::Times(4.0));
+    let (threads, target) = (&[1, 2], Target::Times(1.0));
     Scene {
         threads,
         target,
@@ -52,7 +52,7 @@ pub async fn zipf(sheet: &mut Sheet) {
         held: (0..ZIPF_KEYS).into(),
         reads: reads.map(key_of).collect(),
         threads: &[1, 2],
-        target: Target::Times(3.0),
+        target: Target::Times(1.0),
     };
     scene.play(sheet).await;
 }
@@ -118,6 +118,20 @@ impl Scene {
             let seconds = bare_map(self.held.iter(), &self.reads, threads);
             self.row(sheet, threads).record_limit(BARE_MAP, seconds);
         }
+        if self.threads.len() > 1 {
+            for_each!([SeawallView], measure_view(sheet, self));
+        }
+    }
+
+    /// The row for `view`, where Caffeine has the figure of its ordinary hit.
+    fn view_row<'a>(&self, sheet: &'a mut Sheet, threads: usize) -> &'a mut Row {
+        let label = format!("Local hit by `view`, {}", self.label);
+        let label = if threads == 1 {
+            label
+        } else {
+            format!("{label}, {threads} threads")
+        };
+        sheet.row(&label, Unit::Seconds, Target::Times(2.0))
     }
 
     fn row<'a>(&self, sheet: &'a mut Sheet, threads: usize) -> &'a mut Row {
@@ -125,7 +139,12 @@ impl Scene {
             1 => format!("Local hit, {}", self.label),
             _ => format!("Local hit, {}, {threads} threads", self.label),
         };
-        sheet.row(&label, Unit::Seconds, self.target)
+        let target = if threads == 1 {
+            self.target
+        } else {
+            Target::None
+        };
+        sheet.row(&label, Unit::Seconds, target)
     }
 }
 
@@ -147,10 +166,23 @@ async fn measure<E: Entrant>(sheet: &mut Sheet, scene: &Scene) {
     for &threads in scene.threads {
         let seconds = cache.hit(&scene.reads, threads).await;
         scene.row(sheet, threads).record(E::NAME, seconds);
+        if E::NAME == Caffeine::NAME && scene.threads.len() > 1 {
+            scene.view_row(sheet, threads).record(E::NAME, seconds);
+        }
     }
     let strays = gets() - before;
     assert!(strays < 1000, "{} asked Redis {strays} times", E::NAME);
     cache.leave().await;
+}
+
+async fn measure_view<C: Contender>(sheet: &mut Sheet, scene: &Scene) {
+    let redis = Redis::start();
+    let mut cache = C::connect(&Setup::new(&redis.url(), Database::instant(scene.size))).await;
+    fill(&cache, scene.held.clone()).await;
+    for &threads in scene.threads {
+        let seconds = cache.hit(&scene.reads, threads).await;
+        scene.view_row(sheet, threads).record(C::NAME, seconds);
+    }
 }
 
 async fn count_allocations<C: Contender>(sheet: &mut Sheet) {

@@ -2,6 +2,8 @@
 
 mod cluster;
 mod cold_start;
+mod composed;
+mod compression;
 mod contenders;
 mod crowd;
 mod database;
@@ -53,6 +55,12 @@ async fn main() -> ExitCode {
     runner.run("redis-keys", 1, redis_hit::long_keys).await;
     runner.run("redis-callers", 1, redis_hit::callers).await;
     runner.run("redis-link", 1, redis_hit::over_a_link).await;
+    runner.run("compression", 1, compression::round).await;
+    runner.run("composed-hit", 3, composed::hits).await;
+    runner
+        .run("composed-writes", 1, composed::unrelated_writes)
+        .await;
+    runner.run("composed-start", 1, composed::cold_start).await;
     runner.run("cluster", 3, cluster::round).await;
     runner.run("invalidate", 3, invalidate::round).await;
     runner.run("writes", 1, writes::round).await;
@@ -67,6 +75,7 @@ async fn main() -> ExitCode {
     runner.run("gate-100m", 1, gate_size::hundred_million).await;
     runner.run("memory-overhead", 1, memory::overhead).await;
     runner.run("memory-bound", 1, memory::bound).await;
+    runner.run("memory-shapes", 1, memory::shapes).await;
     runner.finish()
 }
 

@@ -1,9 +1,12 @@
 //! What the local tier adds to a process's resident memory. Each figure has a new process.
 
+use std::collections::HashMap;
+use std::convert::Infallible;
 use std::hint::black_box;
 
 use harness::usage::resident_bytes;
-use harness::{Sheet, Target, Unit};
+use harness::{SEAWALL, Sheet, Target, Unit};
+use serde_json::json;
 use testkit::{Child, Redis, Role};
 
 use crate::contenders::*;
@@ -14,6 +17,7 @@ use crate::keys::key_of;
 use crate::product::{Product, Size};
 
 pub const ROLE: &str = "memory";
+const SHAPE: &str = "shape";
 const ENTRIES: u64 = 500_000;
 
 pub async fn overhead(sheet: &mut Sheet) {
@@ -26,7 +30,70 @@ pub async fn bound(sheet: &mut Sheet) {
     }
 }
 
+/// Values of many small allocations, which their encoded size says little about.
+pub async fn shapes(sheet: &mut Sheet) {
+    for shape in [
+        "small JSON",
+        "nested JSON",
+        "maps",
+        "vectors of small objects",
+        "short strings",
+    ] {
+        let mut child = Child::spawn_program(ROLE, &[SHAPE, shape]);
+        let row = sheet.row(
+            &format!("Memory over the capacity, in {shape}"),
+            Unit::Factor,
+            Target::AtMost(2.0),
+        );
+        row.record(SEAWALL, fleet::number(&mut child).await);
+    }
+}
+
+async fn overfill<V: seawall::Value>(role: &Role, make: fn(u64) -> V) {
+    const CAPACITY: usize = 32_000_000;
+    let wall = seawall::Seawall::connect(NO_REDIS).await.unwrap();
+    let load = move |id| async move { Ok::<_, Infallible>(Some(make(id))) };
+    let before = resident_bytes();
+    let cache = wall
+        .cache("values")
+        .local_capacity(CAPACITY)
+        .build(load)
+        .unwrap();
+    for id in 0.. {
+        cache.get(&id).await.unwrap();
+        if id % 1000 == 0 && id > 3 * cache.stats().local_entries {
+            break;
+        }
+    }
+    role.say(((resident_bytes() - before) / CAPACITY as f64).to_string());
+}
+
 pub async fn play(role: Role) {
+    if role.arg(0) == SHAPE {
+        return match role.arg(1) {
+            "small JSON" => overfill(&role, |id| json!({ "id": id, "ok": true })).await,
+            "nested JSON" => {
+                overfill(
+                    &role,
+                    |id| json!({ "a": { "b": [{ "c": id }, { "d": "e" }] } }),
+                )
+                .await
+            }
+            "maps" => {
+                overfill(&role, |id| {
+                    HashMap::<_, _>::from_iter((id..id + 20).map(|n| (n.to_string(), n)))
+                })
+                .await
+            }
+            "short strings" => overfill(&role, |id| id.to_string()).await,
+            _ => {
+                overfill(&role, |id| {
+                    Vec::from_iter((id..id + 33).map(|n| (n.to_string(), n)))
+                })
+                .await
+            }
+        };
+    }
     for_named!(role.arg(0), [Seawall, Moka], grow(role));
 }
 

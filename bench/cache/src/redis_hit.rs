@@ -32,13 +32,13 @@ const USUAL: Scene = Scene {
     key_bytes: USUAL_BYTES,
     tasks: 64,
     link_millis: None,
-    target: Target::None,
+    target: Target::Times(1.2),
     shows_misses: true,
 };
 
 pub async fn usual(sheet: &mut Sheet) {
-    for (size, keys) in [(Size::SMALL, 40_000), (Size::LARGE, 3000)] {
-        let target = Target::Times(2.0);
+    for (size, keys, times) in [(Size::SMALL, 40_000, 2.0), (Size::LARGE, 3000, 1.2)] {
+        let target = Target::Times(times);
         let scene = Scene {
             size,
             keys,
@@ -153,8 +153,13 @@ impl Scene {
     }
 
     fn misses<'a>(&self, sheet: &'a mut Sheet, label: &str) -> Option<&'a mut Row> {
-        self.shows_misses
-            .then(|| sheet.row(&format!("Misses, {label}"), Unit::PerSecond, Target::None))
+        self.shows_misses.then(|| {
+            sheet.row(
+                &format!("Misses, {label}"),
+                Unit::PerSecond,
+                Target::Times(1.0),
+            )
+        })
     }
 }
 

@@ -10,7 +10,9 @@ use std::time::Duration;
 pub use self::amalgam::{Amalgam, AmalgamWithoutLock};
 pub use self::moka::{Moka, MokaAlone};
 pub use self::multi_tier::MultiTier;
-pub use self::seawall::{BUDGET, Seawall, SeawallBatched, SeawallGated, builder, numbered};
+pub use self::seawall::{
+    BUDGET, Seawall, SeawallBatched, SeawallGated, SeawallView, builder, numbered,
+};
 use crate::database::Database;
 
 /// Longer than any benchmark.

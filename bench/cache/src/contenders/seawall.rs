@@ -43,6 +43,25 @@ impl<const BATCHED: bool, const GATED: bool> Contender for Flavour<BATCHED, GATE
     }
 }
 
+/// Lends each value to a closure, in place of giving out an `Arc`.
+#[derive(Clone)]
+pub struct SeawallView(Seawall);
+
+impl Named for SeawallView {
+    const NAME: &str = SEAWALL;
+}
+
+impl Contender for SeawallView {
+    async fn connect(setup: &Setup) -> Self {
+        Self(Seawall::connect(setup).await)
+    }
+
+    async fn get(&self, key: &str) -> Read {
+        let version = self.0.cache.view(key, |product| product.version).await;
+        version.map_err(|error| error.to_string())
+    }
+}
+
 impl Invalidating for Seawall {
     async fn invalidate(&self, key: &str) {
         self.cache.invalidate(key).await.unwrap();
