@@ -41,9 +41,9 @@ pub(super) struct FetchStart {
 pub(super) struct NewValue {
     pub cached: CachedValue,
     pub took: Duration,
-    /// Whether the loader used a stale value, and whether it used one that cannot be tracked.
     pub is_built_from_stale: bool,
-    pub is_cacheable: bool,
+    /// It may not if it was built from a stale value, or from one of another `Seawall`.
+    pub may_be_stored: bool,
     has_dependencies: bool,
     shape: u64,
     tags: Vec<Tag>,
@@ -98,12 +98,12 @@ impl CacheState {
         Some(self.cached_value(key, decoded, times, &header.tags, start))
     }
 
-    /// `warmed` is the TTL that `warm` asked for. `expired` is the value that the loader was shown.
+    /// `warm_ttl` is the TTL that `warm` asked for. `expired` is the value that the loader was shown.
     pub fn new_value(
         &self,
         key: &ErasedKey,
         loaded: Loaded,
-        (warmed, expired): (Option<Duration>, Option<&CachedValue>),
+        (warm_ttl, expired): (Option<Duration>, Option<&CachedValue>),
         start: FetchStart,
     ) -> Result<NewValue, Error> {
         let (hooks, now) = (&self.hooks, Moment::now());
@@ -125,7 +125,7 @@ impl CacheState {
         };
         if let Some(old) = expired
             .filter(is_unchanged)
-            .filter(|old| old.tags().any(Tag::is_whole_cache))
+            .filter(|old| old.has_dependencies())
         {
             Arc::make_mut(dependencies.get_or_insert_default())
                 .tags
@@ -148,7 +148,7 @@ impl CacheState {
                     .into_iter()
                     .chain(left)
                     .fold(deadline, |earliest, span| earliest.min(now + span));
-                self.expiry.of_value(own, warmed)
+                self.expiry.of_value(own, warm_ttl)
             }
             None => self.expiry.of_absence(),
         };
@@ -159,14 +159,15 @@ impl CacheState {
                 .into_iter()
                 .flat_map(|read| bounded_tags(read, loaded.batch_size)),
         );
-        let has_other_wall = dependencies.is_some_and(|read| read.has_other_wall);
+        let has_other_wall = tags.contains(&Tag::UNTRACKED);
         if has_other_wall {
             self.warn(
                 "a value is not cached",
                 &"its loader read a cache of another `Seawall`",
             );
         }
-        let is_built_from_stale = dependencies.is_some_and(|read| read.unconfirmed_reads > 0);
+        let is_built_from_stale =
+            dependencies.is_some_and(|read| read.reads_without_fresh_answer > 0);
         Ok(NewValue {
             shape: decoded.as_ref().map_or(0, |decoded| decoded.shape),
             cached: self.cached_value(
@@ -178,7 +179,7 @@ impl CacheState {
             ),
             took: loaded.took,
             is_built_from_stale,
-            is_cacheable: !is_built_from_stale && !has_other_wall,
+            may_be_stored: !is_built_from_stale && !has_other_wall,
             has_dependencies: dependencies.is_some(),
             tags,
             bytes,
@@ -199,7 +200,7 @@ impl CacheState {
         };
         let (cached, mut bytes) = (
             &new.cached,
-            new.is_cacheable.then(|| std::mem::take(&mut new.bytes))?,
+            new.may_be_stored.then(|| std::mem::take(&mut new.bytes))?,
         );
         let compressed = self.format.compress(&bytes[Header::length(0)..]);
         let header = Header {
@@ -253,7 +254,7 @@ impl CacheState {
                 .map_or(decoded.weight, |weigher| weigher(key, &*decoded.value))
         };
         let conditions = (deadline != Moment::NEVER || !tags.is_empty()).then(|| {
-            let tags = self.coherence.tags.watch(tags, start.tag_sequence);
+            let tags = self.coherence.tags.flags_for(tags, start.tag_sequence);
             Arc::new(Conditions { deadline, tags })
         });
         let conditions_bytes = conditions
@@ -287,7 +288,9 @@ impl CacheState {
         let mut tags = Vec::new();
         match (&self.hooks.tags, value) {
             (Some(value_tags), Some(value)) => names.extend(value_tags(key, value)),
-            (Some(_), None) => tags.extend([Tag::any_of(&self.name), Tag::any_of_namespace()]),
+            (Some(_), None) => {
+                tags.extend([Tag::any_user_tag(&self.name), Tag::any_user_tag(ALL_CACHES)])
+            }
             (None, _) => {}
         }
         if names.len() > MOST_TAGS {
@@ -327,7 +330,7 @@ fn bounded_tags(read: &Dependencies, batch_size: usize) -> Vec<Tag> {
     }
     let caches = tags.filter(|tag| tag.is_whole_cache());
     caches
-        .flat_map(|cache| [cache, cache.any_change()])
-        .chain([Tag::any_of_namespace()])
+        .flat_map(|cache| [cache, cache.any_invalidation()])
+        .chain([Tag::any_user_tag(ALL_CACHES)])
         .collect()
 }

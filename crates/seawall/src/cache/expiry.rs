@@ -97,10 +97,10 @@ impl Expiry {
         BuildError::require(holds, "jitter", reason)
     }
 
-    /// The lifetime of a new value. `own` comes from `ttl_for`, and `warmed` from `warm`.
-    pub fn of_value(&self, own: Option<Duration>, warmed: Option<Duration>) -> Duration {
+    /// The lifetime of a new value. `own` comes from `ttl_for`, and `warm_ttl` from `warm`.
+    pub fn of_value(&self, own: Option<Duration>, warm_ttl: Option<Duration>) -> Duration {
         let default = own.is_none().then_some(Self::DEFAULT_TTL);
-        let ttl = warmed.or(self.ttl).or(default).filter(|_| !self.is_never);
+        let ttl = warm_ttl.or(self.ttl).or(default).filter(|_| !self.is_never);
         let spread = |ttl| match &self.jitter {
             Jitter::Share(_) => self.shorten(ttl),
             Jitter::Added(range) => {

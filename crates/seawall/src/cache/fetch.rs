@@ -100,8 +100,13 @@ enum Source {
 
 impl Fetcher {
     /// Spawns a task that fetches these flights, and any others that come before it runs.
-    /// `has_company` says that other keys are being fetched too.
-    pub fn start(&self, cache: &Arc<CacheState>, flights: Vec<Arc<Flight>>, has_company: bool) {
+    /// `has_other_flights` says that other keys are being fetched too.
+    pub fn start(
+        &self,
+        cache: &Arc<CacheState>,
+        flights: Vec<Arc<Flight>>,
+        has_other_flights: bool,
+    ) {
         let Some(pending) = self
             .pending
             .push(flights.into_iter().map(|flight| Fetch::new(cache, flight)))
@@ -110,7 +115,7 @@ impl Fetcher {
         };
         let is_busy = Arc::clone(&self.is_busy);
         cache.spawn(async move {
-            if has_company || is_busy.load(Relaxed) {
+            if has_other_flights || is_busy.load(Relaxed) {
                 // This lets the callers that are ready to run add their keys. It sets no timer.
                 tokio::task::yield_now().await;
             }
@@ -303,7 +308,7 @@ async fn claim(
                 Claimed::Busy(_) if fetch.flight.is_private => to_load.push(fetch),
                 Claimed::Busy(lease) => cache.spawn(wait(fetch, lease)),
                 Claimed::Entry(entry) => {
-                    // The first entry that a fetch sees is not the result of a wait.
+                    // It counts only if this fetch has rejected an entry before.
                     fetch.unusable_results += u8::from(!fetch.rejected.is_empty());
                     batch.push(fetch);
                     entries.push(Some(entry));
@@ -458,9 +463,15 @@ impl Fetch {
         if cache.expiry.shows_expired {
             let is_trusted = cache.coherence.footing(Moment::now()) == Footing::Trusted;
             let held = || Some(cache.local.get(flight.key()).filter(|_| is_trusted)?.0);
+            // If what the value was built from had a deadline, the loader has to read that again.
+            let has_no_inherited_deadline =
+                |old: &CachedValue| old.deadline() == Moment::NEVER || !old.has_dependencies();
             self.expired = self.expired.take().or_else(held);
-            let (cache, flight, expired) =
-                (Arc::clone(cache), Arc::clone(flight), self.expired.clone());
+            let (cache, flight, expired) = (
+                Arc::clone(cache),
+                Arc::clone(flight),
+                self.expired.clone().filter(has_no_inherited_deadline),
+            );
             request.expired = Some(Arc::new(move || {
                 let is_valid = |old: &&CachedValue| {
                     !flight.is_invalidated() && cache.local.validity(old) == Validity::Current
@@ -475,12 +486,12 @@ impl Fetch {
     /// soon as it has its answer leaves no lease behind.
     async fn fill(mut self, loaded: Result<Loaded, Error>) {
         let (cache, key, lease) = (&self.cache, self.flight.key(), self.lease.take());
-        let warmed = match self.flight.purpose {
+        let warm_ttl = match self.flight.purpose {
             Purpose::Warm(ttl) => ttl,
             _ => None,
         };
         let mut new = loaded.and_then(|loaded| {
-            cache.new_value(key, loaded, (warmed, self.expired.as_ref()), self.start)
+            cache.new_value(key, loaded, (warm_ttl, self.expired.as_ref()), self.start)
         });
         if let (Some((lease, snapshot)), Some(store)) = (lease, cache.coherence.usable_store()) {
             let entry = new
@@ -496,7 +507,7 @@ impl Fetch {
             }
             Ok(new) => {
                 let refresh_at = new
-                    .is_cacheable
+                    .may_be_stored
                     .then(|| refresh_moment(&new.cached, new.took));
                 self.complete(Outcome::Loaded(new.cached), refresh_at);
             }

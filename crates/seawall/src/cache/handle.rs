@@ -320,7 +320,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         take: impl FnOnce(&CachedValue) -> R,
     ) -> Option<R> {
         let (cache, now) = (&*self.reader.state, Moment::soon());
-        // A loader's reads are recorded, and so are audited ones.
+        // The slow path records a loader's dependency, and starts an audit that is due.
         if !cache.coherence.trust.holds(now)
             || LoadContext::is_in_loader()
             || self.reader.audit.is_due(now)

@@ -64,7 +64,7 @@ struct Wait {
     since: Moment,
     /// Whether the flight had started, and so may have begun before an invalidation that this read
     /// must see.
-    is_late: bool,
+    joined_after_start: bool,
 }
 
 /// Who is reading.
@@ -73,8 +73,8 @@ struct Caller {
     /// The load, if the caller is a loader.
     load: Option<Arc<LoadContext>>,
     is_strict: bool,
-    /// The caller works for a load of this same cache, by way of a batch. It must not wait for other loads,
-    /// because they could be part of that batch, or wait for a key that is.
+    /// The caller is a loader, and the loads above it include one of this cache and a batch. It
+    /// must not wait for another load, which could be part of that batch or wait for a key that is.
     is_under_batch: bool,
 }
 
@@ -179,8 +179,10 @@ impl Reader {
                 .map(|read| whole.key(&read.key.text))
                 .chain([whole]),
         );
-        dependencies.unconfirmed_reads += reads.len();
-        dependencies.has_other_wall |= load.wall_id != cache.invalidator.wall.id();
+        dependencies.reads_without_fresh_answer += reads.len();
+        if load.wall_id != cache.invalidator.wall.id() {
+            dependencies.tags.insert(Tag::UNTRACKED);
+        }
         drop(dependencies);
 
         let is_recursive = load.ancestors().any(|load| self.is_own(load));
@@ -204,7 +206,7 @@ impl Reader {
 
     fn check_gate_and_cycle(&self, read: &mut Read, caller: &Caller) {
         let is_in_cycle = caller.load.as_ref().is_some_and(|load| {
-            // Above a batch it is not known which of its keys this read is for.
+            // This stops at the first batch, since any of its keys may have caused this read.
             let mut chain = load
                 .ancestors()
                 .map_while(|load| Some((load, load.key.as_ref()?)));
@@ -326,13 +328,13 @@ impl Reader {
         planner: &mut Planner<'_>,
     ) -> Wait {
         // Only a process that hears of every invalidation knows that a started flight is current.
-        let is_in_step =
+        let may_join_started =
             footing == Footing::Trusted || (footing == Footing::CutOff && !caller.is_strict);
         let may_join = |flight: &&Arc<Flight>| match flight.purpose {
             _ if caller.is_under_batch => false,
             // Without a local tier, the stale value that should answer meanwhile is only in Redis.
             Purpose::Refresh if !self.state.local.is_enabled => false,
-            _ if is_in_step && !read.needs_new_flight => true,
+            _ if may_join_started && !read.needs_new_flight => true,
             other => {
                 let is_as_strict = flight.request.is_strict || !caller.is_strict;
                 !flight.has_started()
@@ -358,12 +360,12 @@ impl Reader {
             };
             planner.begin(Flight::new(request, purpose, caller.is_under_batch))
         });
-        let is_late = flight.has_started();
+        let joined_after_start = flight.has_started();
         Wait {
             flight,
             purpose,
             since,
-            is_late,
+            joined_after_start,
         }
     }
 
@@ -385,12 +387,11 @@ impl Reader {
             Outcome::Skipped => return read.needs_new_flight |= wait.purpose == Purpose::Miss,
         };
 
-        // A read that was waiting before the flight started began before any invalidation that the
-        // flight may have missed, so it may have the value. A later one has to check the tags,
-        // which are known only now, and a short lifetime may have ended before it came.
+        // A read that joined before the flight started can always use its value. One that joined
+        // later must check the value's tags, which are known only now, and its expiry.
         let is_current = || cache.local.validity(cached) == Validity::Current;
         let had_expired = !is_stale && wait.since > cached.loaded_at.max(cached.expires_at);
-        let is_too_late = wait.is_late && (had_expired || !is_current());
+        let is_too_late = wait.joined_after_start && (had_expired || !is_current());
         let is_too_stale = match outcome {
             Outcome::Found { .. } => {
                 is_stale && (caller.is_strict || wait.flight.is_invalidated() || !is_current())
@@ -469,8 +470,8 @@ impl Reader {
                     .deadline()
                     .min(dependencies.deadline.unwrap_or(Moment::NEVER)),
             );
-            dependencies.unconfirmed_reads = dependencies
-                .unconfirmed_reads
+            dependencies.reads_without_fresh_answer = dependencies
+                .reads_without_fresh_answer
                 .saturating_sub(usize::from(!is_stale));
         }
         if read.is_denied {
@@ -525,9 +526,9 @@ impl Reader {
     }
 
     pub fn launch(&self, Planner { flights, to_fetch }: Planner<'_>) {
-        let has_company = flights.keys() > 1;
+        let has_other_flights = flights.keys() > 1;
         drop(flights);
-        self.fetcher.start(&self.state, to_fetch, has_company);
+        self.fetcher.start(&self.state, to_fetch, has_other_flights);
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::clock::Moment;
 use crate::codec::AnyValue;
-use crate::coherence::WatchedTags;
+use crate::coherence::TagFlags;
 use crate::store::Tag;
 
 /// A value, with what is known of its freshness. Made by [`Cache::get_entry`](crate::Cache::get_entry).
@@ -46,7 +46,7 @@ pub(super) struct CachedValue {
 pub(super) struct Conditions {
     /// After this it is not served, not even as a stale value.
     pub deadline: Moment,
-    pub tags: WatchedTags,
+    pub tags: TagFlags,
 }
 
 impl CachedValue {
@@ -77,6 +77,10 @@ impl CachedValue {
         self.conditions
             .iter()
             .flat_map(|conditions| conditions.tags.tags())
+    }
+
+    pub fn has_dependencies(&self) -> bool {
+        self.tags().any(Tag::is_whole_cache)
     }
 
     pub fn has_invalidated_tag(&self) -> bool {

@@ -24,7 +24,7 @@ use std::time::Duration;
 pub(crate) use inbox::Inbox;
 use parking_lot::RwLock;
 pub(crate) use snapshot::LogSnapshot;
-pub(crate) use tag_table::{TagTable, WatchedTags};
+pub(crate) use tag_table::{TagFlags, TagTable};
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 pub use trust::Footing;
@@ -35,7 +35,7 @@ pub(crate) use writer::InvalidateOptions;
 use writer::Writer;
 
 use crate::clock::Moment;
-use crate::store::{Change, LogPosition, Store, Subject, View};
+use crate::store::{ALL_CACHES, Change, LogPosition, Store, Subject, View};
 
 /// Something that keeps copies: a cache's local tier, or a gate.
 pub(crate) trait Subscriber: Send + Sync {
@@ -173,10 +173,22 @@ impl Coherence {
         if let (Some(at), Subject::Everything) = (at, &change.subject) {
             self.view.write().record_clear(&change.cache, at);
         }
-        let subscribers = self.subscribers.read().get(&change.cache).cloned();
-        for subscriber in subscribers.iter().flatten().filter_map(Weak::upgrade) {
-            subscriber.apply(&change.subject);
-        }
+        let subscribers = match (&*change.cache, &change.subject) {
+            // Deferred tags of all caches become this when there are too many of them.
+            (ALL_CACHES, Subject::Everything) => self.all_subscribers(),
+            (cache, _) => {
+                let subscribers = self.subscribers.read();
+                subscribers
+                    .get(cache)
+                    .into_iter()
+                    .flatten()
+                    .filter_map(Weak::upgrade)
+                    .collect()
+            }
+        };
+        subscribers
+            .iter()
+            .for_each(|subscriber| subscriber.apply(&change.subject));
         self.tags.apply(change);
     }
 

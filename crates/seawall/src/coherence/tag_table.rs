@@ -36,9 +36,9 @@ struct State {
 
 /// The tags of one value, each with its flag.
 #[derive(Default)]
-pub(crate) struct WatchedTags(Box<[(Tag, Arc<AtomicBool>)]>);
+pub(crate) struct TagFlags(Box<[(Tag, Arc<AtomicBool>)]>);
 
-impl WatchedTags {
+impl TagFlags {
     pub(crate) fn tags(&self) -> impl Iterator<Item = Tag> {
         self.0.iter().map(|(tag, _)| *tag)
     }
@@ -49,7 +49,7 @@ impl WatchedTags {
 }
 
 impl TagTable {
-    /// Read it before a fetch begins, and give it to [`watch`](Self::watch) afterwards.
+    /// Read it before a fetch begins, and give it to [`flags_for`](Self::flags_for) afterwards.
     pub(crate) fn sequence(&self) -> u64 {
         self.sequence.load(Acquire)
     }
@@ -60,20 +60,22 @@ impl TagTable {
         self.state.lock().tracked_caches.extend(caches);
     }
 
-    /// Watches the tags of a value whose fetch began at `sequence`.
-    pub(crate) fn watch(&self, tags: &[Tag], sequence: u64) -> WatchedTags {
+    /// The flags for the tags of a value whose fetch began at `sequence`.
+    pub(crate) fn flags_for(&self, tags: &[Tag], sequence: u64) -> TagFlags {
         if tags.is_empty() {
-            return WatchedTags::default();
+            return TagFlags::default();
         }
         let mut state = self.state.lock();
         if state.flags.len() > 2 * state.flags_in_use + 1024 {
             state.remove_unused_flags();
         }
-        let flag = |&tag: &Tag| match state.recent.unchanged_since(tag) <= sequence {
+        let flag = |&tag: &Tag| match tag != Tag::UNTRACKED
+            && state.recent.unchanged_since(tag) <= sequence
+        {
             true => (tag, Arc::clone(state.flags.entry(tag).or_default())),
             false => (tag, Arc::new(AtomicBool::new(true))),
         };
-        WatchedTags(tags.iter().map(flag).collect())
+        TagFlags(tags.iter().map(flag).collect())
     }
 
     /// It changes whenever a held value may have been invalidated by a tag.

@@ -18,9 +18,9 @@ const FAILURES_TO_OPEN: usize = 10;
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Resolves to whether the canary's query succeeded.
-pub(super) type Trial = BoxFuture<'static, bool>;
+pub(super) type CanaryQuery = BoxFuture<'static, bool>;
 /// Makes its query again, unless its cache has been dropped.
-pub(super) type Canary = Arc<dyn Fn() -> Option<Trial> + Send + Sync>;
+pub(super) type Canary = Arc<dyn Fn() -> Option<CanaryQuery> + Send + Sync>;
 
 /// What the breakers of one origin share.
 #[derive(Default)]
@@ -55,7 +55,7 @@ struct State {
     /// The hashes of the keys that have failed since the last success.
     failed: Vec<u64>,
     canary: Option<(Canary, Moment)>,
-    is_on_trial: bool,
+    is_canary_running: bool,
 }
 
 impl Breaker {
@@ -66,6 +66,11 @@ impl Breaker {
             group,
             state,
         }
+    }
+
+    /// Whether a query of this cache has ever succeeded.
+    pub fn has_canary(&self) -> bool {
+        self.state.lock().canary.is_some()
     }
 
     /// Fails if a load would be refused now.
@@ -99,12 +104,17 @@ impl Breaker {
         }
     }
 
-    /// Notes the failure of the key with this hash. If it returns a trial, the caller must run that
-    /// and call [`end_trial`](Self::end_trial).
+    /// Notes the failure of the key with this hash. If it returns the canary's query, the caller must run that
+    /// and call [`note_canary`](Self::note_canary).
     ///
     /// A loader that was given to one call (`is_repeatable` is false) never leaves a canary, so
     /// without one its errors prove nothing.
-    pub fn note_failure(&self, key: u64, error: &Error, is_repeatable: bool) -> Option<Trial> {
+    pub fn note_failure(
+        &self,
+        key: u64,
+        error: &Error,
+        is_repeatable: bool,
+    ) -> Option<CanaryQuery> {
         // The failure of a cache that the loader read says nothing of this database.
         if error.loader_error::<Error>().is_some() {
             return None;
@@ -114,26 +124,26 @@ impl Breaker {
         if state.failed.len() < FAILURES_TO_OPEN && (is_timeout || !state.failed.contains(&key)) {
             state.failed.push(key);
         }
-        if state.failed.len() < FAILURES_TO_OPEN || (state.is_on_trial && !is_timeout) {
+        if state.failed.len() < FAILURES_TO_OPEN || (state.is_canary_running && !is_timeout) {
             return None;
         }
         let own = state.canary.as_ref().map(|(canary, _)| Arc::clone(canary));
         let canary = own.or_else(|| self.group.0.lock().latest_canary.clone());
-        let trial = canary.filter(|_| !is_timeout).and_then(|canary| canary());
-        if trial.is_some() {
-            state.is_on_trial = true;
+        let canary_query = canary.filter(|_| !is_timeout).and_then(|canary| canary());
+        if canary_query.is_some() {
+            state.is_canary_running = true;
         } else if is_timeout || is_repeatable {
             self.open(&mut state);
         }
-        trial
+        canary_query
     }
 
-    pub fn end_trial(&self, has_passed: bool) {
+    pub fn note_canary(&self, has_passed: bool) {
         if has_passed {
             self.note_success(|| None);
         }
         let mut state = self.state.lock();
-        state.is_on_trial = false;
+        state.is_canary_running = false;
         if !has_passed && state.failed.len() >= FAILURES_TO_OPEN {
             self.open(&mut state);
         }

@@ -21,8 +21,12 @@ use crate::clock::Moment;
 use crate::rate_limiter::RateLimiter;
 
 const BURST: Duration = Duration::from_millis(100);
-/// A loader that has been paused this long is taken to wait for a timer, and not for a query.
+/// After this long, another load may take a paused loader's permit. The loader is then more likely
+/// to wait for a timeout of its own than for a query.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+/// However short the queue, this many nested loads may wait.
+const LEAST_NESTED_LOADS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Limits {
@@ -71,6 +75,7 @@ struct State {
     /// The loads that have been admitted and have not ended, whether or not they have a permit.
     loads: usize,
     background_loads: usize,
+    nested_loads: usize,
     /// The account of each paused load and when it paused, by its ticket.
     paused: BTreeMap<u64, (u64, Moment)>,
     next_number: u64,
@@ -96,7 +101,7 @@ pub(super) struct BudgetShare {
 /// One load's place in the budget, from its admission until it is dropped.
 pub(super) struct Permit {
     share: Arc<BudgetShare>,
-    is_background: bool,
+    priority: Priority,
     state: PermitState,
 }
 
@@ -153,13 +158,19 @@ impl State {
 
     fn may_take(&self, limits: &Limits, account: &Account, priority: Priority) -> bool {
         // Paused loaders must not crowd out the loads that they wait for.
-        let is_awaited =
+        let paused_loader_may_need_it =
             priority == Priority::Resume || (priority == Priority::Nested && account.is_recursive);
-        let held = account.permits - if is_awaited { account.paused } else { 0 };
+        let held = account.permits
+            - if paused_loader_may_need_it {
+                account.paused
+            } else {
+                0
+            };
         let free = limits.max_concurrent - self.permits;
-        let is_for_an_idle_cache = free == 1 && self.busy_accounts < self.accounts.len();
+        let is_last_permit_reserved = free == 1 && self.busy_accounts < self.accounts.len();
         free > 0
-            && (held == 0 || (held < self.share_of(limits.max_concurrent) && !is_for_an_idle_cache))
+            && (held == 0
+                || (held < self.share_of(limits.max_concurrent) && !is_last_permit_reserved))
     }
 
     fn take(&mut self, account: u64) {
@@ -224,11 +235,11 @@ impl State {
         let Some((&place, _)) = account.queue.first_key_value() else {
             return;
         };
-        let may_be_awaited =
+        let paused_loader_may_need_it =
             account.permits == 0 || account.is_recursive || place.0 == Priority::Resume;
         if let Some((&ticket, &(holder, since))) = self.paused.first_key_value()
             && account.permits == account.paused
-            && may_be_awaited
+            && paused_loader_may_need_it
             && since.elapsed() >= LONGEST_PAUSE
         {
             self.unpause(ticket);
@@ -263,18 +274,18 @@ impl BudgetShare {
         since: Moment,
     ) -> Result<Permit, Error> {
         let (budget, limits) = (&self.budget, &self.budget.limits);
-        let is_background = priority.is_background();
         let mut permit = {
             let mut state = budget.state.lock();
             if !self.admits(&state, priority) {
                 return Err(budget.overloaded());
             }
             state.loads += 1;
-            state.background_loads += usize::from(is_background);
+            state.background_loads += usize::from(priority.is_background());
+            state.nested_loads += usize::from(priority == Priority::Nested);
             state.account(self.account).loads += 1;
             Permit {
                 share: Arc::clone(self),
-                is_background,
+                priority,
                 state: PermitState::Released,
             }
         };
@@ -313,9 +324,11 @@ impl BudgetShare {
             Priority::Recheck => {
                 state.background_loads < (limits.max_concurrent / 4).max(1) || is_spare()
             }
-            // These get room beyond the queue's limit, because the loaders that wait for them fill it.
-            Priority::Nested => state.loads < most_loads.saturating_mul(2).saturating_add(64),
-            Priority::Caller => state.loads < most_loads && account.loads < share,
+            // These have a limit of their own, because the loaders that wait for them fill the queue.
+            Priority::Nested => state.nested_loads < most_loads.max(LEAST_NESTED_LOADS),
+            Priority::Caller => {
+                state.loads - state.nested_loads < most_loads && account.loads < share
+            }
             Priority::Background => is_spare(),
         }
     }
@@ -365,7 +378,7 @@ impl Permit {
         let (budget, account) = (&self.share.budget, self.share.account);
         let mut granted = {
             let mut state = budget.state.lock();
-            // Whatever is queued could not take a free permit either, so this passes nobody.
+            // Whatever is queued could not take a free permit either, so taking it does not jump the queue.
             if state.may_take(&budget.limits, &state.accounts[&account], priority) {
                 state.take(account);
                 self.state = PermitState::Held;
@@ -417,7 +430,8 @@ impl Drop for Permit {
         let mut state = self.share.budget.state.lock();
         self.leave(&mut state);
         state.loads -= 1;
-        state.background_loads -= usize::from(self.is_background);
+        state.background_loads -= usize::from(self.priority.is_background());
+        state.nested_loads -= usize::from(self.priority == Priority::Nested);
         state.account(self.share.account).loads -= 1;
     }
 }

@@ -28,6 +28,9 @@ pub(crate) const MOST_BATCHED: usize = 1000;
 /// How long a batch waits for more keys, if the database is busy with an earlier one anyway.
 const LINGER: Duration = Duration::from_millis(1);
 
+/// This is enough halvings to isolate one bad key of a full batch twice over.
+const MOST_FAILURES_BEFORE_A_SUCCESS: usize = 20;
+
 /// One key to load.
 #[derive(Clone)]
 pub(crate) struct LoadRequest {
@@ -243,7 +246,10 @@ impl OriginClient {
     /// down opens the breaker after a few dozen queries, and the rest fail without one.
     async fn load_batch(self: Arc<Self>, permit: Permit, batch: Vec<Queued>) {
         let (mut parts, mut first_permit) = (vec![batch], Some(permit));
+        let mut failures = 0;
         while let Some(mut part) = parts.pop() {
+            // A neighbour's canary can keep the breaker closed for a cache that has never worked.
+            let may_halve = failures < MOST_FAILURES_BEFORE_A_SUCCESS || self.breaker.has_canary();
             let permit = match first_permit.take() {
                 Some(permit) => Ok(permit),
                 None => self.admit(Priority::Resume, Moment::now()).await,
@@ -254,7 +260,8 @@ impl OriginClient {
                     .into_iter()
                     .zip(results)
                     .for_each(|(key, result)| _ = key.reply.send(result)),
-                Err(error) if part.len() > 1 && error.may_be_caused_by_a_key() => {
+                Err(error) if part.len() > 1 && may_halve && error.may_be_caused_by_a_key() => {
+                    failures += 1;
                     parts.push(part.split_off(part.len() / 2));
                     parts.push(part);
                 }
@@ -304,13 +311,13 @@ impl OriginClient {
 
         let rows = rows.inspect_err(|error| {
             let key = xxhash_rust::xxh3::xxh3_64(&first.key.text);
-            if let Some(trial) = self.breaker.note_failure(key, error, is_repeatable) {
+            if let Some(canary_query) = self.breaker.note_failure(key, error, is_repeatable) {
                 let client = Arc::clone(self);
                 tokio::spawn(async move {
                     let context = Arc::<LoadContext>::default();
                     client
                         .breaker
-                        .end_trial(context.run(&mut permit, trial).await);
+                        .note_canary(context.run(&mut permit, canary_query).await);
                 });
             }
         })?;

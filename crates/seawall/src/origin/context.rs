@@ -43,9 +43,7 @@ pub(crate) struct Dependencies {
     pub deadline: Option<Moment>,
     /// How many reads have not given a current answer: they gave a stale value, a fallback or an
     /// error, or the loader did not wait for them.
-    pub unconfirmed_reads: usize,
-    /// Whether one of the caches belongs to another `Seawall`, whose invalidations this one misses.
-    pub has_other_wall: bool,
+    pub reads_without_fresh_answer: usize,
 }
 
 #[derive(Default)]
@@ -56,7 +54,7 @@ pub(super) struct Waits {
     waker_address: AtomicUsize,
     /// How many reads are waiting, and how many of them hold a clone of the loader's waker.
     reads: AtomicUsize,
-    direct_reads: AtomicUsize,
+    reads_holding_waker: AtomicUsize,
 }
 
 /// The loader's waker. Whatever the loader waits for holds a clone, so the count of clones shows
@@ -108,7 +106,8 @@ impl LoadContext {
             }
 
             // Two of the references are this function's own.
-            let waits_for_more = Arc::strong_count(&counted) - 2 > waits.direct_reads.load(SeqCst);
+            let waits_for_more =
+                Arc::strong_count(&counted) - 2 > waits.reads_holding_waker.load(SeqCst);
             if waits.reads.load(SeqCst) > 0 && !waits.was_woken.load(SeqCst) {
                 if waits_for_more {
                     permit.pause()
@@ -133,7 +132,7 @@ impl LoadContext {
         let address = poll_fn(|task| Poll::Ready(task.waker().data().addr())).await;
         let is_direct = address == self.waits.waker_address.load(SeqCst);
         let _waiting = Counted::new(&self.waits.reads);
-        let _direct = is_direct.then(|| Counted::new(&self.waits.direct_reads));
+        let _direct = is_direct.then(|| Counted::new(&self.waits.reads_holding_waker));
         if !is_direct {
             // The read may be in another task, and the load has to notice it.
             self.waits.task.wake();

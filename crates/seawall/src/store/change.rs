@@ -77,7 +77,7 @@ impl Change {
         let cache = Tag::whole_cache(&self.cache);
         let broadest = match self.subject {
             Subject::Everything => cache,
-            _ => cache.any_change(),
+            _ => cache.any_invalidation(),
         };
         self.keys()
             .iter()

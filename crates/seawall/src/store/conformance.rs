@@ -252,7 +252,7 @@ async fn tags_and_dependencies_say_since_when_they_are_unchanged([a, b]: [Proces
         brands,
         brands.key(b"1"),
         brands.key(b"2"),
-        brands.any_change(),
+        brands.any_invalidation(),
     ];
     b.append("brands", key(b"2")).await;
     // Nothing depends on that cache yet, so only the tag of the whole cache shows the change.

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{LogPosition, Tag};
+use super::{ALL_CACHES, LogPosition, Tag};
 use crate::Codec;
 
 const FORMAT: u8 = 2;
@@ -88,7 +88,7 @@ impl Header {
         header.tags = Tag::decode_all(entry.split_off(..8 * tag_count)?);
         // Format 1 has no tags of the namespace, so the invalidation of any of those ends it.
         if format == 1 && tag_count > 0 {
-            header.tags.push(Tag::any_of_namespace());
+            header.tags.push(Tag::any_user_tag(ALL_CACHES));
         }
         Some((header, entry))
     }
@@ -161,7 +161,7 @@ mod tests {
             expires_at: 6,
             load_micros: 7,
             deadline: u64::MAX,
-            tags: vec![Tag(8), Tag::any_of_namespace()],
+            tags: vec![Tag(8), Tag::any_user_tag(ALL_CACHES)],
             ..Header::default()
         };
         assert_eq!(Header::decode(FORMAT_1).unwrap().0, header);

@@ -18,25 +18,28 @@ const WHOLE_CACHE_LIMIT: u64 = 1 << 48;
 pub(crate) struct Tag(pub u64);
 
 impl Tag {
+    /// Marks a value that was built from something whose invalidations cannot be followed. It
+    /// always counts as invalidated, and so does whatever is built from that value.
+    pub(crate) const UNTRACKED: Self = Self(0);
+
     /// A user's tag, within one cache or [`ALL_CACHES`].
     pub(crate) fn new(cache: &str, name: &str) -> Self {
-        Self(xxh3_64_with_seed(name.as_bytes(), Self::any_of(cache).0))
+        Self(xxh3_64_with_seed(
+            name.as_bytes(),
+            Self::any_user_tag(cache).0,
+        ))
     }
 
     /// It is invalidated along with every user's tag of the cache. An absence carries it, because
     /// it has no value to take tags from.
-    pub(crate) fn any_of(cache: &str) -> Self {
+    pub(crate) fn any_user_tag(cache: &str) -> Self {
         Self(xxh3_64(cache.as_bytes()))
-    }
-
-    pub(crate) fn any_of_namespace() -> Self {
-        Self::any_of(ALL_CACHES)
     }
 
     /// It is invalidated when the cache is cleared. The invalidations of a cache's keys are
     /// recorded only while some entry has this tag, so that other caches pay nothing.
     pub(crate) fn whole_cache(cache: &str) -> Self {
-        Self(Self::any_of(cache).0 % WHOLE_CACHE_LIMIT)
+        Self(Self::any_user_tag(cache).0 % WHOLE_CACHE_LIMIT)
     }
 
     pub(crate) fn is_whole_cache(self) -> bool {
@@ -49,7 +52,7 @@ impl Tag {
     }
 
     /// From the tag of a whole cache, the tag that every invalidation in that cache invalidates.
-    pub(crate) fn any_change(self) -> Self {
+    pub(crate) fn any_invalidation(self) -> Self {
         Self(!self.0)
     }
 

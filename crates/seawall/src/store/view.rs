@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::ServerRun;
+use super::{ALL_CACHES, ServerRun};
 use crate::clock::Moment;
 
 /// A place in the log. Positions compare only within one epoch.
@@ -81,9 +81,10 @@ impl View {
     /// The cache's entries are outdated if their load began before this. An invalidation of a
     /// single key leaves no trace here: it deletes the entry and revokes the lease.
     pub(crate) fn valid_from(&self, cache: &str) -> LogPosition {
+        let cleared_at = |name| self.clears.get(name).copied().unwrap_or(0);
         LogPosition {
             epoch: self.stamp.epoch,
-            position: self.clears.get(cache).copied().unwrap_or(0),
+            position: cleared_at(cache).max(cleared_at(ALL_CACHES)),
         }
     }
 

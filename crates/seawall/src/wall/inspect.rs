@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Seawall;
 use crate::codec::ValueFormat;
-use crate::store::{Header, StoreResult};
+use crate::store::{ALL_CACHES, Header, StoreResult, Tag};
 use crate::{Codec, Error, key};
 
 /// An entry in Redis. Made by [`Seawall::inspect`].
@@ -102,7 +102,11 @@ impl Seawall {
             age: Duration::from_micros(now.saturating_sub(header.loaded_at)),
             expires_in: (header.expires_at != u64::MAX).then_some(left),
             load_time: Duration::from_micros(header.load_micros.into()),
-            tags: header.tags.len(),
+            tags: header
+                .tags
+                .iter()
+                .filter(|&&tag| tag != Tag::any_user_tag(ALL_CACHES))
+                .count(),
         }))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use tracing::Instrument;
@@ -98,22 +99,27 @@ impl Invalidation {
     /// Adds a tag of one cache.
     pub fn tag(self, cache: impl AsRef<Invalidator>, tag: &str) -> Self {
         let cache = cache.as_ref();
-        self.add(&cache.cache, cache.options, tag_subject(&cache.cache, tag))
+        self.add(cache, tag_subject(&cache.cache, tag))
     }
 
-    /// Adds a tag of every cache.
-    pub fn tag_everywhere(self, tag: &str) -> Self {
-        self.add(
+    /// Adds a tag of every cache. It is repeated after the longest `replica_lag` of the caches that
+    /// this process has built.
+    pub fn tag_everywhere(mut self, tag: &str) -> Self {
+        let repeat_after = self.wall.longest_replica_lag();
+        self.add_options(InvalidateOptions {
+            repeat_after,
+            ..InvalidateOptions::default()
+        });
+        self.changes.push(Change::new(
             &ALL_CACHES.into(),
-            InvalidateOptions::default(),
             tag_subject(ALL_CACHES, tag),
-        )
+        ));
+        self
     }
 
     /// Adds a whole cache.
     pub fn clear(self, cache: impl AsRef<Invalidator>) -> Self {
-        let cache = cache.as_ref();
-        self.add(&cache.cache, cache.options, Subject::Everything)
+        self.add(cache.as_ref(), Subject::Everything)
     }
 
     /// Sends it all, with what [`Cache::invalidate`](crate::Cache::invalidate) promises, and is as
@@ -135,15 +141,22 @@ impl Invalidation {
             "invalidate",
             cache = self.changes.first().map(|change| &*change.cache)
         );
-        let sending = async {
-            let (sent, clears) = tokio::join!(biased; coherence.invalidate(self.changes, options), clears_for_conflicts(&self.keys));
-            if clears.is_empty() {
-                sent
-            } else {
-                coherence.invalidate(clears, options).await
-            }
-        };
-        sending.instrument(span).await.and(self.first_error)
+        // The check has a task of its own, so that neither a cancellation nor an outage ends it.
+        self.keys
+            .retain(|keys| keys.cache.may_conflict(&keys.shape, keys.are_typed));
+        let check = (!self.keys.is_empty()).then(|| {
+            self.wall
+                .runtime()
+                .spawn(clear_conflicting(self.keys, options))
+        });
+        coherence
+            .invalidate(self.changes, options)
+            .instrument(span)
+            .await?;
+        if let Some(check) = check {
+            check.await.unwrap_or(Err(Error::Closed))?;
+        }
+        self.first_error
     }
 
     /// The changes for the outbox, whose rows each hold about `row_bytes` of keys.
@@ -153,8 +166,12 @@ impl Invalidation {
         row_bytes: usize,
     ) -> Result<(Seawall, Vec<Arc<Change>>, InvalidateOptions), Error> {
         self.first_error?;
-        self.changes.extend(clears_for_conflicts(&self.keys).await);
         for keys in self.keys {
+            let conflict = keys
+                .cache
+                .clear_if_conflicting(&keys.shape, keys.are_typed)
+                .await;
+            self.changes.extend(conflict.unwrap_or_default());
             self.changes
                 .extend(Change::of_keys(&keys.cache.cache, keys.texts, row_bytes));
         }
@@ -191,7 +208,9 @@ impl Invalidation {
         shape: &dyn Fn() -> KeyShape,
         are_typed: bool,
     ) {
-        self.add_options(cache.options);
+        if !self.accepts(cache) {
+            return;
+        }
         match (
             text,
             self.keys
@@ -209,10 +228,23 @@ impl Invalidation {
         }
     }
 
-    fn add(mut self, cache: &Arc<str>, options: InvalidateOptions, subject: Subject) -> Self {
-        self.add_options(options);
-        self.changes.push(Change::new(cache, subject));
+    fn add(mut self, cache: &Invalidator, subject: Subject) -> Self {
+        if self.accepts(cache) {
+            self.changes.push(Change::new(&cache.cache, subject));
+        }
         self
+    }
+
+    /// Takes on the cache's options, unless the cache belongs to another fleet's handle.
+    fn accepts(&mut self, cache: &Invalidator) -> bool {
+        let is_ours = cache.wall.id() == self.wall.id();
+        if is_ours {
+            self.add_options(cache.options);
+        } else if self.first_error.is_ok() {
+            let reason = format!("the cache `{}` belongs to another `Seawall`", cache.cache);
+            self.first_error = Err(Error::BadKey(reason));
+        }
+        is_ours
     }
 
     fn add_options(&mut self, more: InvalidateOptions) {
@@ -222,21 +254,33 @@ impl Invalidation {
     }
 }
 
-async fn clears_for_conflicts(keys: &[Keys]) -> Vec<Arc<Change>> {
-    let mut clears = Vec::new();
-    for keys in keys {
-        clears.extend(
-            keys.cache
-                .clear_if_conflicting(&keys.shape, keys.are_typed)
-                .await,
-        );
+async fn clear_conflicting(caches: Vec<Keys>, options: InvalidateOptions) -> Result<(), Error> {
+    for Keys {
+        cache,
+        shape,
+        are_typed,
+        ..
+    } in caches
+    {
+        let coherence = cache.wall.coherence();
+        let mut conflict = cache.clear_if_conflicting(&shape, are_typed).await;
+        if conflict.is_err() {
+            // The keys have been deferred, or are about to be. The check is repeated once they are sent.
+            tokio::time::sleep(cache.wall.settings().timeout.min(Duration::from_secs(1))).await;
+            coherence.flush().await?;
+            cache.registration.expire();
+            conflict = cache.clear_if_conflicting(&shape, are_typed).await;
+        }
+        if let Ok(Some(clear)) = conflict {
+            coherence.invalidate(vec![clear], options).await?;
+        }
     }
-    clears
+    Ok(())
 }
 
 /// The invalidation of a user's tag, which also ends the absences that might have had it.
 fn tag_subject(cache: &str, tag: &str) -> Subject {
-    Subject::Tags(vec![Tag::new(cache, tag), Tag::any_of(cache)])
+    Subject::Tags(vec![Tag::new(cache, tag), Tag::any_user_tag(cache)])
 }
 
 impl fmt::Debug for Invalidation {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Seawall;
 use super::registry::Registration;
 use crate::coherence::InvalidateOptions;
-use crate::store::{Change, Subject};
+use crate::store::{Change, StoreResult, Subject};
 use crate::{BuildError, Error, KeyShape};
 
 /// Invalidates one cache, for a process that writes to the database but has no loader.
@@ -107,25 +107,37 @@ impl Invalidator {
         }
     }
 
+    /// Whether keys of this shape are not yet known to fit the cache.
+    pub(crate) fn may_conflict(&self, shape: &KeyShape, may_register: bool) -> bool {
+        let can_check = self.wall.coherence().has_store() && *shape != KeyShape::Unknown;
+        can_check
+            && (self.registration.is_outdated(shape, may_register)
+                || self.registration.conflict(shape).is_some())
+    }
+
     /// If the fleet writes its keys in another shape, it would miss the invalidation of these. The
     /// row has been written all the same, so this returns a `clear` to send in its place.
     pub(crate) async fn clear_if_conflicting(
         &self,
         shape: &KeyShape,
         may_register: bool,
-    ) -> Option<Arc<Change>> {
-        let store = self
+    ) -> StoreResult<Option<Arc<Change>>> {
+        let Some(store) = self
             .wall
             .coherence()
             .store()
-            .filter(|_| *shape != KeyShape::Unknown)?;
-        let cause = self
-            .registration
-            .check(&**store, shape, may_register)
-            .await
-            .err()?;
-        tracing::warn!(%cause, "clearing a whole cache in place of one key");
-        Some(Change::new(&self.cache, Subject::Everything))
+            .filter(|_| self.may_conflict(shape, may_register))
+        else {
+            return Ok(None);
+        };
+        self.registration
+            .update(&**store, shape, may_register)
+            .await?;
+        let conflict = self.registration.conflict(shape);
+        Ok(conflict.map(|cause| {
+            tracing::warn!(%cause, "clearing a whole cache in place of one key");
+            Change::new(&self.cache, Subject::Everything)
+        }))
     }
 
     pub(crate) async fn send(&self, subject: Subject) -> Result<(), Error> {

@@ -22,7 +22,7 @@ use tokio::runtime::Handle;
 use tokio_util::task::TaskTracker;
 
 use crate::address::Address;
-use crate::coherence::Coherence;
+use crate::coherence::{Coherence, InvalidateOptions};
 use crate::lock::LazyLocks;
 use crate::monitor::Monitor;
 use crate::origin::Origins;
@@ -47,6 +47,8 @@ const MOST_CACHES: usize = 10_000;
 #[derive(Clone)]
 pub struct Seawall(Arc<Shared>);
 
+type BuiltCache = (Arc<Registration>, InvalidateOptions);
+
 struct Shared {
     settings: SeawallBuilder,
     address: Address,
@@ -56,7 +58,7 @@ struct Shared {
     runtime: Handle,
     /// The follower, the writer and the monitor, which shutdown waits for.
     tasks: TaskTracker,
-    caches: Mutex<BTreeMap<Arc<str>, Arc<Registration>>>,
+    caches: Mutex<BTreeMap<Arc<str>, BuiltCache>>,
     origins: Arc<Origins>,
     monitor: Arc<Monitor>,
 }
@@ -196,8 +198,20 @@ impl Seawall {
         if caches.contains_key(cache) {
             return Err(BuildError::AlreadyBuilt(cache.to_string()));
         }
-        caches.insert(Arc::clone(cache), Arc::clone(registration));
+        caches.insert(
+            Arc::clone(cache),
+            (Arc::clone(registration), invalidator.options),
+        );
         Ok(())
+    }
+
+    fn longest_replica_lag(&self) -> std::time::Duration {
+        let caches = self.0.caches.lock();
+        caches
+            .values()
+            .map(|(_, options)| options.repeat_after)
+            .max()
+            .unwrap_or_default()
     }
 
     pub(crate) fn release_name(&self, cache: &str) {

@@ -16,9 +16,9 @@ use crate::store::{Store, StoreResult};
 use crate::{Error, KeyShape};
 
 const FORMAT: u32 = 1;
-/// How long a process relies on what it has read of the registry: if its keys were registered
-/// there, and otherwise.
+/// How long a process relies on the registry having the shape of its keys.
 const REGISTERED_FOR: Duration = Duration::from_secs(60);
+/// How long it relies on any other answer, which the next process to register can change.
 const UNREGISTERED_FOR: Duration = Duration::from_secs(1);
 /// Processes that register at the same moment take turns, and each may have to try again.
 const MOST_ATTEMPTS: usize = 10;
@@ -62,7 +62,9 @@ impl Registration {
 
     /// Adds what `shape` shows to the registry, or fails if it conflicts with what is there.
     pub(crate) async fn register(&self, store: &dyn Store, shape: &KeyShape) -> Result<(), Error> {
-        self.check(store, shape, true).await
+        // While Redis is away nothing can be checked, and reads go on.
+        let _ = self.update(store, shape, true).await;
+        self.conflict(shape).map_or(Ok(()), Err)
     }
 
     /// For `memory://`, where the process's own knowledge is the whole registry.
@@ -73,34 +75,40 @@ impl Registration {
         }
     }
 
-    /// While Redis is away nothing can be checked, and nothing is refused.
-    pub(super) async fn check(
+    /// Whether the registry has to be read before a key of this shape can be judged.
+    pub(super) fn is_outdated(&self, shape: &KeyShape, may_register: bool) -> bool {
+        let (known, until) = &*self.known.read();
+        let adds_to_it =
+            || known != shape && known.merge(shape).is_some_and(|merged| merged != *known);
+        *until <= Moment::soon() || (may_register && adds_to_it())
+    }
+
+    pub(super) async fn update(
         &self,
         store: &dyn Store,
         shape: &KeyShape,
         may_register: bool,
-    ) -> Result<(), Error> {
-        let needs_redis = {
-            let (known, until) = &*self.known.read();
-            let adds_to_it =
-                known != shape && known.merge(shape).is_some_and(|merged| merged != *known);
-            *until <= Moment::soon() || (may_register && adds_to_it)
-        };
-        if needs_redis
-            && Box::pin(self.refresh(store, shape, may_register))
-                .await
-                .is_err()
-        {
-            // A Redis that keeps refusing must not cost each read a round trip.
-            *self.known.write() = (shape.clone(), Moment::now() + UNREGISTERED_FOR);
-        }
-
-        let (known, _) = &*self.known.read();
-        if known == shape || known.merge(shape).is_some() {
+    ) -> StoreResult<()> {
+        if !self.is_outdated(shape, may_register) {
             return Ok(());
         }
+        Box::pin(self.refresh(store, shape, may_register))
+            .await
+            .inspect_err(|_| {
+                // A Redis that keeps refusing must not cost each call a round trip.
+                let (known, until) = &mut *self.known.write();
+                *known = known.merge(shape).unwrap_or_else(|| known.clone());
+                *until = Moment::now() + UNREGISTERED_FOR;
+            })
+    }
+
+    pub(super) fn conflict(&self, shape: &KeyShape) -> Option<Error> {
+        let (known, _) = &*self.known.read();
+        if known == shape || known.merge(shape).is_some() {
+            return None;
+        }
         let cache = &self.cache;
-        Err(Error::BadKey(format!(
+        Some(Error::BadKey(format!(
             "the keys of the cache `{cache}` are {known}, but this one is {shape}. Give the new kind of key a \
              cache with another name, or run `seawall cache forget {cache}` once nothing uses the old kind"
         )))
@@ -156,10 +164,11 @@ impl Seawall {
     /// [`Error::Redis`] if Redis is away.
     pub async fn known_caches(&self) -> Result<Vec<KnownCache>, Error> {
         let Some(store) = self.coherence().store() else {
-            let own = |(name, registration): (&Arc<str>, &Arc<Registration>)| KnownCache {
-                name: name.to_string(),
-                key: registration.known.read().0.clone(),
-            };
+            let own =
+                |(name, (registration, _)): (&Arc<str>, &(Arc<Registration>, _))| KnownCache {
+                    name: name.to_string(),
+                    key: registration.known.read().0.clone(),
+                };
             return Ok(self.0.caches.lock().iter().map(own).collect());
         };
         let known = |(name, stored): (String, Vec<u8>)| KnownCache {

@@ -181,7 +181,18 @@ async fn a_value_with_very_many_dependencies_depends_on_the_whole_cache(fleet: F
 
 async fn a_value_that_read_another_seawall_is_not_cached(fleet: Fleet) {
     let inner = fleet.build(Fleet::memory().wall().await.cache("inner"));
-    let outer = above(fleet.wall().await.cache("outer"), &inner);
+    let wall = fleet.wall().await;
+    let outer = above(wall.cache("outer"), &above(wall.cache("middle"), &inner));
+    let refusal = wall
+        .invalidation()
+        .key(&inner, &1)
+        .send()
+        .await
+        .unwrap_err();
+    assert!(
+        refusal.to_string().contains("another `Seawall`"),
+        "{refusal}"
+    );
     for value in 0..3 {
         fleet.db.set(1, value);
         inner.invalidate(&1).await.unwrap();
@@ -271,4 +282,43 @@ async fn losing_the_watched_tags_makes_dependents_misses() {
         get(&shop.pages, 1).await.is_some() && shop.pages.stats().redis_hits > 0
     })
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_of_all_caches_is_repeated_after_the_replica_lag() {
+    let fleet = Fleet::simulated();
+    let wall = fleet.wall().await;
+    let cache = fleet.build(
+        wall.cache("rows")
+            .key_tags(|_| ["all"])
+            .replica_lag(ms(2000)),
+    );
+    wall.invalidate_tag("all").await.unwrap();
+    hold(&cache, 1).await;
+    fleet.db.set(1, 1);
+    sleep(ms(2100)).await;
+    assert_eq!(get(&cache, 1).await, Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deferred_tag_of_all_caches_outlasts_an_overflow() {
+    let fleet = Fleet::simulated();
+    let (wall, cache) = (
+        fleet.wall().await,
+        fleet.member_with(|c| c.key_tags(|_| ["all"])).await,
+    );
+    hold(&cache, 1).await;
+    fleet.simulation().start_outage();
+    fleet.db.set(1, 1);
+    wall.invalidate_tag("all").await.unwrap_err();
+    let long_keys = vec!["k".repeat(16_000); 4300];
+    wall.invalidator("others")
+        .unwrap()
+        .invalidate_many(&long_keys)
+        .await
+        .unwrap_err();
+
+    fleet.simulation().end_outage();
+    wall.flush().await.unwrap();
+    assert_eq!(get(&cache, 1).await, Some(1));
 }

@@ -400,3 +400,23 @@ async fn a_chain_of_errors_says_each_cause_once() {
     assert_eq!(error.source().unwrap().to_string(), "the database is down");
     assert!(error.loader_error::<QueryError>().is_some() && error.loader_error::<Down>().is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deferred_key_of_another_shape_becomes_a_clear_later() {
+    let fleet = Fleet::simulated();
+    let (cache, wall) = (
+        fleet.member_with(|c| c.absent_ttl(HOUR)).await,
+        fleet.wall().await,
+    );
+    hold(&cache, 1).await;
+    fleet.simulation().start_outage();
+    fleet.db.set(1, 1);
+    wall.invalidator("rows")
+        .unwrap()
+        .invalidate(&(7, 1))
+        .await
+        .unwrap_err();
+    sleep(ms(500)).await;
+    fleet.simulation().end_outage();
+    eventually("the clear", async || get(&cache, 1).await == Some(1)).await;
+}

@@ -309,3 +309,35 @@ fn no_call_hangs_once_the_runtime_that_connected_has_ended() {
         });
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_loader_that_has_never_worked_is_not_asked_for_every_half() {
+    let fleet = Fleet::simulated();
+    let wall = fleet.wall().await;
+    let healthy = fleet.build(wall.cache("healthy"));
+    get(&healthy, 1).await;
+    let broken = wall
+        .cache("broken")
+        .build_batched(async |_| Err::<[_; 0], _>(Down));
+    let broken: Rows = broken.unwrap();
+    assert!(broken.get_many(0..1000).await.iter().all(Result::is_err));
+    assert!(broken.stats().queries < 50, "{:?}", broken.stats());
+}
+
+#[tokio::test(start_paused = true)]
+async fn loads_that_wait_for_a_hung_cache_leave_room_in_the_queue() {
+    let fleet = Fleet::simulated();
+    let wall = fleet.wall().await;
+    let origin = Origin::new("db").max_queued(100);
+    let settings = |name| wall.cache(name).origin(origin.clone());
+    let hung: Rows = settings("hung")
+        .build(|_| pending::<Result<_, Down>>())
+        .unwrap();
+    let outer = settings("outer")
+        .build_with(hung, async |hung, id| try_get(&hung, id).await)
+        .unwrap();
+    let healthy = fleet.build(settings("healthy"));
+    let _reads: Vec<_> = (0..200).map(|id| spawn_get(&outer, id)).collect();
+    sleep(ms(100)).await;
+    assert_eq!(get(&healthy, 1).await, None);
+}

@@ -92,6 +92,17 @@ impl Equivalent<RecordKey> for RecordId {
 impl Equivalent<RecordKey> for Lookup<'_> {
     #[inline]
     fn equivalent(&self, key: &RecordKey) -> bool {
-        self.text == key.text.as_slice()
+        are_equal(self.text, &key.text)
+    }
+}
+
+/// Most keys are short, and then the call of `memcmp` would be a fifth of a hit.
+#[inline]
+fn are_equal(a: &[u8], b: &[u8]) -> bool {
+    match a.len() {
+        length if length != b.len() => false,
+        0..8 => a.iter().zip(b).all(|(a, b)| a == b),
+        8..=16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
+        _ => a == b,
     }
 }

@@ -186,17 +186,11 @@ impl Log for MemoryStore {
         self.client.call(leave).await
     }
 
-    async fn query(
-        &self,
-        run: ServerRun,
-        cache: &str,
-        tags: &[Tag],
-    ) -> StoreResult<(View, Vec<u64>)> {
+    async fn query(&self, run: ServerRun, _: &str, tags: &[Tag]) -> StoreResult<(View, Vec<u64>)> {
         let sent = Moment::now();
         let query = |server: &mut Server| {
             let (mut view, log) = (server.view(sent), server.log());
-            view.clears
-                .extend(log.clears.get(cache).map(|&at| (cache.to_owned(), at)));
+            view.clears.clone_from(&log.clears);
             (
                 view,
                 tags.iter().map(|&tag| log.unchanged_since(tag)).collect(),

@@ -31,8 +31,8 @@ local is_in_step = tonumber(redis.call('ZSCORE', acks, inbox)) == position
 local function invalidate_tags(list)
   for tag in string.gmatch(list, '%d+') do
     redis.call('ZADD', tags, position, tag)
-    if is_watching then
-      redis.call('HDEL', watched, tag)
+    if is_watching and redis.call('HDEL', watched, tag) == 1 then
+      redis.call('ZREM', watched_expiries, tag)
     end
   end
 end

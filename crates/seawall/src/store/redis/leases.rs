@@ -34,6 +34,8 @@ pub(super) const LARGEST_IN_A_SCRIPT: usize = 8 * 1024;
 const LARGEST_PUSHED: usize = 64 * 1024;
 /// Only a process that dies halfway leaves a staged entry behind.
 const STAGED_FOR: Duration = Duration::from_secs(30);
+/// About 12 days. A tagged entry that is older may be loaded again, which watches its tags anew.
+const LONGEST_WATCH: Duration = Duration::from_secs(1 << 20);
 const PROBE_INTERVAL: Duration = Duration::from_millis(25);
 
 /// A lease to end, with the entry to store if there is one.
@@ -147,23 +149,27 @@ impl Leases {
     }
 
     async fn watch_tags(&self, connection: &Connection, fills: &[Fill]) -> Result<(), Failure> {
-        let tagged = || {
-            fills
-                .iter()
-                .flat_map(|(_, entry)| entry)
-                .filter(|entry| !entry.tags.is_empty())
-        };
-        let Some(longest) = tagged().map(|entry| entry.keep).max() else {
-            return Ok(());
-        };
-        let tags: BTreeSet<Tag> = tagged().flat_map(|entry| &entry.tags).copied().collect();
-        for tags in Vec::from_iter(tags).chunks(MOST_TAGS) {
-            let mut call = WATCH.call(&self.keys.log);
+        // Entries whose lifetimes are within a factor of two share a call.
+        let mut by_lifetime: BTreeMap<u64, BTreeSet<Tag>> = BTreeMap::new();
+        for entry in fills
+            .iter()
+            .flat_map(|(_, entry)| entry)
+            .filter(|entry| !entry.tags.is_empty())
+        {
             // Waiters check the tags of an entry that is pushed to them, even if it is not kept.
-            call.arg(connection.run_id())
-                .arg((longest + LEASE_TIME).as_millis());
-            tags.iter().for_each(|tag| _ = call.arg(tag.0));
-            connection.run::<()>(&call).await?;
+            let seconds = (entry.keep + LEASE_TIME)
+                .min(LONGEST_WATCH)
+                .as_secs()
+                .next_power_of_two();
+            by_lifetime.entry(seconds).or_default().extend(&entry.tags);
+        }
+        for (seconds, tags) in by_lifetime {
+            for tags in Vec::from_iter(tags).chunks(MOST_TAGS) {
+                let mut call = WATCH.call(&self.keys.log);
+                call.arg(connection.run_id()).arg(seconds * 1000);
+                tags.iter().for_each(|tag| _ = call.arg(tag.0));
+                connection.run::<()>(&call).await?;
+            }
         }
         Ok(())
     }

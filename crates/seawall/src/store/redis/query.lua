@@ -10,4 +10,6 @@ for i = 1, #ARGV - 2 do
   since[i] = since[i] or unchanged_since(ARGV[i + 2])
 end
 
-return {{epoch, position, now_us}, redis.call('HGET', clears, ARGV[2]) or 0, since}
+-- The name '*' stands for all caches.
+local own, all = unpack(redis.call('HMGET', clears, ARGV[2], '*'))
+return {{epoch, position, now_us}, math.max(tonumber(own or 0), tonumber(all or 0)), since}

@@ -10,8 +10,12 @@ local keep = tonumber(ARGV[2])
 redis.call('ZADD', watched_expiries, 'inf', 'probe')
 redis.call('ZREM', watched_expiries, 'probe')
 if not is_watching or redis.call('EXISTS', watched_expiries) == 0 then
-  redis.call('DEL', watched, watched_expiries)
+  -- They can be large, and UNLINK frees them in the background. A user may lack the right to it.
+  if type(redis.pcall('UNLINK', watched, watched_expiries)) ~= 'number' then
+    redis.call('DEL', watched, watched_expiries)
+  end
   redis.call('HSET', watched, 'at', watched_is_at())
+  redis.call('ZADD', watched_expiries, 'inf', '')
 end
 
 -- Each call removes more expired tags than it can add.
