@@ -112,8 +112,8 @@ impl<K: 'static, V: 'static, C> CacheBuilder<K, V, C> {
         self
     }
 
-    /// A lifetime for each value, which is a hard deadline: the value is never served after it, not
-    /// even as a stale one. A [`ttl`](Self::ttl) that is set caps it.
+    /// A lifetime for each value, which is a hard deadline: no read that starts after it gets the
+    /// value, not even as a stale one. A [`ttl`](Self::ttl) that is set caps it.
     pub fn ttl_for(mut self, ttl: impl Fn(&K, &V) -> Duration + Send + Sync + 'static) -> Self {
         self.settings.hooks.ttl_for = Some(Box::new(of_value(ttl)));
         self

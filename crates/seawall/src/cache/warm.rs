@@ -69,7 +69,7 @@ impl<'a, K: Key, V> Warm<'a, K, V> {
     }
 
     /// Loads with this TTL instead of the cache's, and loads again the keys that have less than
-    /// nine tenths of it left. A lifetime from `ttl_for` stays as it is.
+    /// nine tenths of it left. A shorter lifetime from `ttl_for` still applies.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.job.ttl = Some(ttl);
         self
