@@ -68,7 +68,7 @@ impl<'a> Cells<'a> {
             created_at: (self.date(Column::CreatedAt, dates)?).unwrap_or_else(Moment::now),
             imported_visits: self.visits()?,
         }];
-        for url in self.custom_urls() {
+        for url in self.custom_urls(&mut notes) {
             // A bare word is a slug on the domain of the row's own link.
             let (domain, path) = match url.contains('/') {
                 true => split_short_url(url, options)?,
@@ -81,7 +81,8 @@ impl<'a> Cells<'a> {
                 imported_visits: 0,
                 ..drafts[0].clone()
             };
-            if (&custom.domain, &custom.slug) != (&drafts[0].domain, &drafts[0].slug) {
+            let is_same = |link: &Draft| link.domain == custom.domain && link.slug == custom.slug;
+            if !drafts.iter().any(is_same) {
                 drafts.push(custom);
             }
         }
@@ -128,11 +129,17 @@ impl<'a> Cells<'a> {
         group
     }
 
-    fn custom_urls(&self) -> impl Iterator<Item = &str> {
+    /// Any word may be a slug, so only the marks for an empty cell are left out, and with a note.
+    fn custom_urls(&self, notes: &mut Vec<Cow<'static, str>>) -> Vec<&str> {
         let cells = self.columns.custom_urls.iter().map(|place| self.at(*place));
         let is_separator = |c: char| c.is_whitespace() || ",;|[]\"".contains(c);
         let urls = cells.flat_map(move |cell| cell.split(is_separator));
-        urls.filter(|url| !is_nothing(url))
+        let urls = urls.filter(|url| !url.is_empty());
+        let (marks, urls): (Vec<_>, _) = urls.partition(|url| is_empty_mark(url));
+        if let Some(mark) = marks.first() {
+            notes.push(format!("{} is taken to mean no custom link", quoted(mark)).into());
+        }
+        urls
     }
 
     /// The domain and the slug.
@@ -199,17 +206,14 @@ impl<'a> Cells<'a> {
 }
 
 fn is_nothing(text: &str) -> bool {
-    const WORDS: [&str; 8] = [
-        "",
-        "-",
-        "null",
-        "\\N",
-        "none",
-        "n/a",
-        "never",
-        "0000-00-00 00:00:00",
-    ];
-    WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
+    const WORDS: [&str; 4] = ["", "none", "never", "0000-00-00 00:00:00"];
+    is_empty_mark(text) || WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+/// Whether `text` is what databases and spreadsheets write in an empty cell.
+fn is_empty_mark(text: &str) -> bool {
+    const MARKS: [&str; 4] = ["-", "null", "\\N", "n/a"];
+    MARKS.iter().any(|mark| mark.eq_ignore_ascii_case(text))
 }
 
 /// Returns the domain, and the path without its outer slashes and without the public URL's path.

@@ -67,7 +67,8 @@ pub async fn run(database: &Database, args: Args) -> anyhow::Result<()> {
         default_domain: validator.default_domain.clone(),
     };
     let mut store = Store::open(database.for_bulk(), args.dry_run.then_some(validator)).await?;
-    let mut summary = Summary::new(bar.clone(), args.dry_run);
+    let default_host = options.default_domain.host.clone();
+    let mut summary = Summary::new(bar.clone(), args.dry_run, default_host);
 
     let (sender, mut batches) = mpsc::channel(1);
     let reader = tokio::task::spawn_blocking(move || {
@@ -130,15 +131,16 @@ fn read(
 }
 
 fn report(summary: &mut Summary, batch: Batch, added: Added) {
-    for ((line, disabled_because), id) in std::iter::zip(batch.sources, added.ids) {
+    let links = std::iter::zip(&batch.drafts, added.ids);
+    for ((line, disabled_because), (link, id)) in std::iter::zip(batch.sources, links) {
         let remarks = |id| {
             let shadowing = added.shadowing.contains(&id).then_some(SHADOWING);
             shadowing.into_iter().chain(disabled_because).collect()
         };
-        summary.count(line, id.map(remarks));
+        summary.count(line, link, id.map(remarks));
     }
     for (line, fault) in batch.refused {
-        summary.count(line, Err(fault));
+        summary.refuse(line, &fault);
     }
     summary.print_remarks();
 }

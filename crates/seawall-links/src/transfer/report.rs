@@ -1,12 +1,17 @@
 //! What an import tells its user: each row that needs attention, and the totals.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use indicatif::ProgressBar;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::error::{Error, Result};
+use crate::link::Draft;
 
 const MOST_KINDS_OF_NOTE: usize = 100;
+
+const REPEATED: &str =
+    "came earlier in the file, so this row's count, title and other cells are not kept for it";
 
 /// Remarks that may be the same for a million rows, and so are printed once each, at the end.
 #[derive(Default)]
@@ -55,6 +60,10 @@ impl Notes {
 pub struct Summary {
     bar: ProgressBar,
     is_dry_run: bool,
+    /// The default domain's name, or empty if it has none.
+    default_host: String,
+    /// A hash of the domain and slug of each link in the file that was added or already there.
+    seen: HashSet<u64>,
     pub added: u64,
     repeated: u64,
     pub refused: u64,
@@ -63,10 +72,12 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn new(bar: ProgressBar, is_dry_run: bool) -> Self {
+    pub fn new(bar: ProgressBar, is_dry_run: bool, default_host: String) -> Self {
         Self {
             bar,
             is_dry_run,
+            default_host,
+            seen: HashSet::new(),
             added: 0,
             repeated: 0,
             refused: 0,
@@ -75,18 +86,34 @@ impl Summary {
     }
 
     /// Counts one link. An added link comes with whatever has to be said about it.
-    pub fn count(&mut self, line: u64, outcome: Result<Vec<&str>>) {
+    pub fn count(&mut self, line: u64, link: &Draft, outcome: Result<Vec<&str>>) {
         match outcome {
             Ok(remarks) => {
                 self.added += 1;
+                self.seen.insert(self.key(link));
                 (self.remarks).extend(remarks.into_iter().map(|remark| (line, remark.into())));
             }
-            Err(Error::Repeated(_)) => self.repeated += 1,
-            Err(fault) => {
-                self.refused += 1;
-                self.remarks.push((line, format!("refused: {fault}")));
+            Err(Error::Repeated(label)) => {
+                self.repeated += 1;
+                if !self.seen.insert(self.key(link)) {
+                    self.remarks.push((line, format!("{label} {REPEATED}")));
+                }
             }
+            Err(fault) => self.refuse(line, &fault),
         }
+    }
+
+    pub fn refuse(&mut self, line: u64, fault: &Error) {
+        self.refused += 1;
+        self.remarks.push((line, format!("refused: {fault}")));
+    }
+
+    fn key(&self, link: &Draft) -> u64 {
+        let domain = match link.domain.as_str() {
+            "" => &self.default_host,
+            domain => domain,
+        };
+        xxh3_64_with_seed(link.slug.as_bytes(), xxh3_64(domain.as_bytes()))
     }
 
     pub fn print_remarks(&mut self) {

@@ -45,6 +45,66 @@ fn mysql_batch_output_has_escapes_and_no_quoting() {
 }
 
 #[test]
+fn a_carriage_return_in_mysql_batch_output_is_text() {
+    let file = "keyword\turl\ttitle\tclicks\na\ttel:1\tone two\t7\nb\ttel:2\tB\t8\n";
+    let with_cr = file.replace(' ', "\r");
+    let (with_crlf_ends, with_cr_ends) = (with_cr.replace('\n', "\r\n"), file.replace('\n', "\r"));
+    for file in [with_cr, with_crlf_ends, with_cr_ends] {
+        gives(&file, &["/a|tel:1|one two||7", "/b|tel:2|B||8"]);
+    }
+}
+
+#[test]
+fn stray_quotes_around_a_contact_are_refused() {
+    for target in ["mailto:a@x.example", "tel:1", "sms:1"] {
+        let (run, stored) = import(&format!(
+            "slug,title,target\na,\"Hi,{target}\nb,27\",tel:2\nz,,tel:3\n"
+        ));
+        run.fails_with("line 2: refused: a quote is left open");
+        assert_eq!(stored, ["/z|tel:3|||0"]);
+    }
+}
+
+#[test]
+fn a_link_that_a_file_repeats_is_named() {
+    let bitly =
+        "link,Custom Link,long_url,clicks\nbit.ly/a,bit.ly/go,tel:1,1\nbit.ly/go,,tel:1,500\n";
+    let merged = "link,long_url,clicks\na.example/go,tel:1,1\nb.example/go,tel:1,500\n";
+    for (file, options, label) in [
+        (bitly, &[][..], "bit.ly/go"),
+        (merged, &["--domain="], "/go"),
+    ] {
+        let database = Database::start(Engine::Sqlite);
+        // The second real run finds every link stored, and still names only the repeated one.
+        for options in [&[options, &["--dry-run"]].concat()[..], options, options] {
+            let run = database.import(file, options);
+            assert!(run.succeeded, "{run:?}");
+            let remark = format!("line 3: {label} came earlier in the file, so this row's count");
+            assert!(run.err.contains(&remark), "{run:?}");
+            assert_eq!(run.err.matches("came earlier").count(), 1, "{run:?}");
+        }
+    }
+}
+
+#[test]
+fn a_custom_link_may_be_any_word() {
+    let notes = gives(
+        "slug,Custom Links,target\na,never none never,tel:1\nb,N/A,tel:2\n",
+        &[
+            "/a|tel:1|||0",
+            "/never|tel:1|||0",
+            "/none|tel:1|||0",
+            "/b|tel:2|||0",
+        ],
+    );
+    assert!(
+        notes.ends_with("line 3: \"N/A\" is taken to mean no custom link\n"),
+        "{notes}"
+    );
+    assert!(!notes.contains("line 2"), "{notes}");
+}
+
+#[test]
 fn a_stray_quote_is_text_with_any_separator() {
     let file = "slug,target,title,visits\n\
         a,https://to.example/a,\"Hello” she said,1\n\

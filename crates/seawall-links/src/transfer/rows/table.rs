@@ -5,7 +5,7 @@ use std::io::BufRead;
 
 use anyhow::bail;
 
-use super::lines::Lines;
+use super::lines::{Line, Lines};
 use super::record::{self, Cell, Quotes, Record, Syntax};
 use super::{Cells, Row, Sink, json};
 use crate::error::{Result, invalid, require};
@@ -18,6 +18,7 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How the rows below a header are to be read.
 struct Table {
     header_line: u64,
+    header_ends_in_lone_cr: bool,
     syntax: Syntax,
     columns: Columns,
     /// Whether the file seems to come straight from a database, which writes `NULL` for no value.
@@ -36,6 +37,10 @@ pub fn read(head: &[u8], whole: impl BufRead, mut sink: impl Sink) -> anyhow::Re
         } else if !record.is_blank() {
             sink(line.number, Row::Preamble)?;
         }
+    }
+    // mysql escapes an LF in a cell, but writes a CR as it is.
+    if table.syntax == Syntax::MysqlBatch && !table.header_ends_in_lone_cr {
+        lines.keep_lone_cr();
     }
     while let Some(record) = Record::read(&mut lines, table.syntax)? {
         // Files that were joined have a header each, and their columns may differ.
@@ -65,7 +70,7 @@ fn find_header(head: &[u8]) -> anyhow::Result<Table> {
         for separator in SEPARATORS {
             let record = Record::of_line(&line, Syntax::Csv(separator));
             if let Some(columns) = Columns::find(record.lossy_texts()) {
-                return Ok(Table::new(&record, separator, columns));
+                return Ok(Table::new(&line, &record, separator, columns));
             }
         }
     }
@@ -94,12 +99,13 @@ fn other_format(line: &[u8]) -> Option<&'static str> {
 }
 
 impl Table {
-    fn new(header: &Record, separator: u8, columns: Columns) -> Self {
+    fn new(line: &Line, header: &Record, separator: u8, columns: Columns) -> Self {
         let has = |name: &[u8]| header.cells.iter().any(|cell| cell.text == name);
         let is_yourls = has(b"keyword") && has(b"url");
         let has_quotes = header.cells.iter().any(|cell| cell.is_quoted);
         Self {
-            header_line: header.first_line,
+            header_line: line.number,
+            header_ends_in_lone_cr: line.ends_in_lone_cr,
             syntax: match separator {
                 b'\t' if is_yourls && !has_quotes => Syntax::MysqlBatch,
                 _ => Syntax::Csv(separator),
@@ -169,7 +175,9 @@ impl Table {
             return false;
         }
         let separators = cell.text.iter().filter(|byte| **byte == separator).count();
-        let has_url = String::from_utf8_lossy(&cell.text).contains("://");
+        let text = String::from_utf8_lossy(&cell.text);
+        let mut parts = text.split([char::from(separator), '\n']);
+        let has_url = text.contains("://") || parts.any(|part| Target::parse(part).is_ok());
         let mut later_lines = cell.text.split(|byte| *byte == b'\n').skip(1);
         (has_url && separators + 1 >= self.columns.width())
             || later_lines.any(|line| {
