@@ -4,13 +4,15 @@
 //! here need a transaction that has locked the tables of visits.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use super::tally::Tally;
 use super::{Subject, store};
 use crate::database::{Connection, ROWS_PER_STATEMENT, Sql};
 use crate::time::Day;
 
-/// Moves all of a link's figures from one group to another. The id 0 stands for no group.
+/// Moves all of a link's figures from one group to another. The id 0 stands for no group. The
+/// link's row must still name the group that it leaves.
 pub async fn move_link(
     connection: &mut dyn Connection,
     link_id: i64,
@@ -33,13 +35,20 @@ pub async fn move_link(
         }
         let group = Subject::group(group_id);
         let mut stored = store::read_tallies(connection, &days, &[group]).await?;
-        let changed = days.iter().map(|&day| {
+        let mut changed = Vec::with_capacity(days.len());
+        for &day in &days {
             let mut tally = stored.remove(&(day, group)).unwrap_or_default();
             apply(&mut tally, &link_tallies[&(day, link)]);
+            // A referrer that the group has dropped may be its largest once this link is gone.
+            if group_id == from && tally.lacks_referrers() {
+                let mut sums = sum_links(connection, day, from..=from).await?;
+                tally = sums.remove(&from).unwrap_or_default();
+                tally.subtract(&link_tallies[&(day, link)]);
+            }
             tally.trim_referrers();
-            (day, group, tally.encode())
-        });
-        store::write_tallies(connection, changed.collect()).await?;
+            changed.push((day, group, tally.encode()));
+        }
+        store::write_tallies(connection, changed).await?;
         store::add_to_totals(connection, &[(group, sign * visits as i64)]).await?;
     }
     Ok(())
@@ -53,7 +62,7 @@ pub async fn rebuild_groups(connection: &mut dyn Connection) -> sqlx::Result<()>
         let tallies = Sql::new("DELETE FROM visit_days WHERE day = ? AND subject < 0");
         tallies.bind(day).run(connection).await?;
         let (mut tallies, mut totals) = (Vec::new(), Vec::new());
-        for (id, mut tally) in sum_links(connection, day).await? {
+        for (id, mut tally) in sum_links(connection, day, 1..=i64::MAX).await? {
             tally.trim_referrers();
             tallies.push((day, Subject::group(id), tally.encode()));
             totals.push((Subject::group(id), tally.visits as i64));
@@ -64,14 +73,20 @@ pub async fn rebuild_groups(connection: &mut dyn Connection) -> sqlx::Result<()>
     Ok(())
 }
 
-/// One day's sums, by the groups' ids.
-async fn sum_links(connection: &mut dyn Connection, day: Day) -> sqlx::Result<HashMap<i64, Tally>> {
+/// One day's sums for the groups that have these ids, with no referrer dropped.
+async fn sum_links(
+    connection: &mut dyn Connection,
+    day: Day,
+    group_ids: RangeInclusive<i64>,
+) -> sqlx::Result<HashMap<i64, Tally>> {
     let (mut sums, mut after) = (HashMap::<i64, Tally>::new(), 0);
     loop {
         let read = Sql::new("SELECT d.subject, l.group_id, d.tally FROM visit_days d ")
             .push("JOIN links l ON l.id = d.subject WHERE d.day = ? AND d.subject > ? ")
-            .push("AND l.group_id <> 0 ORDER BY d.subject LIMIT ?");
-        let read = read.bind(day).bind(after).bind(ROWS_PER_STATEMENT as i64);
+            .push("AND l.group_id BETWEEN ? AND ? ORDER BY d.subject LIMIT ?");
+        let read = read.bind(day).bind(after);
+        let read = read.bind(*group_ids.start()).bind(*group_ids.end());
+        let read = read.bind(ROWS_PER_STATEMENT as i64);
         let rows: Vec<(i64, i64, Vec<u8>)> = read.all(connection).await?;
         if rows.is_empty() {
             return Ok(sums);

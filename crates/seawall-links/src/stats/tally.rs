@@ -81,6 +81,12 @@ impl Tally {
         self.referrers().trim()
     }
 
+    /// Whether some of the visits have no name among the referrers.
+    pub fn lacks_referrers(&self) -> bool {
+        let named = self.breakdowns[0].iter().map(|(_, visits)| visits);
+        named.sum::<u64>() < self.visits
+    }
+
     pub fn referrers(&mut self) -> &mut Breakdown {
         &mut self.breakdowns[0]
     }

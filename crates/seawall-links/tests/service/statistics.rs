@@ -24,6 +24,7 @@ pub async fn all(fleet: &mut Fleet) {
     a_visitor_counts_once_in_the_fleet(fleet).await;
     a_group_has_the_figures_of_the_links_in_it(fleet).await;
     the_largest_referrer_is_named_however_late_it_comes(fleet).await;
+    a_group_regains_a_referrer_when_larger_ones_leave(fleet).await;
     deleted_figures_and_old_salts_are_erased(fleet).await;
 }
 
@@ -154,6 +155,27 @@ async fn the_largest_referrer_is_named_however_late_it_comes(Fleet { a, .. }: &F
     }
     a.patch(&link, json!({"group": null})).await;
     assert_eq!(a.stats_at("/groups/4", 0).await["referrers"], json!([]));
+}
+
+async fn a_group_regains_a_referrer_when_larger_ones_leave(Fleet { a, .. }: &Fleet) {
+    let link = |slug| json!({"slug": slug, "group": "Crowded", "target": "https://to.example/"});
+    let (wide, narrow) = (a.create(link("wide")).await, a.create(link("narrow")).await);
+    let referrer = |host| format!("Referer: https://{host}.example/\r\n");
+    a.visit_with(
+        "wide",
+        (0..5000).map(|visit| referrer((visit / 5).to_string())),
+    )
+    .await;
+    a.stats_at(&wide, 5000).await;
+    a.visit_with("narrow", vec![referrer("news".into()); 4])
+        .await;
+    a.stats_at(&narrow, 4).await;
+
+    a.patch(&wide, json!({"group": null})).await;
+    assert_eq!(
+        a.stats_at("/groups/5", 4).await["referrers"],
+        json!([{"name": "news.example", "visits": 4}])
+    );
 }
 
 async fn deleted_figures_and_old_salts_are_erased(Fleet { a, database, .. }: &mut Fleet) {
