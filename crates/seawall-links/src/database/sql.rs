@@ -17,8 +17,8 @@ use super::backend::{Backend, with_backend};
 /// The most rows or values in one statement. It is far below each database's limit on parameters.
 pub const ROWS_PER_STATEMENT: usize = 500;
 
-/// A statement with `?` for each value. Its text is made only of literals in the source code, so
-/// nothing that a user wrote can become part of it.
+/// A statement with `?` for each value. Its text is made only of literals in the source code.
+/// MySQL and SQLite get the values as parameters, and PostgreSQL gets them as escaped literals.
 #[must_use]
 pub struct Sql {
     text: String,

@@ -104,7 +104,8 @@ impl Merge<'_> {
         let (new_visitors, dropped_referrers) = (link.recount_visitors(), link.trim_referrers());
         if let Some(group) = group {
             group.visitors += new_visitors;
-            // The group may name only what its links name, or it could not give that up with them.
+            // A link that leaves takes only its named referrers out of the group. So the group
+            // drops the visits whose names the link has dropped, which would otherwise stay behind.
             group.referrers().subtract_all(&dropped_referrers);
         }
         self.push(Subject::link(visits[0].0.link), &link, visits_before);
