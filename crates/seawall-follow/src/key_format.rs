@@ -12,10 +12,15 @@ use crate::rule::Rule;
 /// A row has more spellings than this only if many of its columns have several.
 const MOST_SPELLINGS: usize = 256;
 
+/// The text forms of the values for which a field is commonly skipped.
+const DEFAULTS: [&str; 4] = ["()", "\"\"", "0", "false"];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum KeyFormat {
     Column(usize, Style),
     Optional(Box<Self>),
+    /// A struct's field. Its text is empty if serde skips it, as `skip_serializing_if` does.
+    Field(Box<Self>),
     Parts(Vec<Self>),
     /// The key is an untagged enum, and the columns fit each of these variants.
     AnyOf(Vec<Self>),
@@ -84,16 +89,23 @@ impl KeyFormat {
         columns: &mut dyn Iterator<Item = (usize, ColumnType)>,
         is_nested: bool,
     ) -> Option<Self> {
-        let mut parts = |shapes: Vec<&KeyShape>| {
-            let parts = shapes.into_iter().map(|s| Self::part(s, columns, true));
-            parts.collect::<Option<_>>().map(Self::Parts)
-        };
+        let mut nested = |shape| Self::part(shape, columns, true);
         match shape {
-            KeyShape::Unit => return parts(Vec::new()),
-            KeyShape::Tuple(shapes) => return parts(shapes.iter().collect()),
-            KeyShape::Struct(fields) => return parts(fields.iter().map(|f| &f.1).collect()),
+            KeyShape::Unit => return Some(Self::Parts(Vec::new())),
+            KeyShape::Tuple(shapes) => {
+                return shapes
+                    .iter()
+                    .map(nested)
+                    .collect::<Option<_>>()
+                    .map(Self::Parts);
+            }
+            KeyShape::Struct(fields) => {
+                let fields = fields.iter().map(|(_, shape)| nested(shape));
+                let fields = fields.map(|format| format.map(Box::new).map(Self::Field));
+                return fields.collect::<Option<_>>().map(Self::Parts);
+            }
             KeyShape::Optional(inner) => {
-                return Some(Self::Optional(Box::new(Self::part(inner, columns, true)?)));
+                return Some(Self::Optional(Box::new(nested(inner)?)));
             }
             _ => {}
         }
@@ -132,6 +144,13 @@ impl KeyFormat {
                 keys if keys.is_empty() => vec!["()".to_owned()],
                 keys => keys.iter().map(|key| format!("({key})")).collect(),
             },
+            Self::Field(inner) => {
+                let mut keys = inner.keys(values, types)?;
+                if keys.is_empty() || keys.iter().any(|key| DEFAULTS.contains(&&**key)) {
+                    keys.push(String::new());
+                }
+                keys
+            }
             Self::Parts(parts) => {
                 let parts = parts.iter().map(|part| part.keys(values, types));
                 let combined = combinations(parts.collect::<Option<_>>()?)?;

@@ -22,6 +22,13 @@ struct Page {
     title: String,
 }
 
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+struct Child {
+    big: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent: Option<i64>,
+}
+
 /// A table of one row. Each cache below gives its `n` for one key, whatever that is.
 pub async fn create_tables(fixture: &Fixture) -> Vec<Rule> {
     let hex = ZERO_ENDED_UUID.replace('-', "");
@@ -64,6 +71,7 @@ pub async fn create_tables(fixture: &Fixture) -> Vec<Rule> {
         .map(|column| Rule::key(column, "kinds", [column]))
         .to_vec();
     rules.push(Rule::key("page", "kinds", ["big", "title"]));
+    rules.push(Rule::key("child", "kinds", ["big", "parent"]));
     rules.push(Rule::key(
         "mixed",
         "kinds",
@@ -110,6 +118,7 @@ pub async fn are_written_as_readers_write_them(fixture: &Fixture) {
         reader(fixture, "parent", &[None::<i64>]),
         reader(fixture, "day", &texts(&["2027-01-04"])),
         reader(fixture, "page", &[Page { big, title }]),
+        reader(fixture, "child", &[Child { big, parent: None }]),
         reader(
             fixture,
             "mixed",
