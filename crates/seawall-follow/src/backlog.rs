@@ -77,9 +77,9 @@ impl Backlog {
 
     /// The position up to which every commit has been invalidated.
     pub fn checkpoint(&self) -> Option<Arc<Checkpoint>> {
+        // The order of reading decides, since positions of different histories don't compare.
         let first = self.batches.front().map(|batch| &batch.before);
-        let unsent = self.sending.as_ref().into_iter().chain(first);
-        let earliest = unsent.min_by_key(|before| before.as_ref().map(|c| c.position));
+        let earliest = self.sending.as_ref().or(first);
         earliest.unwrap_or(&self.read).clone()
     }
 
@@ -106,15 +106,20 @@ impl Backlog {
 
     /// Takes the changes that are due. The checkpoint stays before them until [`sent`](Self::sent).
     ///
-    /// `has_witness` tells whether a running follower has the rule of this index.
+    /// `is_read_by_another` tells whether another running follower reads the rule of this index.
     pub fn take_due(
         &mut self,
         is_leader: bool,
-        has_witness: impl Fn(usize) -> bool,
+        is_read_by_another: impl Fn(usize) -> bool,
     ) -> Option<Changes> {
         let is_due = |batch: &Batch| {
             let waited = batch.since.elapsed();
-            if batch.is_gap && batch.changes.iter().any(|(rule, _)| has_witness(rule)) {
+            if batch.is_gap
+                && batch
+                    .changes
+                    .iter()
+                    .any(|(rule, _)| is_read_by_another(rule))
+            {
                 return waited >= GAP_PATIENCE;
             }
             is_leader || waited >= STANDBY_PATIENCE
@@ -150,5 +155,33 @@ impl Backlog {
     /// Whether the source should slow down, if that can help.
     pub fn is_crowded(&self) -> bool {
         self.bytes > MOST_BYTES / 4
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(history: &str, position: u64) -> Checkpoint {
+        Checkpoint {
+            history: history.into(),
+            position,
+            rules: [].into(),
+        }
+    }
+
+    #[test]
+    fn the_checkpoint_stays_in_the_old_history_until_the_gap_is_sent() {
+        let mut backlog = Backlog::default();
+        backlog.set_read(at("old", 100));
+        backlog.restart();
+        backlog.push(Changes::all([0]), 50, true);
+        backlog.set_read(at("new", 50));
+        assert!(backlog.take_due(true, |_| false).is_some());
+
+        backlog.push(Changes::all([0]), 60, false);
+        assert_eq!(backlog.checkpoint().as_deref(), Some(&at("old", 100)));
+        backlog.sent();
+        assert_eq!(backlog.checkpoint().as_deref(), Some(&at("new", 50)));
     }
 }

@@ -1,6 +1,7 @@
 //! Writes a row's values as the text form that a reader's key has. See `docs/formats.md`.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use seawall::KeyShape;
 
@@ -18,6 +19,8 @@ const DEFAULTS: [&str; 4] = ["()", "\"\"", "0", "false"];
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum KeyFormat {
     Column(usize, Style),
+    /// A column that names an enum's variant, with the variants that readers have used.
+    Variant(usize, Vec<String>),
     Optional(Box<Self>),
     /// A struct's field. Its text is empty if serde skips it, as `skip_serializing_if` does.
     Field(Box<Self>),
@@ -31,8 +34,6 @@ pub(crate) enum Style {
     Bare,
     Quoted,
     Bool,
-    /// The name of an enum's variant.
-    Variant,
 }
 
 impl KeyFormat {
@@ -41,14 +42,16 @@ impl KeyFormat {
         let cache = &rule.cache;
         if let KeyShape::Struct(fields) = shape {
             let names: Vec<&str> = fields.iter().map(|(name, _)| &**name).collect();
-            let is_named = |column: &String| names.contains(&&**column);
-            if names != rule.columns
-                && names.len() == types.len()
-                && rule.columns.iter().all(is_named)
-            {
+            let is_misplaced =
+                |(column, name): (&String, &&str)| column != name && names.contains(&&**column);
+            if names.len() == types.len() && rule.columns.iter().zip(&names).any(is_misplaced) {
+                let advice = match rule.columns.iter().all(|c| names.contains(&&**c)) {
+                    true => "write",
+                    false => "name them in the order of its fields",
+                };
                 return Err(Error::Invalid(format!(
                     "the rule {rule} has its columns in another order than the key of `{cache}`; \
-                     write {}",
+                     {advice} {}",
                     names.join(",").escape_debug()
                 )));
             }
@@ -67,6 +70,9 @@ impl KeyFormat {
             KeyShape::Untagged(variants) => {
                 let fits = variants.values().filter_map(|v| Self::fitting(v, types));
                 let mut formats: Vec<Self> = fits.collect();
+                if formats.is_empty() {
+                    return None;
+                }
                 // The variant that the rule is meant for may not have been used yet.
                 formats.extend(Self::fitting(&KeyShape::Unknown, types));
                 formats.dedup();
@@ -122,7 +128,7 @@ impl KeyFormat {
             (KeyShape::Enum(variants), ColumnType::Text { .. })
                 if variants.values().all(|data| *data == KeyShape::Unit) =>
             {
-                Style::Variant
+                return Some(Self::Variant(index, variants.keys().cloned().collect()));
             }
             _ => return None,
         };
@@ -138,7 +144,14 @@ impl KeyFormat {
                     return Some(Vec::new());
                 };
                 let spellings = types[*index].spellings(value).into_iter();
-                spellings.flat_map(|text| style.write(text)).collect()
+                spellings.map(|text| style.write(text)).collect()
+            }
+            Self::Variant(index, known) => {
+                let spellings = values[*index]
+                    .iter()
+                    .flat_map(|v| types[*index].spellings(v));
+                let names = spellings.flat_map(|text| variant_names(&text, known));
+                names.collect::<BTreeSet<_>>().into_iter().collect()
             }
             Self::Optional(inner) => match inner.keys(values, types)? {
                 keys if keys.is_empty() => vec!["()".to_owned()],
@@ -166,24 +179,47 @@ impl KeyFormat {
 }
 
 impl Style {
-    fn write(self, value: Cow<'_, str>) -> impl Iterator<Item = String> {
-        // A database's `in_stock` is `InStock` in Rust, unless serde renames it.
-        let capitalized = |word: &str| {
-            let mut letters = word.chars();
-            let first = letters.next().into_iter().flat_map(char::to_uppercase);
-            first
-                .chain(letters.flat_map(char::to_lowercase))
-                .collect::<String>()
-        };
-        let other = (self == Self::Variant)
-            .then(|| value.split(['_', '-', ' ']).map(capitalized).collect())
-            .filter(|other: &String| *other != value);
-        let text = match self {
-            Self::Bare | Self::Variant => value.into_owned(),
+    fn write(self, value: Cow<'_, str>) -> String {
+        match self {
+            Self::Bare => value.into_owned(),
             Self::Quoted => format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"")),
             Self::Bool => (!matches!(&*value, "f" | "0")).to_string(),
-        };
-        std::iter::once(text).chain(other)
+        }
+    }
+}
+
+/// The names that a column's value may have as an enum's variant. The guesses are for a variant
+/// that no reader has used yet, whose key a gate must still learn.
+fn variant_names(value: &str, known: &[String]) -> Vec<String> {
+    const SEPARATORS: [char; 3] = ['_', '-', ' '];
+    fn letters(text: &str) -> impl Iterator<Item = char> {
+        let letters = text.chars().filter(|c| !SEPARATORS.contains(c));
+        letters.flat_map(char::to_lowercase)
+    }
+    // A database's `in_stock` is `InStock` in Rust, unless serde renames it.
+    let capitalized = |word: &str| {
+        let mut letters = word.chars();
+        let first = letters.next().into_iter().flat_map(char::to_uppercase);
+        first
+            .chain(letters.flat_map(char::to_lowercase))
+            .collect::<String>()
+    };
+    let guesses = [
+        value.to_owned(),
+        value.split(SEPARATORS).map(capitalized).collect(),
+    ];
+    let alike = known.iter().filter(|name| letters(name).eq(letters(value)));
+    alike.cloned().chain(guesses).collect()
+}
+
+/// Whether a reader's next key may add to this shape in a way that changes its format.
+pub(crate) fn can_grow(shape: &KeyShape) -> bool {
+    match shape {
+        KeyShape::Unknown | KeyShape::Enum(_) | KeyShape::Untagged(_) => true,
+        KeyShape::Optional(part) => can_grow(part),
+        KeyShape::Tuple(parts) => parts.iter().any(can_grow),
+        KeyShape::Struct(fields) => fields.iter().any(|(_, part)| can_grow(part)),
+        _ => false,
     }
 }
 

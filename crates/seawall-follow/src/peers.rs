@@ -97,8 +97,8 @@ impl Peers {
         self.checkpoints().filter(vouches).map(|c| c.position).max()
     }
 
-    /// Whether a follower with this rule reads the log, and so will soon cover the present.
-    pub fn has_witness(&self, rule: &String, history: &str) -> bool {
+    /// Whether another follower with this rule reads the log, and so will soon cover the present.
+    pub fn is_read_by_another(&self, rule: &String, history: &str) -> bool {
         self.iter().any(|p| p.is_reading(history) && p.has(rule))
     }
 
@@ -150,7 +150,8 @@ impl Peers {
         own: &'a State,
         database: &'a str,
     ) -> impl Iterator<Item = &'a Peer> {
-        let is_followed = |rule| own.rules.contains(rule) || self.has_witness(rule, &own.history);
+        let is_followed =
+            |rule| own.rules.contains(rule) || self.is_read_by_another(rule, &own.history);
         self.iter().filter(move |peer| {
             !peer.is_running()
                 && (peer.state.history == own.history || peer.report.database == database)

@@ -12,7 +12,7 @@ use crate::changes::{Change, Changes, Values};
 use crate::column::{ColumnType, ColumnTypes};
 use crate::error::{Error, Result};
 use crate::feed::Feed;
-use crate::key_format::{KeyFormat, combinations};
+use crate::key_format::{KeyFormat, can_grow, combinations};
 use crate::rule::{Action, EVERY_CACHE, Rule, fill};
 use crate::source::Mapping;
 
@@ -30,7 +30,7 @@ pub(crate) struct Sender {
     /// For each rule of a key that fits its cache. Changes of one that doesn't clear the cache.
     formats: Vec<Option<KeyFormat>>,
     /// The rules for which this follower has sent keys or tags.
-    used: BTreeSet<usize>,
+    sent_rules: BTreeSet<usize>,
 }
 
 impl Sender {
@@ -47,9 +47,15 @@ impl Sender {
             caches: wall.known_caches().await.unwrap_or_default(),
             column_types: Arc::new(column_types.clone()),
             formats: Vec::new(),
-            used: BTreeSet::new(),
+            sent_rules: BTreeSet::new(),
         };
-        sender.formats = sender.fit_formats(mapping).collect::<Result<_>>()?;
+        let accept = |(fit, rule): (Result<_>, &Rule)| match sender.shape(rule) {
+            // The variant that the rule is meant for may not have been used yet.
+            Some(KeyShape::Untagged(_)) => Ok(fit.unwrap_or(None)),
+            _ => fit,
+        };
+        let fits = sender.fit_formats(mapping).zip(&mapping.rules);
+        sender.formats = fits.map(accept).collect::<Result<_>>()?;
         for rule in &mapping.rules {
             if rule.cache != EVERY_CACHE && sender.shape(rule).is_none() {
                 tracing::warn!(%rule, "no process has built the cache of this rule yet");
@@ -62,27 +68,46 @@ impl Sender {
     pub async fn run(mut self, mapping: &Mapping, feed: &Feed) -> Result<Infallible> {
         let mut shapes_read = Instant::now();
         loop {
-            let is_guessing = |rule: &Rule| {
-                rule.action == Action::Key
-                    && self.shape(rule).is_none_or(|s| *s == KeyShape::Unknown)
-            };
-            let has_work = !feed.lock().backlog.is_empty();
-            if shapes_read.elapsed() >= SHAPE_INTERVAL
-                || has_work && mapping.rules.iter().any(is_guessing)
-            {
-                self.refresh_formats(mapping, feed).await;
+            if shapes_read.elapsed() >= SHAPE_INTERVAL {
+                let caches = self.wall.known_caches().await.unwrap_or_default();
+                self.refresh_formats(caches, mapping, feed);
                 shapes_read = Instant::now();
             }
 
             let due = {
                 let shared = &mut *feed.lock();
-                let has_witness =
-                    |rule| (shared.peers).has_witness(&mapping.ids[rule], &shared.history);
-                shared.backlog.take_due(shared.is_leader, has_witness)
+                let is_read_by_another =
+                    |rule| (shared.peers).is_read_by_another(&mapping.ids[rule], &shared.history);
+                shared
+                    .backlog
+                    .take_due(shared.is_leader, is_read_by_another)
             };
-            match due {
-                Some(changes) => self.send(changes, mapping, feed).await?,
-                None => _ = timeout(SHAPE_INTERVAL / 4, feed.has_changes.notified()).await,
+            let Some(changes) = due else {
+                _ = timeout(SHAPE_INTERVAL / 4, feed.has_changes.notified()).await;
+                continue;
+            };
+
+            // A reader registers its key's shape before it loads. So the shapes that are read now,
+            // after the commits, include that of every key which may have an old value.
+            let may_be_outdated = |(index, _): (usize, _)| {
+                let rule = &mapping.rules[index];
+                rule.action == Action::Key && self.shape(rule).is_none_or(can_grow)
+            };
+            if changes.iter().any(may_be_outdated) {
+                let caches = self.wait_for_caches().await?;
+                self.refresh_formats(caches, mapping, feed);
+                shapes_read = Instant::now();
+            }
+            self.send(changes, mapping, feed).await?;
+        }
+    }
+
+    /// Reads the fleet's caches, however long Redis is away.
+    async fn wait_for_caches(&self) -> Result<Vec<KnownCache>> {
+        loop {
+            match self.wall.known_caches().await {
+                Err(seawall::Error::Redis(_)) => tokio::time::sleep(SHAPE_INTERVAL / 4).await,
+                outcome => return Ok(outcome?),
             }
         }
     }
@@ -103,20 +128,18 @@ impl Sender {
 
     /// If a format changes, the keys that were written in the old one may have missed their
     /// entries, so the cache is cleared.
-    async fn refresh_formats(&mut self, mapping: &Mapping, feed: &Feed) {
-        if let Ok(caches) = self.wall.known_caches().await {
-            // Redis may have lost the list, which the caches then write again.
-            let is_missing = |old: &KnownCache| caches.iter().all(|new| new.name != old.name);
-            self.caches.retain(is_missing);
-            self.caches.extend(caches);
-        }
+    fn refresh_formats(&mut self, caches: Vec<KnownCache>, mapping: &Mapping, feed: &Feed) {
+        // Redis may have lost the list, which the caches then write again.
+        let is_missing = |old: &KnownCache| caches.iter().all(|new| new.name != old.name);
+        self.caches.retain(is_missing);
+        self.caches.extend(caches);
         self.column_types = Arc::clone(&feed.lock().column_types);
 
         let mut problem = None;
         let note = |fit: Result<_>| fit.map_err(|e| problem = Some(e.to_string())).ok()?;
         let formats: Vec<_> = self.fit_formats(mapping).map(note).collect();
         let mut missed = Changes::altered(&self.formats, &formats);
-        missed.retain(|rule| self.used.contains(&rule));
+        missed.retain(|rule| self.sent_rules.contains(&rule));
         feed.push(missed, u64::MAX);
         self.formats = formats;
 
@@ -136,7 +159,7 @@ impl Sender {
                 cleared.insert(rule.cache.clone());
                 continue;
             };
-            self.used.insert(index);
+            self.sent_rules.insert(index);
             count += texts.len() as u64;
             if rule.cache == EVERY_CACHE && self.replica_lag.is_zero() {
                 invalidation = texts
@@ -198,12 +221,7 @@ impl Sender {
     ) -> Result<Vec<Invalidator>> {
         let mut names: BTreeSet<String> = caches.into_iter().cloned().collect();
         if names.remove(EVERY_CACHE) {
-            let known = loop {
-                match self.wall.known_caches().await {
-                    Err(seawall::Error::Redis(_)) => tokio::time::sleep(SHAPE_INTERVAL).await,
-                    outcome => break outcome?,
-                }
-            };
+            let known = self.wait_for_caches().await?;
             names.extend(known.iter().chain(&self.caches).map(|c| c.name.to_string()));
         }
         let invalidator = |name| match self.wall.invalidator(name) {

@@ -97,16 +97,26 @@ impl Source for Sqlite {
         let history = self.file_identity()?;
         let connection = &mut self.connect().await?;
         feed.begin(&history);
-        let head = position(connection).await?;
         let mut schemas = fingerprints(connection, mapping).await?;
-        let resumed = feed.resume_positions(&schemas);
+        // A checkpoint that is read first is past the head only if a backup has been restored.
+        let mut resumed = feed.resume_positions(&schemas);
+        let head = position(connection).await?;
+        if resumed.iter().flatten().any(|&position| position > head) {
+            // That checkpoint would seem to cover a gap that ends at the head.
+            feed.push(Changes::all(0..resumed.len()), u64::MAX);
+            resumed.fill(None);
+        }
+        // Later writes use the lost ids again, but a restore also changes the schema's version.
+        for position in &mut resumed {
+            position.take_if(|position| schema_version(*position) != schema_version(head));
+        }
         feed.push_gap(Changes::not_resumed(&resumed), head);
         let mut read = resumed.into_iter().flatten().min().unwrap_or(head);
         let (mut inspected, mut is_sound) = (None, false);
 
         while self.file_identity()? == history {
             let head = position(connection).await?;
-            let version = head % (1 << SCHEMA_BITS);
+            let version = schema_version(head);
             if inspected != Some(version) {
                 let now = fingerprints(connection, mapping).await?;
                 feed.push(Changes::altered(&schemas, &now), head);
@@ -145,6 +155,10 @@ async fn position(connection: &mut SqliteConnection) -> Result<u64> {
         0
     };
     Ok((id as u64) << SCHEMA_BITS | (version as u64 % (1 << SCHEMA_BITS)))
+}
+
+fn schema_version(position: u64) -> u64 {
+    position % (1 << SCHEMA_BITS)
 }
 
 /// Pushes the changes between two positions.

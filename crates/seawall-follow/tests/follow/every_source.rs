@@ -44,6 +44,45 @@ async fn on_real_mysql() {
     run_all(&Fixture::new(&server.url()).await).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_change_is_invalidated_again_after_the_replica_lag() {
+    let (fixture, _directory) = Fixture::sqlite().await;
+    fixture
+        .run("CREATE TABLE replica AS SELECT * FROM products")
+        .await;
+    let copies = fixture.cache("copies", |id: &i64| {
+        format!("SELECT price FROM replica WHERE id = {id}")
+    });
+    get(&copies, 1).await;
+    // The first follower clears the cache, and a repeat of that would hide a missing one of the key.
+    let rule = Rule::key("copies", "products", ["id"]);
+    fixture
+        .follow([rule.clone()])
+        .await
+        .shutdown()
+        .await
+        .unwrap();
+    let builder = fixture.builder([rule]).await;
+    let _follower = builder
+        .replica_lag(Duration::from_secs(3))
+        .start()
+        .await
+        .unwrap();
+
+    fixture
+        .write("UPDATE products SET price = 11 WHERE id = 1")
+        .await;
+    assert_eq!(get(&copies, 1).await, Some(10));
+    fixture
+        .run("UPDATE replica SET price = 11 WHERE id = 1")
+        .await;
+    testkit::eventually("the replica's new value is loaded", async || {
+        get(&copies, 1).await == Some(11)
+    })
+    .await;
+}
+
 async fn run_all(fixture: &Fixture) {
     without_a_follower_nothing_is_caught_up(fixture).await;
     unknown_names_are_refused(fixture).await;

@@ -175,3 +175,80 @@ pub async fn that_do_not_fit_are_refused(fixture: &Fixture) {
         .await;
     assert!(refusal.ends_with("write big,title"), "{refusal}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_variant_is_invalidated_from_its_first_use_however_it_is_spelled() {
+    #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+    enum Currency {
+        #[serde(rename = "USD")]
+        Usd,
+    }
+
+    let (fixture, _directory) = Fixture::sqlite().await;
+    fixture.run("UPDATE products SET note = 'usd'").await;
+    let quotes = fixture.cache("quotes", |(id, _): &(i64, Option<Currency>)| {
+        format!("SELECT price FROM products WHERE id = {id}")
+    });
+    get(&quotes, (1, None)).await;
+    let rule = Rule::key("quotes", "products", ["id", "note"]);
+    let _follower = fixture.follow([rule]).await;
+
+    let key = (1, Some(Currency::Usd));
+    for price in 10..13 {
+        assert_eq!(get(&quotes, key.clone()).await, Some(price));
+        fixture.write("UPDATE products SET price = price + 1").await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_rule_that_fits_no_variant_of_an_untagged_key_clears_its_cache() {
+    #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+    #[serde(tag = "type")]
+    enum Lookup {
+        Id { id: i64 },
+        Cheapest { above: i64 },
+    }
+
+    let (fixture, _directory) = Fixture::sqlite().await;
+    let found = fixture.cache("found", |key: &Lookup| match key {
+        Lookup::Id { id } => format!("SELECT price FROM products WHERE id = {id}"),
+        Lookup::Cheapest { above } => {
+            format!("SELECT min(price) FROM products WHERE price > {above}")
+        }
+    });
+    get(&found, Lookup::Cheapest { above: 0 }).await;
+    let _follower = fixture
+        .follow([Rule::key("found", "products", ["id"])])
+        .await;
+
+    for price in 10..13 {
+        assert_eq!(get(&found, Lookup::Id { id: 1 }).await, Some(price));
+        fixture.write("UPDATE products SET price = price + 1").await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_column_in_the_place_of_another_field_is_refused() {
+    #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+    struct Listing {
+        shop: i64,
+        id: i64,
+    }
+
+    let (fixture, _directory) = Fixture::sqlite().await;
+    fixture.run("ALTER TABLE products ADD shop_id BIGINT").await;
+    let listings = fixture.cache("listings", |_: &Listing| "SELECT 1".into());
+    get(&listings, Listing { shop: 1, id: 1 }).await;
+
+    let swapped = Rule::key("listings", "products", ["id", "shop_id"]);
+    let builder = fixture.builder([swapped.clone()]).await;
+    fixture.run(&builder.trigger_sql().await.unwrap()).await;
+    let refusal = fixture.refusal(swapped).await;
+    assert!(refusal.ends_with("its fields shop,id"), "{refusal}");
+    let _follower = fixture
+        .follow([Rule::key("listings", "products", ["shop_id", "id"])])
+        .await;
+}

@@ -127,3 +127,27 @@ async fn triggers_need_no_right_of_a_writer_and_never_fail_its_write() {
     fixture.write("ALTER TABLE products RENAME sku TO id").await;
     assert_eq!(fixture.price(1).await, Some(12));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_restore_of_sqlite_clears_though_later_writes_use_the_lost_ids() {
+    let (fixture, _directory) = Fixture::sqlite().await;
+    let follower = fixture.follow([by_id()]).await;
+    fixture
+        .write("UPDATE products SET price = 11 WHERE id = 1")
+        .await;
+    follower.shutdown().await.unwrap();
+    assert_eq!(fixture.price(1).await, Some(11));
+
+    // As `.restore` does, this takes a write back unlogged and changes the schema's version.
+    let restore = "UPDATE products SET price = 10 WHERE id = 1; DELETE FROM seawall_changes_v1;
+                   CREATE TABLE restored (id); DROP TABLE restored";
+    fixture.run(restore).await;
+    for _ in 0..5 {
+        fixture
+            .run("UPDATE products SET price = price + 1 WHERE id = 2")
+            .await;
+    }
+    let _follower = fixture.follow([by_id()]).await;
+    assert_eq!(fixture.price(1).await, Some(10));
+}
