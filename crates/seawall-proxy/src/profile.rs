@@ -24,6 +24,8 @@ pub enum Profile {
     ReplicaReads,
     /// A proxy that reports the same real-looking ids whichever server is behind it.
     ConstantIds,
+    /// A proxy over several shards, which reports the real ids of one of them.
+    ShardsWithIds,
 }
 
 /// What a [`Profile`] changes. The default changes nothing.
@@ -114,6 +116,10 @@ impl Profile {
             },
             Self::ReplicaReads => Behaviour {
                 reads_replica: true,
+                ..usual
+            },
+            Self::ShardsWithIds => Behaviour {
+                slots: Slots::ScriptKeys,
                 ..usual
             },
             Self::ConstantIds => Behaviour {

@@ -88,6 +88,7 @@ async fn examine(
     trips.sort_by_key(|&(took, _)| took);
 
     let text = |value: &Value| String::from_redis_value_ref(value).unwrap_or_default();
+    let hides_shards = connection.is_sharded() && connection.server.is_plain();
     Ok(PrimaryCheckup {
         address: node.addr.to_string(),
         info: (node
@@ -96,8 +97,8 @@ async fn examine(
             .map(|(field, value)| (field.clone(), text(value))))
         .collect(),
         follows_failover: !connection.server.is_plain(),
-        hides_identity: !identity::is_reported(&node.info),
-        hides_shards: connection.is_sharded() && connection.server.is_plain(),
+        hides_identity: hides_shards || !identity::is_reported(&node.info),
+        hides_shards,
         promotable_replicas: node.replicas.load(Relaxed),
         round_trip: trips[ROUND_TRIPS / 2].0,
         clock_ahead_seconds: trips[0].1,

@@ -80,7 +80,12 @@ impl Connection {
         };
         if let Some(plain_url) = &connection.plain_url {
             let info = connection.nodes[0].info.clone();
-            plain_url.expect_replicas(&connection, Replication { info }.online());
+            let replication = Replication { info };
+            // A replica that left before this connection opened may have been promoted too.
+            if replication.has_had_replicas() {
+                plain_url.expect_replicas(&connection, 1);
+            }
+            plain_url.expect_replicas(&connection, replication.online());
         }
         let findings = connection.probe().await?;
         if findings.hides_shards {
@@ -116,7 +121,9 @@ impl Connection {
         // client stores a generation, which tells the others.
         let is_constant = self.plain_url.is_some()
             && (self.identity.repeats_id_of(previous) || has_stored_generation);
-        if !is_reported || is_constant {
+        // A proxy reports the ids of one shard at most, and another may fail over.
+        let hides_shards = self.is_sharded() && !self.server.is_cluster();
+        if !is_reported || is_constant || hides_shards {
             self.server.note_hidden_replicas();
             let generation = self.join_generation(previous.generation.as_deref()).await?;
             self.identity.generation = Some(generation.id.clone());

@@ -18,7 +18,7 @@ impl Connection {
     /// Whether the ids of the primaries account for every server that holds data. They don't if
     /// the servers hide their identity, or stand behind a proxy that spreads keys over shards.
     pub(crate) fn knows_its_primaries(&self) -> bool {
-        self.generation.is_none() && self.is_sharded() == self.server.is_cluster()
+        self.generation.is_none()
     }
 
     pub(crate) fn primaries(&self) -> impl Iterator<Item = PrimaryNode<'_>> {

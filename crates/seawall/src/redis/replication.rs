@@ -23,7 +23,12 @@ impl Replication {
         self.lags().count()
     }
 
-    /// How many of those the server has just heard from.
+    /// Redis keeps its backlog for an hour after the last replica has left.
+    pub(super) fn has_had_replicas(&self) -> bool {
+        self.info.get("repl_backlog_active") == Some(1)
+    }
+
+    /// How many of the online replicas the server has just heard from.
     pub(super) fn recent(&self) -> usize {
         self.lags().filter(|&lag| lag <= MOST_LAG_SECONDS).count()
     }

@@ -46,7 +46,7 @@ impl Fault {
 }
 
 /// One fault, from when it began until the servers were whole again.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct FaultPeriod {
     pub fault: Fault,
     pub began: Duration,

@@ -117,7 +117,7 @@ for_each_profile!(a_failover_gives_no_old_value_to_a_new_process:
     redis = Redis, serverless = ElastiCacheServerless, enterprise = RedisEnterprise, dragonfly = Dragonfly);
 for_each_profile!(a_failover_gives_no_held_lock_to_a_new_process:
     redis = Redis, serverless = ElastiCacheServerless, enterprise = RedisEnterprise,
-    dragonfly = Dragonfly, upstash = Upstash);
+    dragonfly = Dragonfly, upstash = Upstash, shards = ShardsWithIds);
 for_each_profile!(a_replaced_primary_that_still_answers_confirms_nothing:
     redis = Redis, enterprise = RedisEnterprise, dragonfly = Dragonfly);
 
@@ -145,8 +145,11 @@ async fn a_replica_that_is_only_away_costs_nothing() {
 async fn a_replica_that_attaches_later_is_waited_for() {
     let service = Service::start(Profile::Redis);
     service.replica.run(&["REPLICAOF", "NO", "ONE"]);
-    let is_alone = async || service.primary.info("slave0").is_none();
-    eventually("the replica has left", is_alone).await;
+    service
+        .primary
+        .run(&["CONFIG", "SET", "repl-backlog-ttl", "1"]);
+    let is_alone = async || service.primary.info("repl_backlog_active").unwrap() == "0";
+    eventually("the replica is forgotten", is_alone).await;
     let locks = lock_client(&service).await;
     block_in_place(|| service.attach_replica());
 
@@ -156,6 +159,68 @@ async fn a_replica_that_attaches_later_is_waited_for() {
         service.primary.calls("wait") > waits
     })
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs redis-server"]
+async fn a_client_that_connects_during_a_failover_follows_the_address() {
+    let mut service = Service::start(Profile::Redis);
+    service.replica.run(&["REPLICAOF", "NO", "ONE"]);
+    let is_alone = async || service.primary.info("slave0").is_none();
+    eventually("the replica has left", is_alone).await;
+    let locks = lock_client(&service).await;
+
+    block_in_place(|| service.take_over());
+    let outcome = locks.mutex("m").try_lock().await;
+    let is_on_new_primary = !service.primary.keys().is_empty();
+    assert!(is_on_new_primary || !matches!(outcome, Ok(Some(_))));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs redis-server"]
+async fn the_ids_of_one_hidden_shard_do_not_vouch_for_the_others() {
+    let service = Service::start(Profile::ShardsWithIds);
+    let _locks = lock_client(&service).await;
+    assert!(generation(&service).is_some());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn heartbeats_go_on_while_a_lone_lock_client_blocks_its_runtime() {
+    let service = Service::start(Profile::Dragonfly);
+    let url = testkit::without_restart_wait(&service.url());
+    let settings = Locks::builder().lease(Duration::from_secs(4));
+    let _locks = settings.connect(&url).await.unwrap();
+    let clients = || {
+        service
+            .primary
+            .info("connected_clients")?
+            .parse::<u32>()
+            .ok()
+    };
+    let alone = clients();
+    eventually("the standby has connected", async || clients() > alone).await;
+
+    let heartbeat = || {
+        service
+            .primary
+            .query::<String>(&["GET", "seawall:generation:v1"])
+    };
+    // The standby joins once it has seen a heartbeat of the first connection's.
+    for _ in 0..4 {
+        let last = heartbeat();
+        eventually("a heartbeat", async || heartbeat() != last).await;
+    }
+    let began = generation(&service);
+    for _ in 0..3 {
+        let last = heartbeat();
+        let give_up = std::time::Instant::now() + testkit::PATIENCE;
+        while heartbeat() == last {
+            assert!(std::time::Instant::now() < give_up, "no heartbeat came");
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+    assert_eq!(generation(&service), began);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

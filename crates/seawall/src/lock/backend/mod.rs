@@ -67,6 +67,12 @@ pub(super) trait Backend: Send + Sync {
         None
     }
 
+    /// Whether a standby must be open before the runtime blocks, because one that opened later
+    /// could not tell that the server has kept its data.
+    fn needs_open_standby(&self) -> bool {
+        false
+    }
+
     /// Queues the claim if it is new, renews it if not, and returns its status.
     ///
     /// The engine sends no other request and no release for the claim until this one returns.

@@ -108,7 +108,8 @@ impl Renewer {
                 false => renewal_time(claim) + round_length(claim.lease()) <= began,
             });
             // Connecting takes a while, so it begins before a renewal is due if it can.
-            if (is_blocked && holds_any) || !claims.is_empty() {
+            let is_due = (is_blocked && holds_any) || !claims.is_empty();
+            if is_due || dispatcher.backend.needs_open_standby() {
                 last_needed = began;
                 connection = connection.or_else(|| dispatcher.backend.open_standby());
             } else if began > last_needed + self.lease.length() {

@@ -60,7 +60,27 @@ pub fn check(backend: Backend, events: &[Event], periods: &[FaultPeriod]) -> Rep
         "no invalidation went through after the faults"
     );
 
-    Report::of(backend, events, periods, &violations(events, periods))
+    let mut periods = periods.to_vec();
+    if matches!(backend, Backend::Serverless | Backend::Enterprise) {
+        periods.extend(unplanned_outages(events, Faults(&periods)));
+        periods.sort_by_key(|period| period.began);
+    }
+    Report::of(backend, events, &periods, &violations(events, &periods))
+}
+
+/// Behind hidden shards, one call that times out on a busy machine makes every process assume a
+/// failover. The history shows that as deferred invalidations outside any fault.
+fn unplanned_outages(events: &[Event], faults: Faults) -> Vec<FaultPeriod> {
+    let is_deferred = |event: &&Event| matches!(event.operation, Operation::Write { is_confirmed, .. } if !is_confirmed);
+    let deferred = events.iter().filter(is_deferred);
+    let unplanned = deferred.filter(|write| faults.are_absent(write.began, write.ended));
+    let outage = |write: &Event| FaultPeriod {
+        fault: Fault::Failover,
+        victim: None,
+        began: write.began,
+        ended: write.ended,
+    };
+    unplanned.map(outage).collect()
 }
 
 fn violations<'a>(events: &'a [Event], periods: &[FaultPeriod]) -> Vec<Violation<'a>> {

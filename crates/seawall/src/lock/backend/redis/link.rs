@@ -106,6 +106,11 @@ impl LockLink {
         checked.map_err(|source| ConnectError::Unfit { server, source })
     }
 
+    pub fn needs_open_standby(&self) -> bool {
+        let connection = self.link.present();
+        connection.is_some_and(|connection| !connection.knows_its_primaries())
+    }
+
     /// Fails unless the server is known not to evict a held lock.
     pub async fn check_eviction(&self) -> Result<()> {
         let connection = self.link.connection_or_degraded().await?;

@@ -127,6 +127,10 @@ impl Backend for Interop {
         Some(Box::new(Self::open(settings, client, *layout)))
     }
 
+    fn needs_open_standby(&self) -> bool {
+        self.keyspace.link.needs_open_standby()
+    }
+
     async fn request(&self, claim: &Arc<Claim>, if_busy: IfBusy) -> Result<ClaimStatus> {
         self.keyspace.layout.letter(claim.mode())?;
         self.keyspace.link.check_eviction().await?;

@@ -120,6 +120,10 @@ impl Backend for Native {
         )))
     }
 
+    fn needs_open_standby(&self) -> bool {
+        self.hashes.link.needs_open_standby()
+    }
+
     async fn request(&self, claim: &Arc<Claim>, if_busy: IfBusy) -> Result<ClaimStatus> {
         self.hashes.link.check_eviction().await?;
         let action = match if_busy {
