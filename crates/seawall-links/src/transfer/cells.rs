@@ -213,7 +213,8 @@ fn is_nothing(text: &str) -> bool {
 /// Whether `text` is what databases and spreadsheets write in an empty cell.
 fn is_empty_mark(text: &str) -> bool {
     const MARKS: [&str; 4] = ["-", "null", "\\N", "n/a"];
-    MARKS.iter().any(|mark| mark.eq_ignore_ascii_case(text))
+    // Python writes `None` with a capital, whereas `none` may be a slug.
+    text == "None" || MARKS.iter().any(|mark| mark.eq_ignore_ascii_case(text))
 }
 
 /// Returns the domain, and the path without its outer slashes and without the public URL's path.

@@ -89,7 +89,7 @@ fn a_link_that_a_file_repeats_is_named() {
 #[test]
 fn a_custom_link_may_be_any_word() {
     let notes = gives(
-        "slug,Custom Links,target\na,never none never,tel:1\nb,N/A,tel:2\n",
+        "slug,Custom Links,target\na,never none never,tel:1\nb,N/A None,tel:2\n",
         &[
             "/a|tel:1|||0",
             "/never|tel:1|||0",
