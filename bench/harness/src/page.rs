@@ -2,13 +2,16 @@
 //!
 //! Each row ends in a comment that names its benchmark, and a run replaces the rows with its name.
 //! A table's head is written by hand, and picks the columns. So a new benchmark needs one line in a
-//! table: `| <!-- cache/local-hit --> |`.
+//! table: `| <!-- cache/local-hit --> |`. A row that ends in `<!-- headline -->` is a copy of the
+//! row with the same label.
 
 use std::fs;
 
 use crate::chart::{self, Bar};
 use crate::row::DETAIL;
 use crate::{Row, in_repository};
+
+const HEADLINE: &str = "<!-- headline -->";
 
 /// Puts `rows` in the place of those that `benchmark` had, and draws the chart anew.
 pub(crate) fn write(benchmark: &str, rows: &[Row]) {
@@ -17,7 +20,7 @@ pub(crate) fn write(benchmark: &str, rows: &[Row]) {
         return eprintln!("Not written: no table of docs/benchmarks.md has <!-- {benchmark} -->");
     };
     fs::write(path.with_extension("svg"), chart::draw(&bars(&page))).unwrap();
-    fs::write(path, page).unwrap();
+    fs::write(path, copy_headlines(&page)).unwrap();
 }
 
 struct Line<'a> {
@@ -74,10 +77,30 @@ fn replace(page: &str, benchmark: &str, rows: &[Row]) -> Option<String> {
     unplaced.is_none().then_some(new_page)
 }
 
+fn copy_headlines(page: &str) -> String {
+    let copy = |headline: Line| {
+        let is_source =
+            |line: &Line| !line.text.contains(HEADLINE) && line.cell("") == headline.cell("");
+        let Some(source) = (headline.text.contains(HEADLINE))
+            .then(|| lines(page).find(is_source))
+            .flatten()
+        else {
+            return format!("{}\n", headline.text);
+        };
+        let cells = headline.columns.iter().map(|column| {
+            let cell = source.cell(column).unwrap_or_default();
+            cell.split("<!--").next().unwrap_or_default().trim()
+        });
+        format!("| {} {HEADLINE} |\n", Vec::from_iter(cells).join(" | "))
+    };
+    lines(page).map(copy).collect()
+}
+
 /// The rows that have a ratio, without their details.
 fn bars(page: &str) -> Vec<Bar<'_>> {
     let factor = |cell: Option<&str>| cell?.split_once('x')?.0.parse().ok();
-    let bars = lines(page).filter_map(|line| {
+    let rows = lines(page).filter(|line| !line.text.contains(HEADLINE));
+    let bars = rows.filter_map(|line| {
         let target = line.cell("Target").filter(|target| target.contains("x:"));
         Some(Bar {
             section: line.section,
@@ -110,4 +133,12 @@ fn a_benchmark_replaces_its_own_rows_and_the_chart_has_all() {
         bars,
         [("Hits", "New", 3.0, Some(4.0)), ("Hits", "Kept", 0.5, None)]
     );
+}
+
+#[test]
+fn a_headline_follows_its_row() {
+    let rows = "| | Seawall | Ratio |\n| Hit | 2 | 3x <!-- a/b --> |\n";
+    let page = |headline| format!("| | Ratio |\n| Hit | {headline} {HEADLINE} |\n\n{rows}");
+    assert_eq!(copy_headlines(&page("1x")), page("3x"));
+    assert_eq!(bars(&page("3x")).len(), 1);
 }
