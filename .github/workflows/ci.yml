@@ -14,7 +14,7 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
-      - run: rustup default 1.95
+      - run: rustup default 1.100
       - uses: taiki-e/install-action@v2
         with:
           tool: cargo-deny@0.19.0

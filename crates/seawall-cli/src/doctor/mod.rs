@@ -54,7 +54,8 @@ pub async fn run(Args { server, json }: Args) -> Result<ExitCode> {
         Err(error) => return error.downcast().map(Interrupted::exit_code),
     }
 
-    print(&if json {
+    // The exit code depends on the findings, so that of `print` is not used.
+    let _ = print(&if json {
         serde_json::to_string(&sections)?
     } else {
         let text = |Section { primary, findings }: &Section| {

@@ -97,7 +97,7 @@ impl Redirects {
         }
         let (now, query) = (Moment::now(), uri.query().unwrap_or_default());
         let (id, mut location) = self.find(authority, uri.path(), query, now).await?;
-        let mut links = SmallVec::<[i64; 2]>::from_slice(&[id]);
+        let mut links = SmallVec::<i64, 2>::from([id]);
         while let Some(own) = self.own_part(&location, authority) {
             let (own, fragment) = split_fragment(own);
             let (path, query) = own.split_once('?').unwrap_or((own, ""));

@@ -97,7 +97,7 @@ impl Flight {
 
 /// Each key's flights, the oldest first.
 #[derive(Default)]
-pub(super) struct Flights(HashMap<Text, SmallVec<[Arc<Flight>; 1]>, foldhash::fast::RandomState>);
+pub(super) struct Flights(HashMap<Text, SmallVec<Arc<Flight>, 1>, foldhash::fast::RandomState>);
 
 impl Flights {
     pub fn keys(&self) -> usize {

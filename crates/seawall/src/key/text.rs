@@ -15,7 +15,7 @@ use crate::Error;
 pub(crate) const MAX_KEY_BYTES: usize = 16 * 1024;
 
 /// An owned text form. Short ones need no allocation.
-pub(crate) type Text = SmallVec<[u8; 16]>;
+pub(crate) type Text = SmallVec<u8, 16>;
 
 thread_local! {
     /// Each thread reuses one buffer for all keys, so that a read allocates nothing.
@@ -48,7 +48,7 @@ pub(crate) fn with_text<R>(
 
 #[inline(never)]
 pub(crate) fn text(key: &(impl Serialize + ?Sized)) -> Result<Text, Error> {
-    with_text(key, Text::from_slice)
+    with_text(key, |text| Text::from(text))
 }
 
 #[derive(Debug, thiserror::Error)]

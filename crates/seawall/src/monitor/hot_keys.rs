@@ -57,7 +57,7 @@ impl FrequentKeys {
                 *count > 0.0
             });
         }
-        self.counts.insert(Text::from_slice(key), weight);
+        self.counts.insert(Text::from(key), weight);
     }
 }
 
@@ -72,7 +72,7 @@ mod tests {
         for id in 0..200_000_u32 {
             frequent.insert(&id.to_be_bytes(), 1.0);
             if id % 100 == 0 {
-                *frequent.counts.entry(Text::from_slice(b"hot")).or_default() += 1.0;
+                *frequent.counts.entry(Text::from(&b"hot"[..])).or_default() += 1.0;
             }
         }
         assert!(frequent.counts.len() <= 2 * KEPT + 1);

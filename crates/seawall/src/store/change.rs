@@ -142,7 +142,7 @@ fn decode_keys(mut body: &[u8]) -> Option<Vec<Text>> {
     let mut keys = Vec::new();
     while !body.is_empty() {
         let length = body.try_get_u16().ok()?;
-        keys.push(Text::from_slice(body.split_off(..length.into())?));
+        keys.push(Text::from(body.split_off(..length.into())?));
     }
     Some(keys)
 }
@@ -157,7 +157,7 @@ mod tests {
 
     #[test]
     fn format_1_is_pinned() {
-        let keys = vec![Text::from_slice(b"42"), Text::new()];
+        let keys = vec![Text::from(&b"42"[..]), Text::new()];
         let changes = [
             ("a", Subject::Keys(keys)),
             ("b", Subject::Tags(vec![Tag(7)])),

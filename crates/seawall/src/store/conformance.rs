@@ -147,7 +147,7 @@ impl Process {
 }
 
 fn key(text: &[u8]) -> Subject {
-    Subject::Keys(vec![Text::from_slice(text)])
+    Subject::Keys(vec![Text::from(text)])
 }
 
 async fn one_process_gets_the_lease_and_its_waiter_gets_the_entry([a, b]: [Process; 2]) {

@@ -21,7 +21,7 @@ use crate::layouts::with_layout;
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/locks/peers");
 
-static NEWEST: LazyLock<String> = LazyLock::new(|| build("4.8.0"));
+static NEWEST: LazyLock<String> = LazyLock::new(|| build("4.9.0"));
 static OLDER: LazyLock<String> = LazyLock::new(|| build("3.52.0"));
 
 /// Returns the class path.

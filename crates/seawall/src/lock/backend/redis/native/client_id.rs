@@ -18,7 +18,7 @@ pub(super) fn client_id(key: &str, client: &str) -> String {
         .expect("every slot has a tag");
     let random = u64::from_str_radix(client, 16).expect("a client's id is hexadecimal");
     let letters = (0..10).map(|position| ALPHABET[(random >> (6 * position)) as usize % 64]);
-    let id = [b'{'].into_iter().chain(tag).chain([b'}']).chain(letters);
+    let id = std::iter::once(b'{').chain(tag).chain(*b"}").chain(letters);
     id.map(char::from).collect()
 }
 

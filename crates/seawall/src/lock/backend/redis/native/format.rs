@@ -153,7 +153,7 @@ pub(super) fn read_claim(mut stored: &[u8]) -> Result<StoredClaim> {
 
 /// The serials and grants in a message that wakes waiters.
 pub(super) fn read_grants(message: &[u8]) -> impl Iterator<Item = (u64, u64)> {
-    let grants = message.chunks_exact(16);
+    let grants = message.as_chunks::<16>().0.iter().map(|grant| &grant[..]);
     grants.map(|mut grant| (grant.get_u64_le(), grant.get_f64_le() as u64))
 }
 
