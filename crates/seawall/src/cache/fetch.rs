@@ -25,6 +25,12 @@
 //! 3. F stores the old row, stamped with the position from step 1.
 //! 4. Whoever reads that entry compares its stamp with W's position, and takes it for a miss.
 //!
+//! **A shard that W cannot reach**, where the entry and the lease therefore stay.
+//! 1. W appends to the log, which records that it missed the shard.
+//! 2. F takes a snapshot, which has that record, and reads the old entry or waits for the old load.
+//! 3. The shard is repaired, and the record is removed.
+//! 4. F still goes by its first snapshot, and takes the old entry for a miss.
+//!
 //! **A process without trust**, which may have missed W altogether.
 //! 1. F sends its read, and Redis replies with the old row.
 //! 2. W deletes the entry, and returns without waiting for this process.
@@ -80,6 +86,8 @@ struct Fetch {
     start: FetchStart,
     /// The key's fingerprint in Redis. It covers the order of the key's fields too.
     fingerprint: u64,
+    /// The position of the last change that a writer could not delete on the key's shard.
+    missed_through: u64,
     /// The first bytes of the entry in Redis that is of no use.
     rejected: Vec<u8>,
     /// A valid entry that has expired, or is about to.
@@ -240,6 +248,7 @@ async fn validate(
     }
     let mut candidates = Vec::with_capacity(batch.len());
     for (fetch, entry) in batch.iter_mut().zip(&entries) {
+        fetch.note_missed_deletions(snapshot);
         let is_for_this_key = |header: &Header| {
             header
                 .fingerprints
@@ -247,7 +256,8 @@ async fn validate(
         };
         let decoded = entry.as_deref().and_then(Header::decode);
         let ours = decoded
-            .filter(|(header, _)| header.version == cache.version && is_for_this_key(header));
+            .filter(|(header, _)| header.version == cache.version && is_for_this_key(header))
+            .filter(|(header, _)| header.stamp.position >= fetch.missed_through);
         candidates.extend(ours.map(|(header, encoded)| (fetch, header, encoded)));
     }
     let headers: Vec<_> = candidates.iter().map(|(_, header, _)| header).collect();
@@ -299,9 +309,11 @@ async fn claim(
 
         let (mut to_load, mut entries) = (Vec::new(), Vec::new());
         for (mut fetch, claimed) in std::mem::take(batch).into_iter().zip(claimed) {
+            fetch.note_missed_deletions(&snapshot);
             match claimed {
+                Claimed::Unreachable(_) => to_load.push(fetch),
                 Claimed::Lease(lease) => {
-                    fetch.lease = Some((lease, snapshot));
+                    fetch.lease = Some((lease, snapshot.clone()));
                     to_load.push(fetch);
                 }
                 _ if fetch.unusable_results >= MOST_UNUSABLE_RESULTS => to_load.push(fetch),
@@ -410,6 +422,7 @@ impl Fetch {
             flight,
             start: FetchStart::default(),
             fingerprint: 0,
+            missed_through: 0,
             rejected: Vec::new(),
             expired: None,
             unusable_results: 0,
@@ -420,6 +433,11 @@ impl Fetch {
 
     fn is_pending(&self) -> bool {
         !self.flight.outcome.initialized()
+    }
+
+    fn note_missed_deletions(&mut self, snapshot: &LogSnapshot) {
+        let through = snapshot.missed.valid_from(&self.flight.key().text);
+        self.missed_through = self.missed_through.max(through);
     }
 
     fn claim(&self) -> Claim<'_> {

@@ -118,6 +118,7 @@ async fn sweep_once_in_the_fleet(cache: &CacheState, store: &dyn Store) -> Store
                     )
                     .await;
             }
+            Some(Claimed::Unreachable(cause)) => return Err(cause),
             Some(Claimed::Busy(lease)) => drop(lease.ended().await),
             Some(Claimed::Entry(entry))
                 if Header::stamp_of(&entry)

@@ -134,6 +134,7 @@ impl Follower<'_> {
         if let Continuity::Unbroken | Continuity::CarriedOver = synced.continuity {
             let mut known = coherence.view.write();
             (known.run, known.clock, known.stamp) = (run, view.clock, self.tail.end());
+            known.missed = view.missed;
         } else {
             coherence.trust.revoke();
             *coherence.view.write() = view;

@@ -6,17 +6,20 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::Coherence;
 use crate::clock::Moment;
-use crate::store::{Header, LogPosition, ServerClock, ServerRun, Store, StoreResult, Tag};
+use crate::store::{
+    Header, LogPosition, MissedDeletions, ServerClock, ServerRun, Store, StoreResult, Tag,
+};
 
 /// It covers every invalidation that had returned when it was taken. A process with trust has that
 /// knowledge at hand, and any other queries the store.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct LogSnapshot {
     pub run: ServerRun,
     pub stamp: LogPosition,
     pub clock: ServerClock,
     /// Where the cache was last cleared.
     pub valid_from: LogPosition,
+    pub missed: MissedDeletions,
     /// How far this process had applied the log, if it is a member.
     applied: Option<LogPosition>,
 }
@@ -40,14 +43,16 @@ impl Coherence {
         run: ServerRun,
         cache: &str,
     ) -> StoreResult<LogSnapshot> {
-        let is_trusted = self.trust.holds(Moment::now());
+        let mut is_trusted = self.trust.holds(Moment::now());
         let local = {
             let view = self.view.read();
+            is_trusted &= view.last_own_missed <= view.stamp.position;
             LogSnapshot {
                 run: view.run,
                 stamp: view.stamp,
                 clock: view.clock,
                 valid_from: view.valid_from(cache),
+                missed: view.missed.clone(),
                 applied: self.is_member.load(SeqCst).then_some(view.stamp),
             }
         };
@@ -60,6 +65,7 @@ impl Coherence {
             stamp: view.stamp,
             clock: view.clock,
             valid_from: view.valid_from(cache),
+            missed: view.missed,
             applied: local.applied,
         })
     }

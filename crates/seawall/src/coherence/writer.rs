@@ -205,7 +205,8 @@ impl Coherence {
         let is_open = |&(appended, at): &(Appended, Moment)| {
             !appended.is_replicated || at.elapsed() < MEMBERSHIP_TIME
         };
-        if let Some((appended, _)) = caught_up.filter(is_open) {
+        if let Some((mut appended, at)) = caught_up.filter(is_open) {
+            appended.member_list_age += at.elapsed();
             match self.await_completion(appended).await {
                 Durability::Safe => {}
                 Durability::AtRisk => return Err(unconfirmed()),
@@ -322,6 +323,9 @@ impl Coherence {
 
     fn confirm(&self, batch: Vec<Request>, appended: Appended) {
         self.writer.saw_log(appended.run, appended.stamp.epoch);
+        if appended.has_missed_deletions {
+            self.view.write().record_own_missed(appended.stamp);
+        }
         let mut at = appended.stamp;
         for request in batch.iter().rev() {
             self.apply(&request.change, Some(at));

@@ -91,6 +91,7 @@ impl FilterBuilder {
             match published.claim(&rejected).await? {
                 Claimed::Lease(lease) => break lease,
                 Claimed::Busy(wait) => drop(wait.ended().await),
+                Claimed::Unreachable(cause) => return Err(cause.into()),
                 Claimed::Entry(entry) => {
                     if good.is_none() && published.download(&entry, self).await?.is_some() {
                         return Ok(());

@@ -88,7 +88,7 @@ async fn examine(
     trips.sort_by_key(|&(took, _)| took);
 
     let text = |value: &Value| String::from_redis_value_ref(value).unwrap_or_default();
-    let hides_shards = connection.is_sharded() && connection.server.is_plain();
+    let hides_shards = connection.hides_shards();
     Ok(PrimaryCheckup {
         address: node.addr.to_string(),
         info: (node

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use redis::InfoDict;
 
+use super::dialer::Connector;
 use super::generation::Generation;
 use super::identity::{self, Identity};
 use super::link::Listener;
@@ -13,7 +14,7 @@ use super::node::{EndCause, Node};
 use super::plain_url::PlainUrl;
 use super::primary_check::check_role;
 use super::replication::Replication;
-use super::server::Purpose;
+use super::server::{Primary, Purpose};
 use super::slots::Slots;
 use super::{Failure, Server};
 use crate::clock::Moment;
@@ -30,6 +31,7 @@ pub(crate) struct Connection {
     pub(super) slots: Option<Slots>,
     pub(super) identity: Identity,
     run_id: String,
+    run_and_primaries: String,
     /// Only if the server hides its identity.
     pub(super) generation: Option<Generation>,
     /// Only if the URL names neither Sentinels nor a cluster.
@@ -52,23 +54,17 @@ impl Connection {
         let connector = server.dialer.prepare().await?;
         let primaries = server.discover(&connector).await?;
         let end_cause = EndCause::default();
-        let nodes = try_join_all(primaries.iter().map(|primary| {
-            Node::open(
-                &connector,
-                primary,
-                timeout,
-                Arc::clone(&listener),
-                Arc::clone(&end_cause),
-            )
-        }))
+        let nodes = open_nodes(
+            server, &connector, &primaries, timeout, listener, &end_cause,
+        )
         .await?;
-        nodes.iter().try_for_each(|node| check_role(server, node))?;
 
         let is_plain = server.is_plain() && server.purpose != Purpose::Sentinel;
         let mut connection = Self {
             server: server.clone(),
             identity: Identity::of(&nodes),
             run_id: String::new(),
+            run_and_primaries: String::new(),
             generation: None,
             plain_url: is_plain.then(|| PlainUrl::new(connector)),
             opened: Moment::now(),
@@ -100,6 +96,10 @@ impl Connection {
             connection.check_reads().await?;
         }
         connection.run_id = connection.identity.run_id();
+        connection.run_and_primaries = match connection.has_independent_shards() {
+            true => connection.identity.run_and_primaries(),
+            false => connection.run_id.clone(),
+        };
         connection.is_subscribed = connection.subscribe(channels).await?;
         if !server.is_plain() && !server.is_cluster() {
             connection.check_primaries().await?;
@@ -114,16 +114,16 @@ impl Connection {
         has_stored_generation: bool,
     ) -> Result<(), Failure> {
         let is_reported = self
-            .nodes
-            .iter()
+            .reachable_nodes()
             .all(|node| identity::is_reported(&node.info));
         // An id that looks real is found out only by a client that sees it on two processes. That
         // client stores a generation, which tells the others.
         let is_constant = self.plain_url.is_some()
             && (self.identity.repeats_id_of(previous) || has_stored_generation);
         // A proxy reports the ids of one shard at most, and another may fail over.
-        let hides_shards = self.is_sharded() && !self.server.is_cluster();
-        if !is_reported || is_constant || hides_shards {
+        if !is_reported || is_constant || self.hides_shards() {
+            // No generation can vouch for a primary that it doesn't reach.
+            self.nodes.iter().try_for_each(Node::check_reachable)?;
             self.server.note_hidden_replicas();
             let generation = self.join_generation(previous.generation.as_deref()).await?;
             self.identity.generation = Some(generation.id.clone());
@@ -137,7 +137,8 @@ impl Connection {
     async fn subscribe(&self, channels: &[String]) -> Result<bool, Failure> {
         // Any node would do, since a cluster passes each message to all its nodes.
         let node = |channel: &str| &self.nodes[self.node_of(channel.as_bytes())];
-        let subscriptions = channels.iter().map(|name| node(name).subscribe(name));
+        let channels = channels.iter().filter(|name| !node(name).is_away());
+        let subscriptions = channels.map(|name| node(name).subscribe(name));
         match try_join_all(subscriptions).await {
             Err(failure) if failure.code() == Some("OOM") => Ok(false),
             outcome => outcome.map(|_| true),
@@ -162,6 +163,12 @@ impl Connection {
     /// one cannot be ruled out.
     pub(crate) fn run_id(&self) -> &str {
         &self.run_id
+    }
+
+    /// The run id, and on a cluster a short id of each primary after it. A [partial](super::partial)
+    /// connection cannot compute the cluster's run id, and has the word `partial` in its place.
+    pub(crate) fn run_and_primaries(&self) -> &str {
+        &self.run_and_primaries
     }
 
     /// Whether both connections reach the same server processes. If not, this ends the older one.
@@ -201,15 +208,28 @@ impl Connection {
         self.slots.is_some()
     }
 
+    /// Whether the server keeps several shards behind its one address.
+    pub(super) fn hides_shards(&self) -> bool {
+        self.is_sharded() && !self.server.is_cluster()
+    }
+
     /// How many unrelated keys one call may have: `most`, or one if the server is sharded.
     pub(crate) fn keys_per_call(&self, most: usize) -> usize {
         if self.is_sharded() { 1 } else { most }
     }
 
-    /// One section of each primary's `INFO`.
+    pub(super) fn reachable_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| !node.is_away())
+    }
+
+    /// One section of the `INFO` of each primary that is not away.
     pub(crate) async fn info(&self, section: &str) -> Result<Vec<InfoDict>, Failure> {
         let command = redis::cmd("INFO").arg(section).clone();
-        try_join_all(self.nodes.iter().map(|node| node.query(&command))).await
+        let queries: Vec<_> = self
+            .reachable_nodes()
+            .map(|node| node.query(&command))
+            .collect();
+        try_join_all(queries).await
     }
 
     /// Resolves with the cause once the connection has ended.
@@ -220,4 +240,31 @@ impl Connection {
     pub(crate) fn end_cause(&self) -> Option<&Failure> {
         self.end_cause.get()
     }
+}
+
+async fn open_nodes(
+    server: &Server,
+    connector: &Connector,
+    primaries: &[Primary],
+    timeout: Duration,
+    listener: Listener,
+    end_cause: &EndCause,
+) -> Result<Vec<Node>, Failure> {
+    let open = |index: usize| {
+        let (listener, end_cause) = (Arc::clone(&listener), Arc::clone(end_cause));
+        Node::open(connector, &primaries[index], timeout, listener, end_cause)
+    };
+    if !server.allows_partial_connections() {
+        let nodes = try_join_all((0..primaries.len()).map(open)).await?;
+        nodes.iter().try_for_each(|node| check_role(server, node))?;
+        return Ok(nodes);
+    }
+    let nodes = server.open_reachable(primaries, timeout, open).await?;
+    let or_away = |(node, primary): (Result<Node, Failure>, &Primary)| {
+        node.unwrap_or_else(|cause| {
+            tracing::warn!(primary = %primary.addr, %cause, "going on without one shard of Redis");
+            Node::away(primary, cause, Arc::clone(end_cause))
+        })
+    };
+    Ok(nodes.into_iter().zip(primaries).map(or_away).collect())
 }

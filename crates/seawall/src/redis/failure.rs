@@ -48,6 +48,11 @@ impl Failure {
         self.code().is_some_and(|code| CODES.contains(&code))
     }
 
+    /// Whether a cluster wants the call sent again, to another node or once its slot has moved.
+    pub(super) fn is_redirect(&self) -> bool {
+        matches!(self.code(), Some("MOVED" | "ASK" | "TRYAGAIN"))
+    }
+
     /// The first word of the server's error, such as `OOM` or `NOSCRIPT`.
     pub(crate) fn code(&self) -> Option<&str> {
         let Self::Refused(error) = self else {

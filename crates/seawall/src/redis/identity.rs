@@ -7,15 +7,19 @@
 use std::collections::HashSet;
 
 use redis::InfoDict;
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::node::Node;
+
+const PARTIAL: &str = "partial";
 
 /// What a connection found out about its servers when it opened.
 #[derive(Clone, Default)]
 pub(super) struct Identity {
     /// What the servers say of themselves. It doesn't depend on the kind of URL that led to them.
-    reported: String,
+    reported: Vec<String>,
+    /// Whether a primary is away, and so has said nothing.
+    is_partial: bool,
     /// When the first server process started, in seconds on its own clock.
     started: Option<i64>,
     process_id: Option<u64>,
@@ -25,14 +29,16 @@ pub(super) struct Identity {
 
 impl Identity {
     pub(super) fn of(nodes: &[Node]) -> Self {
-        let mut parts: Vec<_> = nodes.iter().map(|node| server_id(&node.info)).collect();
-        parts.sort();
+        let reachable = nodes.iter().filter(|node| !node.is_away());
+        let mut reported: Vec<_> = reachable.map(|node| server_id(&node.info)).collect();
+        reported.sort();
         let info = &nodes[0].info;
         let times = info
             .get("server_time_usec")
             .zip(info.get("uptime_in_seconds"));
         Self {
-            reported: parts.concat(),
+            is_partial: reported.len() < nodes.len(),
+            reported,
             started: times
                 .map(|(micros, uptime): (i64, i64)| (micros / 1_000_000).wrapping_sub(uptime)),
             process_id: info.get("process_id"),
@@ -43,8 +49,19 @@ impl Identity {
     /// The id that the cache's log and the locks are stored with. Every release must compute the
     /// same one for an ordinary Redis, or their processes would take each other for a failover.
     pub(super) fn run_id(&self) -> String {
-        let parts = self.reported.clone() + self.generation.as_deref().unwrap_or_default();
+        let parts = self.reported.concat()
+            + self.generation.as_deref().unwrap_or_default()
+            + if self.is_partial { PARTIAL } else { "" };
         format!("{:032x}", xxh3_128(parts.as_bytes()))
+    }
+
+    pub(super) fn run_and_primaries(&self) -> String {
+        let run = match self.is_partial {
+            true => PARTIAL.to_owned(),
+            false => self.run_id(),
+        };
+        let add = |list, id: &String| format!("{list} {:016x}", xxh3_64(id.as_bytes()));
+        self.reported.iter().fold(run, add)
     }
 
     /// Whether another process reports the same id as `earlier` did, which makes the id worthless.

@@ -219,10 +219,12 @@ async fn keep_connected(
                 let cause = tokio::select! {
                     cause = connection.ended() => cause,
                     cause = connection.watch_primaries() => cause,
+                    cause = connection.await_missing_primary() => cause,
                     cause = connection.keep_beating() => cause,
                     cause = connection.subscribe_later(&channels) => cause,
                 };
                 tracing::warn!(server = %server.address(), %cause, "lost the connection to Redis");
+                connection.note_silent_nodes();
                 state.send_replace(after_loss(cause));
                 listener(Event::Disconnected);
                 lost = Moment::now();

@@ -11,6 +11,7 @@
 //! |---|---|
 //! | Is this the same data as before? | `identity`, and `generation` if the server doesn't say |
 //! | Is this server still the primary? | `primary_check`, and `plain_url` without Sentinels or a cluster |
+//! | What if one primary of a cluster is away? | `partial` |
 //! | What does this service do differently from Redis? | `probe` |
 
 mod activity;
@@ -25,6 +26,7 @@ mod handover;
 mod identity;
 mod link;
 mod node;
+mod partial;
 mod plain_url;
 mod primaries;
 mod primary_check;
@@ -48,4 +50,4 @@ pub(crate) use primaries::PrimaryNode;
 pub use scratch::ScratchNamespace;
 pub(crate) use script::{Call, Script};
 pub(crate) use server::Server;
-pub(crate) use slots::slot_of;
+pub(crate) use slots::{SLOTS, slot_of};

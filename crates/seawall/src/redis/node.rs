@@ -38,7 +38,8 @@ pub(super) struct Node {
     pub online_replicas: AtomicUsize,
     /// Until when its replicas count as too slow to wait for.
     pub lags_until: AtomicU64,
-    socket: Socket,
+    /// Or why the primary is away, on a [partial](super::partial) connection.
+    socket: Result<Socket, Arc<Failure>>,
     scratch: Option<ScratchNamespace>,
     timeout: Duration,
     activity: Arc<SocketActivity>,
@@ -57,11 +58,16 @@ impl Node {
         end_cause: EndCause,
     ) -> Result<Self, Failure> {
         let activity = Arc::<SocketActivity>::default();
+        // A socket that breaks while it opens doesn't end the connection, which may do without it.
+        let is_open = Arc::new(AtomicBool::new(false));
         let config = AsyncConnectionConfig::new().set_push_sender({
             let (end_cause, activity) = (Arc::clone(&end_cause), Arc::clone(&activity));
+            let is_open = Arc::clone(&is_open);
             move |push: PushInfo| {
                 activity.note_push();
-                deliver(&push, &listener, &end_cause);
+                if is_open.load(Relaxed) {
+                    deliver(&push, &listener, &end_cause);
+                }
                 Ok::<(), std::convert::Infallible>(())
             }
         });
@@ -69,20 +75,41 @@ impl Node {
             .open(&primary.addr, config, Arc::clone(&activity))
             .await?;
         let info = redis::cmd("INFO").query_async(&mut socket.handle()).await?;
-        let replication = Replication { info };
+        is_open.store(true, Relaxed);
         Ok(Self {
+            scratch: connector.scratch.clone(),
+            activity,
+            ..Self::new(primary, Ok(socket), info, timeout, end_cause)
+        })
+    }
+
+    /// Stands for a primary that could not be opened. Every call to it fails at once.
+    pub(super) fn away(primary: &Primary, cause: Failure, end_cause: EndCause) -> Self {
+        let (socket, info) = (Err(Arc::new(cause)), InfoDict::new(""));
+        Self::new(primary, socket, info, Duration::ZERO, end_cause)
+    }
+
+    fn new(
+        primary: &Primary,
+        socket: Result<Socket, Arc<Failure>>,
+        info: InfoDict,
+        timeout: Duration,
+        end_cause: EndCause,
+    ) -> Self {
+        let replication = Replication { info };
+        Self {
             addr: primary.addr.clone(),
             online_replicas: AtomicUsize::new(replication.online()),
             info: replication.info,
             replicas: AtomicUsize::new(primary.replicas),
             lags_until: AtomicU64::new(0),
             socket,
-            scratch: connector.scratch.clone(),
+            scratch: None,
             timeout,
-            activity,
+            activity: Arc::default(),
             is_silent: AtomicBool::new(false),
             end_cause,
-        })
+        }
     }
 
     /// Opens a socket that belongs to no connection, to ask a server about itself.
@@ -110,13 +137,30 @@ impl Node {
         self.activity.latest()
     }
 
+    pub(super) fn is_away(&self) -> bool {
+        self.socket.is_err()
+    }
+
+    pub(super) fn is_silent(&self) -> bool {
+        self.is_silent.load(Relaxed)
+    }
+
+    pub(super) fn check_reachable(&self) -> Result<(), Failure> {
+        self.socket().map(drop)
+    }
+
+    fn socket(&self) -> Result<&Socket, Failure> {
+        let socket = self.socket.as_ref();
+        socket.map_err(|cause| Failure::Down(Arc::clone(cause)))
+    }
+
     pub(super) async fn subscribe(&self, channel: &str) -> Result<(), Failure> {
-        Ok(self.socket.handle().subscribe(channel).await?)
+        Ok(self.socket()?.handle().subscribe(channel).await?)
     }
 
     pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
         self.record([command])?;
-        self.with_timeout(command.query_async(&mut self.socket.handle()))
+        self.with_timeout(command.query_async(&mut self.socket()?.handle()))
             .await
     }
 
@@ -137,7 +181,7 @@ impl Node {
         self.with_timeout(
             commands
                 .ignore_errors()
-                .query_async(&mut self.socket.handle()),
+                .query_async(&mut self.socket()?.handle()),
         )
         .await
     }
@@ -165,7 +209,7 @@ impl Node {
         &self,
         reply: impl Future<Output = RedisResult<T>>,
     ) -> Result<T, Failure> {
-        if self.is_silent.load(Relaxed) {
+        if self.is_silent() {
             return Err(Failure::TimedOut(self.timeout));
         }
         let reply = tokio::select! {

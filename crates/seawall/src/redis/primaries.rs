@@ -1,12 +1,14 @@
 //! What a connection knows about each of its primaries, for code that repairs its data after one of
 //! them has been replaced.
 
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::identity::server_id;
 use super::node::Node;
-use super::{Connection, Failure};
+use super::{Connection, Failure, SLOTS, slot_of};
 
 /// One of a connection's primaries.
 pub(crate) struct PrimaryNode<'a> {
@@ -21,9 +23,11 @@ impl Connection {
         self.generation.is_none()
     }
 
+    /// Those that are not away.
     pub(crate) fn primaries(&self) -> impl Iterator<Item = PrimaryNode<'_>> {
         let connection = self;
-        (self.nodes.iter()).map(move |node| PrimaryNode { connection, node })
+        self.reachable_nodes()
+            .map(move |node| PrimaryNode { connection, node })
     }
 
     pub(crate) fn primary_of(&self, key: &str) -> PrimaryNode<'_> {
@@ -31,6 +35,24 @@ impl Connection {
             connection: self,
             node: &self.nodes[self.node_of(key.as_bytes())],
         }
+    }
+
+    pub(crate) fn reaches_slots(&self, mut slots: RangeInclusive<u16>) -> bool {
+        slots.all(|slot| !self.nodes[self.node_of_slot(slot)].is_away())
+    }
+
+    /// All slots of the primaries that have any of `slots`.
+    pub(crate) fn slots_of_shards(&self, slots: &[u16]) -> Vec<RangeInclusive<u16>> {
+        let nodes: BTreeSet<_> = slots.iter().map(|&slot| self.node_of_slot(slot)).collect();
+        // One of the slots may be moving to another primary just now.
+        let given: BTreeSet<_> = slots.iter().copied().collect();
+        let is_included =
+            |slot: &u16| nodes.contains(&self.node_of_slot(*slot)) || given.contains(slot);
+        let included: Vec<_> = (0..SLOTS).filter(is_included).collect();
+        let ranges = included.chunk_by(|slot, next| slot + 1 == *next);
+        ranges
+            .map(|range| range[0]..=range[range.len() - 1])
+            .collect()
     }
 }
 
@@ -46,7 +68,12 @@ impl PrimaryNode<'_> {
     }
 
     pub(crate) fn has_key(&self, key: &str) -> bool {
-        std::ptr::eq(self.connection.primary_of(key).node, self.node)
+        self.has_slot(slot_of(key.as_bytes()))
+    }
+
+    pub(crate) fn has_slot(&self, slot: u16) -> bool {
+        let connection = self.connection;
+        std::ptr::eq(&connection.nodes[connection.node_of_slot(slot)], self.node)
     }
 
     /// A lower bound on how long its process has been running.

@@ -18,8 +18,9 @@ use super::server::{Primary, Purpose, Topology};
 use super::{Connection, Failure, Server};
 use crate::clock::Moment;
 
-/// How often the Sentinels, or a server with replicas, are asked. The first invalidations on a new primary wait a second for
-/// processes that still use the old one, so this must be well under that.
+/// How often the Sentinels are asked, or a server with replicas, or a cluster that lacks a primary.
+/// The first invalidations on a new primary wait a second for processes that still use the old one,
+/// so this must be well under that.
 const FAILOVER_PERIOD: Duration = Duration::from_millis(250);
 /// How often a cluster is asked. A replaced node redirects or refuses calls by itself, so only idle
 /// connections depend on this.
@@ -38,7 +39,7 @@ impl Connection {
         let node = &self.nodes[0];
         loop {
             let period = match &self.plain_url {
-                None if self.server.is_cluster() => CLUSTER_PERIOD,
+                None if self.server.is_cluster() && !self.is_partial() => CLUSTER_PERIOD,
                 Some(_) if node.replicas.load(Relaxed) == 0 => LONE_SERVER_PERIOD,
                 _ => FAILOVER_PERIOD,
             };
@@ -155,13 +156,17 @@ impl Connection {
                 }
                 vec![consensus?.primary]
             }
-            _ => primaries_known_to(&self.nodes[fastrand::usize(..self.nodes.len())]).await?,
+            _ => {
+                let nodes: Vec<_> = self.reachable_nodes().collect();
+                primaries_known_to(nodes[fastrand::usize(..nodes.len())]).await?
+            }
         };
         let discovered = |node: &Node| primaries.iter().find(|known| known.addr == node.addr);
         if !self.has_exactly(&primaries) {
             return Ok(false);
         }
-        for (node, info) in self.nodes.iter().zip(self.info("replication").await?) {
+        let infos = self.info("replication").await?;
+        for (node, info) in self.reachable_nodes().zip(infos) {
             if !is_primary(&info) || promotion_id(&info) != promotion_id(&node.info) {
                 return Ok(false);
             }

@@ -22,7 +22,7 @@ impl Connection {
     pub(super) async fn probe(&self) -> Result<Findings, Failure> {
         let (is_plain, stores_data) = (self.plain_url.is_some(), self.server.purpose.stores_data());
         let (hides_shards, has_stored_generation, ()) = tokio::try_join!(
-            async { Ok(is_plain && self.hides_shards().await?) },
+            async { Ok(is_plain && self.refuses_spread_keys().await?) },
             async { Ok(is_plain && stores_data && self.has_stored_generation().await?) },
             async {
                 match stores_data {
@@ -37,8 +37,8 @@ impl Connection {
         })
     }
 
-    /// Whether the server keeps shards behind its one address.
-    async fn hides_shards(&self) -> Result<bool, Failure> {
+    /// A server that does so keeps shards behind its one address.
+    async fn refuses_spread_keys(&self) -> Result<bool, Failure> {
         let key = |number| self.server.key(&format!("probe:{number}"));
         let keys: Vec<_> = (0..SPREAD_KEYS).map(key).collect();
         match self.nodes[0]
@@ -61,6 +61,8 @@ impl Connection {
             // The user may have the right to the keys that matter, though not to this one.
             Some("NOPERM") => failure.to_string().contains("command"),
             Some(_) => false,
+            // The key's primary is away.
+            None if matches!(failure, Failure::Down(_)) => false,
             None => return Err(failure),
         };
         match is_lasting {

@@ -1,10 +1,10 @@
 //! Sends each call to the primary that has its keys, and follows a cluster's redirects.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
-use redis::{Cmd, FromRedisValue, Pipeline, RedisResult, Value};
+use futures_util::future::join_all;
+use redis::{Cmd, FromRedisValue, Pipeline, Value};
 
 use super::node::Node;
 use super::slots::{Slots, key_of, slot_of};
@@ -55,7 +55,9 @@ impl Connection {
         call: &Call,
     ) -> Result<(T, usize), Failure> {
         if self.is_sharded() {
-            Box::pin(self.scatter_in_order(&first)).await?;
+            if let Some((_, failure)) = Box::pin(self.send_to_shards(&first)).await.pop_first() {
+                return Err(failure);
+            }
             return self.run_and_count_replicas(call).await;
         }
         let (node, mut last) = (&self.nodes[0], Value::Nil);
@@ -103,6 +105,16 @@ impl Connection {
 
     /// Reads the strings at `keys`, which may lie in any slots, in one round trip.
     pub(crate) async fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, Failure> {
+        self.get_many_or(keys, |_, failure| Err(failure)).await
+    }
+
+    /// Like [`get_many`](Self::get_many). On a sharded server, `on_failure` gets the slot of each key
+    /// that could not be read, and decides whether that fails the call or counts as a missing key.
+    pub(crate) async fn get_many_or(
+        &self,
+        keys: &[Vec<u8>],
+        on_failure: impl Fn(u16, Failure) -> Result<(), Failure>,
+    ) -> Result<Vec<Option<Vec<u8>>>, Failure> {
         // `MGET` reports a key of another type as missing, where `GET` would fail.
         let get = |keys: &[Vec<u8>]| {
             let mut command = Cmd::with_capacity(keys.len() + 1, keys.len() * 64);
@@ -115,14 +127,47 @@ impl Connection {
         }
         let commands: Vec<_> = keys.chunks(1).map(get).collect();
         let mut strings = Vec::with_capacity(keys.len());
-        for (command, reply) in commands.iter().zip(self.scatter(commands.iter()).await?) {
-            let (string,) = match reply {
-                Ok(reply) => convert(reply)?,
-                Err(_) => self.query(command).await?,
+        for (command, reply) in commands.iter().zip(self.scatter(commands.iter()).await) {
+            let reply = match reply {
+                Err(failure) if failure.is_redirect() => self.query(command).await,
+                reply => reply.and_then(convert),
             };
-            strings.push(string);
+            strings.push(match reply {
+                Ok((string,)) => string,
+                Err(failure) => on_failure(slot_of(key_of(command)), failure).map(|()| None)?,
+            });
         }
         Ok(strings)
+    }
+
+    /// Sends commands that are safe to send twice, so that those in one slot take effect in order.
+    /// Returns the slots in which one has failed.
+    pub(crate) async fn send_to_shards(&self, commands: &Pipeline) -> BTreeMap<u16, Failure> {
+        let replies = self.scatter(commands.cmd_iter()).await;
+        let commands: Vec<_> = commands.cmd_iter().collect();
+        let (mut redirected_slots, mut failures) = (HashSet::new(), BTreeMap::new());
+        for (command, reply) in commands.into_iter().zip(replies) {
+            let slot = slot_of(key_of(command));
+            // A later command may have overtaken one that was redirected, so every later command for
+            // that slot is sent again.
+            if reply.as_ref().is_err_and(Failure::is_redirect) {
+                redirected_slots.insert(slot);
+            }
+            let reply = match redirected_slots.contains(&slot) && !failures.contains_key(&slot) {
+                true => self.query(command).await,
+                false => reply,
+            };
+            if let Err(failure) = reply {
+                failures.entry(slot).or_insert(failure);
+            }
+        }
+        failures
+    }
+
+    pub(super) fn node_of_slot(&self, slot: u16) -> usize {
+        self.slots
+            .as_ref()
+            .map_or(0, |slots| slots.node_of_slot(slot))
     }
 
     pub(super) fn node_of(&self, key: &[u8]) -> usize {
@@ -202,10 +247,7 @@ impl Connection {
     }
 
     /// Sends each node its commands in one pipeline, and follows no redirect.
-    async fn scatter(
-        &self,
-        commands: impl Iterator<Item = &Cmd>,
-    ) -> Result<Vec<RedisResult<Value>>, Failure> {
+    async fn scatter(&self, commands: impl Iterator<Item = &Cmd>) -> Vec<Result<Value, Failure>> {
         let mut pipelines = vec![Pipeline::new(); self.nodes.len()];
         let assign = |command: &Cmd| {
             let node = self.node_of(key_of(command));
@@ -218,27 +260,15 @@ impl Connection {
             false => node.query_all(pipeline).await.map(Vec::into_iter),
         };
         let sends: Vec<_> = self.nodes.iter().zip(&mut pipelines).map(send).collect();
-        let mut replies = try_join_all(sends).await?;
-        Ok(order
-            .into_iter()
-            .filter_map(|node| replies[node].next())
-            .collect())
-    }
-
-    /// Like [`scatter`](Self::scatter), but keeps the order within each slot. A later command may
-    /// have overtaken one that was redirected, so every later command for that slot is sent again.
-    async fn scatter_in_order(&self, commands: &Pipeline) -> Result<(), Failure> {
-        let replies = self.scatter(commands.cmd_iter()).await?;
-        let commands: Vec<_> = commands.cmd_iter().collect();
-        let mut redirected_slots = HashSet::new();
-        for (command, reply) in commands.into_iter().zip(replies) {
-            let slot = slot_of(key_of(command));
-            if reply.is_err() || redirected_slots.contains(&slot) {
-                redirected_slots.insert(slot);
-                self.query::<Value>(command).await?;
-            }
-        }
-        Ok(())
+        let mut replies = join_all(sends).await;
+        let next_reply = |node: usize| match &mut replies[node] {
+            Ok(replies) => match replies.next() {
+                Some(reply) => reply.map_err(|error| self.nodes[node].end_if_fatal(error)),
+                None => Err(Failure::broken("Redis left out a reply")),
+            },
+            Err(failure) => Err(failure.clone()),
+        };
+        order.into_iter().map(next_reply).collect()
     }
 }
 

@@ -10,6 +10,7 @@ use url::{Position, Url};
 use super::Failure;
 use super::cluster::Seeds;
 use super::dialer::{Connector, Dialer};
+use super::partial::SilentNodes;
 use super::sentinel::Sentinels;
 use crate::ConnectError;
 use crate::address::Address;
@@ -36,6 +37,7 @@ pub(crate) struct Server {
     namespace: Arc<str>,
     /// Set once a connection has found replicas behind a plain URL, or cannot rule them out.
     has_hidden_replicas: Arc<AtomicBool>,
+    pub(super) silent_nodes: Arc<SilentNodes>,
 }
 
 /// What the connections are for, which decides what they demand of the server.
@@ -96,6 +98,7 @@ impl Server {
             purpose: Purpose::Locks,
             namespace: DEFAULT_NAMESPACE.into(),
             has_hidden_replicas: Arc::default(),
+            silent_nodes: Arc::default(),
         })
     }
 
@@ -217,6 +220,7 @@ fn behind_sentinels(address: &Address) -> Result<(ConnectionInfo, Topology), Con
             purpose: Purpose::Sentinel,
             namespace: "".into(),
             has_hidden_replicas: Arc::default(),
+            silent_nodes: Arc::default(),
         })
     };
     let sentinels = address.hosts().iter().map(sentinel);

@@ -6,7 +6,7 @@ use redis::{Arg, Cmd};
 
 use super::server::Primary;
 
-pub(super) const SLOTS: u16 = 16_384;
+pub(crate) const SLOTS: u16 = 16_384;
 
 /// For each slot, the index of its primary. An outdated entry costs only a redirect.
 pub(super) struct Slots(Box<[AtomicU16]>);
@@ -22,7 +22,11 @@ impl Slots {
     }
 
     pub(super) fn node_of(&self, key: &[u8]) -> usize {
-        self.0[usize::from(slot_of(key))].load(Relaxed).into()
+        self.node_of_slot(slot_of(key))
+    }
+
+    pub(super) fn node_of_slot(&self, slot: u16) -> usize {
+        self.0[usize::from(slot % SLOTS)].load(Relaxed).into()
     }
 
     pub(super) fn set(&self, slot: u16, node: usize) {

@@ -9,6 +9,7 @@ mod conformance;
 mod entry;
 mod lease;
 mod memory;
+mod missed;
 #[cfg(feature = "redis")]
 mod redis;
 mod tags;
@@ -25,6 +26,7 @@ pub(crate) use change::{Change, Subject};
 pub(crate) use entry::{Fingerprints, Header, identity};
 pub(crate) use lease::{LEASE_TIME, Lease, LeaseEnd, LeaseWait};
 pub(crate) use memory::{MemoryServer, Network};
+pub(crate) use missed::MissedDeletions;
 pub(crate) use tags::{ALL_CACHES, RecentTags, Tag};
 pub(crate) use tail::Tail;
 pub(crate) use timing::{MEMBERSHIP_TIME, TRUST_TIME, hint_pause, membership_time};
@@ -58,6 +60,12 @@ pub(crate) trait Entries {
     /// The run that calls reach now. Calls that name a run fail if another would answer.
     async fn run(&self) -> StoreResult<ServerRun>;
 
+    /// Fails if the key's shard is away.
+    async fn check_reaches(&self, _key: &[u8]) -> StoreResult<()> {
+        Ok(())
+    }
+
+    /// A key whose shard is away has no entry.
     async fn read(
         &self,
         run: ServerRun,
@@ -94,6 +102,9 @@ pub(crate) enum Claimed {
     Entry(Vec<u8>),
     Lease(Lease),
     Busy(LeaseWait),
+    /// The key's shard is away, and the others are not.
+    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
+    Unreachable(SharedError),
 }
 
 pub(crate) struct NewEntry {
@@ -186,6 +197,8 @@ pub(crate) struct Appended {
     pub member_list_age: Duration,
     /// Whether every replica that the log could be carried over to has the changes.
     pub is_replicated: bool,
+    /// Whether a shard was away, and so may still have the changes' entries.
+    pub has_missed_deletions: bool,
     pub members: u32,
     /// When the last of the members that the append found runs out of trust; zero if none has to
     /// acknowledge.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::{ALL_CACHES, ServerRun};
+use super::{ALL_CACHES, MissedDeletions, ServerRun};
 use crate::clock::Moment;
 
 /// A place in the log. Positions compare only within one epoch.
@@ -56,6 +56,10 @@ pub(crate) struct View {
     pub clock: ServerClock,
     /// Where each cache was last cleared.
     pub clears: HashMap<String, u64>,
+    pub missed: MissedDeletions,
+    /// The last of this process's own changes that missed a shard. Only a sync tells which slots
+    /// those were, so the view is incomplete until it has reached this position.
+    pub last_own_missed: u64,
 }
 
 impl View {
@@ -65,6 +69,8 @@ impl View {
             stamp,
             clock,
             clears: HashMap::new(),
+            missed: MissedDeletions::default(),
+            last_own_missed: 0,
         }
     }
 
@@ -85,6 +91,12 @@ impl View {
         LogPosition {
             epoch: self.stamp.epoch,
             position: cleared_at(cache).max(cleared_at(ALL_CACHES)),
+        }
+    }
+
+    pub(crate) fn record_own_missed(&mut self, at: LogPosition) {
+        if at.epoch == self.stamp.epoch {
+            self.last_own_missed = at.position;
         }
     }
 

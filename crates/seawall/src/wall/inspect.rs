@@ -76,6 +76,7 @@ impl Seawall {
             return Ok(None);
         };
         let run = store.run().await?;
+        store.check_reaches(text).await?;
         let entry = store.read(run, cache, &[text]).await?.pop().flatten();
         let Some((header, value)) = entry.as_deref().and_then(Header::decode) else {
             return Ok(None);
@@ -85,7 +86,9 @@ impl Seawall {
         let has_valid_tags = unchanged_since
             .iter()
             .all(|&since| since <= header.stamp.position);
-        let state = match has_valid_tags && !header.stamp.is_before(view.valid_from(cache)) {
+        let is_recent = !header.stamp.is_before(view.valid_from(cache))
+            && header.stamp.position >= view.missed.valid_from(text);
+        let state = match has_valid_tags && is_recent {
             true if now < header.expires_at => EntryState::Fresh,
             true => EntryState::Expired,
             false => EntryState::Invalidated,

@@ -74,7 +74,8 @@ impl Seawall {
     ///
     /// # Errors
     ///
-    /// [`Error::Closed`] if this handle was shut down before they could be sent.
+    /// [`Error::Closed`] if this handle was shut down before they could be sent, and
+    /// [`Error::Deferred`] if they were sent but a failover could still undo them. Call it again then.
     pub async fn flush(&self) -> Result<(), Error> {
         self.coherence().flush().await
     }

@@ -75,7 +75,7 @@ pub async fn until_witnesses_are_known(primary: &Redis) {
     eventually("all witnesses are known", async || unknown().is_none()).await;
 }
 
-fn log_part(redis: &Redis, name: &str) -> Option<String> {
+pub fn log_part(redis: &Redis, name: &str) -> Option<String> {
     let mut keys = redis.keys().into_iter();
     keys.find(|key| key.ends_with(&format!("}}log:{name}")))
 }
@@ -90,13 +90,13 @@ async fn until_replicated(primary: &Redis, replica: &Redis) {
     .await;
 }
 
-fn log_shard(deployment: &Deployment) -> usize {
+pub fn log_shard(deployment: &Deployment) -> usize {
     let has_log = |&node: &usize| log_part(&deployment.nodes[node].redis, "head").is_some();
     deployment.primaries().into_iter().find(has_log).unwrap()
 }
 
 /// Returns the replica of `primary`, once a failover to it could keep the entries.
-async fn ready_replica_of(deployment: &Deployment, primary: usize) -> usize {
+pub async fn ready_replica_of(deployment: &Deployment, primary: usize) -> usize {
     let redis = |node: usize| &deployment.nodes[node].redis;
     let log = log_shard(deployment);
     until_ready(redis(log), redis(deployment.replica_of(log).unwrap())).await;

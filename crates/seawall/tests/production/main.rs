@@ -7,6 +7,7 @@ mod connecting;
 mod damage;
 mod lock_failover;
 mod services;
+mod shard_away;
 mod shop;
 mod slow_link;
 #[cfg(all(feature = "tls", feature = "postgres", feature = "mysql"))]

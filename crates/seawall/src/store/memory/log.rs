@@ -233,6 +233,7 @@ impl Log for MemoryStore {
                 .map(|&(expires_at, _)| expires_at)
                 .max();
             let appended = Appended {
+                has_missed_deletions: false,
                 stamp: log.end,
                 run,
                 is_replicated: true,

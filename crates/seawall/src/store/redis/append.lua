@@ -1,11 +1,12 @@
 -- Appends changes, records their clears and tags, and hints to the members.
--- Follows head.lua, epoch.lua or carry_over.lua, watched.lua, sweep.lua and hint.lua.
+-- Follows head.lua, epoch.lua or carry_over.lua, watched.lua, sweep.lua, hint.lua and missed.lua.
 --
 -- KEYS  after those of head.lua: for each change, the list of keys added to its cache's gate
 -- ARGV  run id, the channel for hints, the writer's inbox, the most members that are hinted at
---       every time, µs between hints for each member past that, '1' if the writer will wait; then
---       for each change: its bytes, 'keys', 'clear' or 'tags', its cache, its tags in one string,
---       the tag of its whole cache, and in one string the tags of what depends on it
+--       every time, µs between hints for each member past that, '1' if the writer will wait, in
+--       one string the ranges of slots in which it could not delete; then for each change: its bytes,
+--       'keys', 'clear' or 'tags', its cache, its tags in one string, the tag of its whole cache, and
+--       in one string the tags of what depends on it
 -- Gives {epoch, position, the age of the member list in ms, members, ms until the last one's expiry
 -- or 0 if there is none to wait for, µs after which the caller is to run late_hint.lua or 0,
 -- count_replicas(), 1 if a witness has lapsed}.
@@ -25,8 +26,8 @@ end
 
 local inbox = ARGV[3]
 -- A writer applies its own changes before its callers go on, so it need not acknowledge them.
--- After a clear or a tag it must: its next loads have to carry the new position.
-local is_in_step = tonumber(redis.call('ZSCORE', acks, inbox)) == position
+-- After a clear, a tag or a missed deletion it must: its next loads have to carry the new position.
+local is_in_step = ARGV[7] == '' and tonumber(redis.call('ZSCORE', acks, inbox)) == position
 
 local function invalidate_tags(list)
   for tag in string.gmatch(list, '%d+') do
@@ -37,7 +38,7 @@ local function invalidate_tags(list)
   end
 end
 
-local appended, length, at = {}, 0, 7
+local appended, length, at = {}, 0, 8
 for i = 12, #KEYS do
   local change, kind, cache, own_tags, whole_cache, dependency_tags = unpack(ARGV, at, at + 5)
   position = position + 1
@@ -62,6 +63,15 @@ if is_watching then
   redis.call('HSET', watched, 'at', watched_is_at())
 end
 appended = table.concat(appended)
+
+if ARGV[7] ~= '' then
+  local records = read_missed()
+  for slots in string.gmatch(ARGV[7], '%S+') do
+    add_missed(records, {slots = slots, after = deleted_up_to or before, through = position})
+  end
+  write_missed(records)
+  redis.call('HSET', head, 'missed_at', position, 'run', NOT_FOR_0_1 .. run)
+end
 
 local bytes = redis.call('HINCRBY', head, 'bytes', #appended)
 while length > MOST_CHANGES or bytes > MOST_BYTES do

@@ -8,12 +8,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
+use redis::Pipeline;
 use tokio::time::sleep;
 
+use super::keys::slot_of_key;
 use super::log::{begin, script};
 use super::{RedisStore, run_of};
 use crate::clock::Moment;
-use crate::redis::{Connection, Failure, Script};
+use crate::redis::{Connection, Failure, PrimaryNode, SLOTS, Script};
 use crate::store::{Change, ServerClock, Tail};
 
 static VOUCH: Script = script!("head.lua", "vouch.lua");
@@ -22,6 +24,7 @@ static DECLINE: Script = script!("head.lua", "decline.lua");
 static CARRY_OVER: Script = script!(
     "head.lua",
     "watched.lua",
+    "missed.lua",
     "carry_over.lua",
     "sweep.lua",
     "hint.lua",
@@ -38,8 +41,9 @@ pub(super) const PENDING_PAUSE: Duration = Duration::from_millis(5);
 
 /// The servers that answered a member's last sync.
 pub(super) struct LastSync {
-    run_id: String,
+    run: String,
     primaries: Vec<String>,
+    is_partial: bool,
     log_primary: String,
     log_process: String,
     clock: ServerClock,
@@ -49,7 +53,8 @@ impl LastSync {
     pub(super) fn new(connection: &Connection, head: &str, clock: ServerClock) -> Self {
         let log_primary = connection.primary_of(head);
         Self {
-            run_id: connection.run_id().to_owned(),
+            run: connection.run_and_primaries().to_owned(),
+            is_partial: connection.is_partial(),
             primaries: connection.primaries().map(|primary| primary.id()).collect(),
             log_primary: log_primary.id(),
             log_process: log_primary.process_id(),
@@ -69,6 +74,7 @@ impl RedisStore {
     /// would take the member's acknowledgement to mean that its change survives the carry-over.
     pub(super) async fn log_connection(&self) -> Result<Arc<Connection>, Failure> {
         let connection = self.log.connection().await?;
+        self.check_reaches_log(&connection)?;
         if let Some((left, at)) = &*self.left_primary.lock()
             && at.elapsed() < LEFT_PRIMARY_MEMORY
             && *left == connection.primary_of(self.keys.head()).id()
@@ -81,8 +87,9 @@ impl RedisStore {
     /// Does nothing unless the primaries have changed since this member's last sync.
     pub(super) async fn carry_over_if_needed(&self, tail: &Tail) -> Result<(), Failure> {
         let connection = self.log.connection().await?;
+        self.check_reaches_log(&connection)?;
         let last_sync = self.last_sync.lock().clone();
-        let Some(last) = last_sync.filter(|last| last.run_id != connection.run_id()) else {
+        let Some(last) = last_sync.filter(|last| last.run != connection.run_and_primaries()) else {
             return Ok(());
         };
         if self.try_carry_over(&connection, &last, tail).await? {
@@ -112,24 +119,18 @@ impl RedisStore {
             return Ok(false);
         }
 
-        // A primary that has only joined the others has lost nothing. The log's own shard needs no
-        // marker, since its deletions replicate in order with the log.
-        let ids: Vec<_> = connection.primaries().map(|shard| shard.id()).collect();
-        let has_lost_a_primary = last.primaries.iter().any(|id| !ids.contains(id));
-        let mut markers = Vec::new();
-        for shard in connection.primaries().filter(|_| has_lost_a_primary) {
-            if !last.primaries.contains(&shard.id()) && !shard.has_key(self.keys.head()) {
-                let Some(marker) = self.read_marker(connection, &shard, epoch).await? else {
-                    return Ok(false);
-                };
-                markers.push(marker);
-            }
+        let replaced = self.replaced_shards(connection, last);
+        let mut lowest_marker = None;
+        for shard in &replaced {
+            // A shard without a marker may lack any deletion of the epoch.
+            let marker = self.read_marker(connection, shard, epoch).await;
+            let marker = marker.ok().flatten().unwrap_or(0);
+            lowest_marker = Some(marker.min(lowest_marker.unwrap_or(u64::MAX)));
         }
 
-        let lowest_marker = markers.into_iter().min();
         let mut call = begin(&VOUCH, &self.keys.log, connection);
         call.arg(&self.keys.inbox)
-            .arg(&last.run_id)
+            .arg(&last.run)
             .arg(epoch)
             .arg(
                 last.clock
@@ -143,8 +144,9 @@ impl RedisStore {
                 ""
             })
             .arg(lowest_marker.map_or(String::new(), |marker| marker.to_string()));
-        let (can_vouch, fork, unmarked): (u8, u64, Vec<u8>) = connection.run(&call).await?;
-        let (1, Some(unmarked), Some(lacking)) =
+        let (can_vouch, fork, reaches_marker, unmarked): (bool, u64, bool, Vec<u8>) =
+            connection.run(&call).await?;
+        let (true, Some(unmarked), Some(lacking)) =
             (can_vouch, Change::decode_all(&unmarked), tail.after(fork))
         else {
             return Ok(false);
@@ -153,17 +155,46 @@ impl RedisStore {
         if is_log_replaced {
             *self.left_primary.lock() = Some((last.log_primary.clone(), Moment::now()));
         }
-        let unsure = unmarked.iter().chain(lacking.iter().map(Arc::as_ref));
-        let mut call = self.append_call(&CARRY_OVER, connection, &lacking, false);
-        call.arg(&last.run_id).arg(fork);
-        match connection
-            .run_after::<redis::Value>(self.deletions(unsure), &call)
-            .await
-        {
+        let is_replaced = |slot: u16| replaced.iter().any(|shard| shard.has_slot(slot));
+        let mut deletions = Pipeline::new();
+        (self.keys).add_deletions(&mut deletions, &unmarked, |key| {
+            is_replaced(slot_of_key(key))
+        });
+        (self.keys).add_deletions(&mut deletions, lacking.iter().map(Arc::as_ref), |_| true);
+        let mut missed = self.delete_on_shards(connection, &mut deletions).await?;
+        if !reaches_marker {
+            missed.extend((0..SLOTS).filter(|&slot| is_replaced(slot)));
+        }
+
+        let mut call = self.append_call(&CARRY_OVER, connection, &lacking, false, &missed);
+        call.arg(&last.run)
+            .arg(fork)
+            .arg(lowest_marker.unwrap_or(fork).min(fork));
+        match connection.run_after::<redis::Value>(deletions, &call).await {
             Ok(_) => Ok(true),
             Err(failure) if is_pending(&failure) => Ok(false),
             Err(failure) => Err(failure),
         }
+    }
+
+    /// The shards that may lack deletions which the log has. The log's own shard is never one, since
+    /// its deletions replicate in order with the log.
+    fn replaced_shards<'a>(
+        &self,
+        connection: &'a Connection,
+        last: &LastSync,
+    ) -> Vec<PrimaryNode<'a>> {
+        // A primary that has only joined the others has lost nothing.
+        let ids: Vec<_> = connection.primaries().map(|shard| shard.id()).collect();
+        let may_have_lost_one =
+            last.is_partial || last.primaries.iter().any(|id| !ids.contains(id));
+        let is_new = |shard: &PrimaryNode<'_>| {
+            !last.primaries.contains(&shard.id()) && !shard.has_key(self.keys.head())
+        };
+        let shards = connection.primaries();
+        shards
+            .filter(|shard| may_have_lost_one && is_new(shard))
+            .collect()
     }
 
     /// Resolves once the log is valid on the connection's servers. An entry that was read before

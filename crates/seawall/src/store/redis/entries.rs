@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use redis::cmd;
 
+use super::keys::slot_of_key;
 use super::leases::{LARGEST_IN_A_SCRIPT, MOST_KEYS};
 use super::{RedisStore, replaced, run_of, shared};
 use crate::clock::Moment;
@@ -25,10 +26,16 @@ pub(super) const FIRST_GUESS_BYTES: usize = 64 * 1024;
 /// How often a waiter claims again while no push can reach it.
 const POLL: Duration = Duration::from_millis(50);
 
+/// See `claim.lua`.
+type ClaimReply = (String, Vec<(usize, String, Vec<u8>)>);
+
 #[async_trait]
 impl Entries for RedisStore {
     fn is_away(&self) -> bool {
-        self.data.is_down() || Moment::now().to_nanos() < self.away_until.load(Relaxed)
+        let lacks_log = |data: Arc<Connection>| self.check_reaches_log(&data).is_err();
+        self.data.is_down()
+            || self.data.present().is_some_and(lacks_log)
+            || Moment::now().to_nanos() < self.away_until.load(Relaxed)
     }
 
     async fn run(&self) -> StoreResult<ServerRun> {
@@ -43,10 +50,18 @@ impl Entries for RedisStore {
                 return Err(replaced());
             }
         }
+        self.check_reaches_log(&data).map_err(shared)?;
         if let failed @ Err(_) = self.await_log(&data).await {
             self.noted(failed)?;
         }
         Ok(run_of(&data))
+    }
+
+    async fn check_reaches(&self, key: &[u8]) -> StoreResult<()> {
+        let connection = self.data.connection().await.map_err(shared)?;
+        connection
+            .check_reaches(&self.keys.entry("", key))
+            .map_err(shared)
     }
 
     async fn read(
@@ -133,7 +148,11 @@ impl RedisStore {
         keys: &[&[u8]],
     ) -> Result<Vec<Option<Vec<u8>>>, Failure> {
         let names: Vec<_> = keys.iter().map(|key| self.keys.entry(cache, key)).collect();
-        connection.get_many(&names).await
+        let on_failure = |slot, failure| match self.is_on_other_shard(connection, slot) {
+            true => Ok(()),
+            false => Err(failure),
+        };
+        connection.get_many_or(&names, on_failure).await
     }
 
     async fn claim_some(
@@ -156,8 +175,14 @@ impl RedisStore {
             claims.iter().for_each(|claim| _ = call.arg(claim.rejected));
         }
 
-        let (token, exceptions): (String, Vec<(usize, String, Vec<u8>)>) =
-            connection.run(&call).await?;
+        let (token, exceptions): ClaimReply = match (connection.run(&call).await, claims) {
+            (Err(failure), [claim])
+                if self.is_on_other_shard(connection, slot_of_key(claim.key)) =>
+            {
+                return Ok(vec![Claimed::Unreachable(shared(failure))]);
+            }
+            (reply, _) => reply?,
+        };
         let token: Arc<[u8]> = token.as_bytes().into();
         let mut exceptions = exceptions.into_iter().peekable();
         let mut claimed = Vec::with_capacity(claims.len());

@@ -18,9 +18,9 @@ if not is_whole or not is_run(ARGV[1]) or pending then
     end
   end
 
-  epoch, position, floor = now_us, 0, 0
+  run, epoch, position, floor, missed = callers_run, now_us, 0, 0, false
   redis.call('DEL', unpack(KEYS, 1, 7))
-  redis.call('HSET', head, 'format', FORMAT, 'run', ARGV[1], 'epoch', epoch,
+  redis.call('HSET', head, 'format', FORMAT, 'run', run, 'primaries', callers_primaries, 'epoch', epoch,
     'position', 0, 'bytes', 0, 'floor', 0, 'hinted', 0)
   redis.call('RPUSH', changes, '')
   redis.call('HSET', clears, '', 0)

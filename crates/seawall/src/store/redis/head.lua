@@ -10,13 +10,15 @@
 --       the two keys of watched.lua
 --       witnesses  sorted set: each member that a replica may still list, by its last sync in ms
 --       replicas   hash: count (how many may have a recent copy), counted (when, in ms), primary
--- ARGV  the server's run id
+-- ARGV  the servers' run id. On a cluster a short id of each primary follows it, after a space each.
+--       A caller that cannot reach them all has 'partial' for the run id.
 --
 -- An empty part would not exist, so each has a placeholder: '' with the highest score.
 --
 -- The head's fields are:
 --   format, epoch, position, bytes, floor
 --   run                  the run id of the servers that the epoch is valid on
+--   primaries            on a cluster, the short ids of those servers
 --   hinted, hinted_to    when the last hint was sent in µs, and the position that it reached
 --   appended, foreign    the position after the last append that is not by Seawall 0.1, and when
 --                        one that is was last noticed, in ms
@@ -25,27 +27,57 @@
 --   pending, declined    since when the log waits for a witness, and how many cannot be one
 --   carried, previous    when it was last carried over in µs, and from which run
 --   fork, resumed        its position just before that, and just after
+--   missed, missed_at    the records of missed.lua, and the position of the last change that added one
+--   repaired             when a repair last removed one, in µs
 
 local head, changes, expiries, acks, writers, clears, tags = unpack(KEYS, 1, 7)
 local witnesses, replicas = KEYS[10], KEYS[11]
 local FORMAT = '1'
--- Seawall 0.1 cannot follow a carry-over. This prefix makes it take the run for another one, so
--- that it begins a new epoch as it would have anyway.
-local CARRIED = 'carried:'
+-- Seawall 0.1 knows neither of carry-overs nor of missed deletions. After either, this prefix makes it
+-- take the run for another one, so that it begins a new epoch.
+local NOT_FOR_0_1 = 'carried:'
 
 local time = redis.call('TIME')
 local now_us = time[1] .. string.format('%06d', time[2])
 local now_ms = math.floor(now_us / 1000)
 
-local format, run, epoch, position, floor, pending =
-  unpack(redis.call('HMGET', head, 'format', 'run', 'epoch', 'position', 'floor', 'pending'))
+local format, run, epoch, position, floor, pending, missed =
+  unpack(redis.call('HMGET', head, 'format', 'run', 'epoch', 'position', 'floor', 'pending', 'missed'))
 if format and format ~= FORMAT then
   return redis.error_reply('ERR the log has format ' .. format .. '; upgrade Seawall')
 end
 position = tonumber(position)
+run = run and string.gsub(run, '^' .. NOT_FOR_0_1, '')
 
-local function is_run(id)
-  return run == id or run == CARRIED .. id
+local function split_run(run_and_primaries)
+  return string.match(run_and_primaries, '^(%S*)(.*)$')
+end
+local callers_run, callers_primaries = split_run(ARGV[1])
+
+-- A caller that lacks some primaries is in this run if each of its others is. It reads nothing from
+-- those that it lacks, and records the deletions that it cannot make there.
+local function is_run(run_and_primaries)
+  local id, reached = split_run(run_and_primaries)
+  if id ~= 'partial' then
+    return run == id
+  end
+  local primaries = redis.call('HGET', head, 'primaries') or ''
+  for primary in string.gmatch(reached, '%S+') do
+    if not string.find(primaries, primary, 1, true) then
+      return false
+    end
+  end
+  return true
+end
+
+-- The changes after a position in one string, or nil if the log no longer has them all.
+local function changes_after(earlier)
+  local count = position - earlier
+  if count <= 0 then
+    return ''
+  elseif count <= redis.call('LLEN', changes) then
+    return table.concat(redis.call('LRANGE', changes, -count, -1))
+  end
 end
 
 -- Unlike EXISTS, TOUCH counts as a use, or `allkeys-lru` would evict the quiet parts first.
@@ -55,7 +87,8 @@ local is_whole = redis.call('TOUCH', changes, expiries, acks, clears, tags) == 5
 -- comes back when a shard is added and removed again.
 local function is_callers_run_replaced()
   local previous, carried = unpack(redis.call('HMGET', head, 'previous', 'carried'))
-  return previous == ARGV[1] and math.abs(now_us - carried) < 5000000
+  local may_be_previous = (previous == callers_run or callers_run == 'partial') and not is_run(ARGV[1])
+  return carried and may_be_previous and math.abs(now_us - carried) < 5000000
 end
 
 local function refuse_for_now()

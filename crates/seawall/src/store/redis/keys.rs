@@ -3,7 +3,11 @@
 //! Keys that one script touches share a hash tag. It is a hash of the user's key, not the key,
 //! which may be empty or hold braces.
 
+use redis::Pipeline;
 use xxhash_rust::xxh3::xxh3_64;
+
+use crate::redis::slot_of;
+use crate::store::Change;
 
 pub(super) struct Keys {
     namespace: String,
@@ -69,6 +73,26 @@ impl Keys {
         self.name(b"lease", cache, key)
     }
 
+    /// Adds the commands that delete the entries and revoke the leases of those keys of the changes
+    /// that are `included`. No script does this, since entries lie in other slots than the log.
+    pub(super) fn add_deletions<'a>(
+        &self,
+        commands: &mut Pipeline,
+        changes: impl IntoIterator<Item = &'a Change>,
+        included: impl Fn(&[u8]) -> bool,
+    ) {
+        for change in changes {
+            for key in change.keys().iter().filter(|key| included(key)) {
+                // The lease goes first, or its load could refill the entry in between.
+                commands
+                    .cmd("HDEL")
+                    .arg(self.lease(&change.cache, key))
+                    .arg("token");
+                commands.cmd("DEL").arg(self.entry(&change.cache, key));
+            }
+        }
+    }
+
     /// A pattern for `SCAN` that matches all entries of a cache.
     pub(super) fn entry_pattern(&self, cache: &str) -> String {
         format!("{}:{{?????}}entry:{cache}|*", self.namespace)
@@ -118,6 +142,11 @@ impl Keys {
         let (namespace, cache) = (self.namespace.as_bytes(), cache.as_bytes());
         [namespace, b":", &tag(key), kind, b":", cache, b"|", key].concat()
     }
+}
+
+/// The slot of a user's key, in any cache.
+pub(super) fn slot_of_key(key: &[u8]) -> u16 {
+    slot_of(&tag(key))
 }
 
 fn in_log_slot(namespace: &str, part: &str) -> String {

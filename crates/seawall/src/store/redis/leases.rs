@@ -10,6 +10,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
 
 use super::keys::Keys;
+use super::log::{begin, script};
 use crate::batch::Batcher;
 use crate::redis::{Connection, Failure, Link, Script};
 use crate::store::lease::{Grant, LeaseTable};
@@ -17,12 +18,7 @@ use crate::store::{LEASE_TIME, Lease, NewEntry, Tag};
 
 static FILL: Script = Script::new(include_str!("fill.lua"));
 static RENEW: Script = Script::new(include_str!("renew.lua"));
-static WATCH: Script = Script::new(concat!(
-    include_str!("head.lua"),
-    include_str!("epoch.lua"),
-    include_str!("watched.lua"),
-    include_str!("watch.lua")
-));
+static WATCH: Script = script!("head.lua", "epoch.lua", "watched.lua", "watch.lua");
 
 /// These limits keep each command to a few milliseconds of Redis's time.
 pub(super) const MOST_KEYS: usize = 256;
@@ -165,8 +161,8 @@ impl Leases {
         }
         for (seconds, tags) in by_lifetime {
             for tags in Vec::from_iter(tags).chunks(MOST_TAGS) {
-                let mut call = WATCH.call(&self.keys.log);
-                call.arg(connection.run_id()).arg(seconds * 1000);
+                let mut call = begin(&WATCH, &self.keys.log, connection);
+                call.arg(seconds * 1000);
                 tags.iter().for_each(|tag| _ = call.arg(tag.0));
                 connection.run::<()>(&call).await?;
             }

@@ -11,6 +11,7 @@ use tokio::time::sleep;
 
 use super::carry_over::{LastSync, PENDING_PAUSE, is_pending};
 use super::leases::MOST_TAGS;
+use super::missed::{MissedRange, for_readers, ranges_of_shards};
 use super::{RedisStore, run_of, shared};
 use crate::clock::Moment;
 use crate::redis::{Call, Connection, Failure, Script};
@@ -43,6 +44,7 @@ static APPEND: Script = script!(
     "watched.lua",
     "sweep.lua",
     "hint.lua",
+    "missed.lua",
     "append.lua"
 );
 static LATE_HINT: Script = script!("head.lua", "hint.lua", "late_hint.lua");
@@ -50,8 +52,8 @@ static LATE_HINT: Script = script!("head.lua", "hint.lua", "late_hint.lua");
 /// How long an append waits for a carry-over. It is longer than the log waits for a witness.
 const CARRY_OVER_PATIENCE: Duration = Duration::from_secs(3);
 
-/// The epoch, the position, and the server's time.
-type Head = (u64, u64, u64);
+/// The epoch, the position, the server's time, and the records of missed deletions.
+type Head = (u64, u64, u64, String);
 type Clears = Vec<(String, u64)>;
 /// See `sync.lua`.
 type SyncReply = (Head, Clears, String, Vec<u8>, u32, bool, bool);
@@ -150,7 +152,7 @@ impl RedisStore {
         let sent = Moment::now();
         let (head, clears, continuity, changes, members, has_lapsed, should_mark): SyncReply =
             connection.run(&call).await?;
-        let view = view(&connection, sent, head, clears);
+        let (view, missed) = view(&connection, sent, head, clears);
         self.note_log_on(&connection);
         *self.last_sync.lock() = Some(Arc::new(LastSync::new(
             &connection,
@@ -161,7 +163,17 @@ impl RedisStore {
             self.forget_lapsed_witnesses(&connection, replicas);
         }
         if should_mark {
-            self.write_markers(&connection, view.stamp);
+            // A repair's own deletions can be lost in a failover too, so no marker passes them first.
+            let unrepaired = missed.iter().filter_map(|range| range.after);
+            let position = unrepaired.fold(view.stamp.position, u64::min);
+            self.write_markers(
+                &connection,
+                LogPosition {
+                    position,
+                    ..view.stamp
+                },
+            );
+            self.repair(&connection, view.stamp.epoch, missed);
         }
         Ok(Synced {
             view,
@@ -186,20 +198,26 @@ impl RedisStore {
             let mut call = begin(&QUERY, &self.keys.log, connection);
             call.arg(cache);
             tags.iter().for_each(|tag| _ = call.arg(tag.0));
-            connection.run::<(Head, u64, Vec<u64>)>(&call).await
+            connection.run::<(Head, u64, Vec<u64>, u64)>(&call).await
         };
         let (first, rest) = tags.split_at(tags.len().min(MOST_TAGS));
         let rest: Vec<_> = rest.chunks(MOST_TAGS).map(query).collect();
         let sent = Moment::now();
-        let ((head, cleared, mut since), more) =
+        let ((head, cleared, mut since, repaired), more) =
             tokio::try_join!(biased; query(first), try_join_all(rest))?;
-        for ((epoch, ..), _, more_since) in more {
+        for ((epoch, ..), _, more_since, _) in more {
             // Positions of two epochs cannot be compared.
             let in_first_epoch = |position| if epoch == head.0 { position } else { u64::MAX };
             since.extend(more_since.into_iter().map(in_first_epoch));
         }
         let clears = vec![(cache.to_owned(), cleared)];
-        Ok((view(connection, sent, head, clears), since))
+        let (mut view, _) = view(connection, sent, head, clears);
+        // The caller may have sent a read along with this query. That read may have found an entry
+        // just before a repair deleted it, and this reply no longer has the record that outdates it.
+        if (view.clock.server(sent)..=view.clock.micros).contains(&repaired) {
+            view.missed = for_readers(&[MissedRange::everything(view.stamp.position)]);
+        }
+        Ok((view, since))
     }
 
     async fn append_once(
@@ -209,8 +227,10 @@ impl RedisStore {
     ) -> Result<Appended, Failure> {
         let connection = self.log_connection().await?;
         let replicas = self.replicas(&connection).await?;
-        let deletions = self.deletions(changes.iter().map(Arc::as_ref));
-        let call = self.append_call(&APPEND, &connection, changes, notify);
+        let mut deletions = Pipeline::new();
+        (self.keys).add_deletions(&mut deletions, changes.iter().map(Arc::as_ref), |_| true);
+        let missed = self.delete_on_shards(&connection, &mut deletions).await?;
+        let call = self.append_call(&APPEND, &connection, changes, notify, &missed);
         let (reply, replicated): (AppendReply, _) = connection.run_after(deletions, &call).await?;
         let (epoch, position, age_ms, members, members_last, hint_in, counted, has_lapsed) = reply;
 
@@ -225,34 +245,20 @@ impl RedisStore {
             run: run_of(&connection),
             member_list_age: Duration::from_millis(age_ms),
             is_replicated: replicated >= replicas.needed(counted),
+            has_missed_deletions: !missed.is_empty(),
             members,
             members_last: Duration::from_millis(members_last),
         })
     }
 
-    /// They are apart from the script, since entries lie in other slots than the log.
-    pub(super) fn deletions<'a>(&self, changes: impl Iterator<Item = &'a Change>) -> Pipeline {
-        let mut deletions = redis::pipe();
-        for change in changes {
-            for key in change.keys() {
-                // The lease goes first, or its load could refill the entry in between.
-                let lease = self.keys.lease(&change.cache, key);
-                deletions.cmd("HDEL").arg(lease).arg("token");
-                deletions
-                    .cmd("DEL")
-                    .arg(self.keys.entry(&change.cache, key));
-            }
-        }
-        deletions
-    }
-
-    /// A call of a script that ends in `append.lua`.
+    /// A call of a script that ends in `append.lua`. `missed` has slots in which deletions failed.
     pub(super) fn append_call(
         &self,
         script: &'static Script,
         connection: &Connection,
         changes: &[Arc<Change>],
         notify: bool,
+        missed: &[u16],
     ) -> Call {
         let mut keys = self.keys.log.to_vec();
         keys.extend(changes.iter().map(|change| self.keys.added(&change.cache)));
@@ -261,7 +267,8 @@ impl RedisStore {
             .arg(&self.keys.inbox)
             .arg(UNPACED_MEMBERS)
             .arg(HINT_PAUSE_PER_MEMBER.as_micros())
-            .arg(notify);
+            .arg(notify)
+            .arg(ranges_of_shards(connection, missed));
         for change in changes {
             let kind = match &change.subject {
                 Subject::Keys(_) => "keys",
@@ -290,7 +297,7 @@ impl RedisStore {
 
 pub(super) fn begin(script: &'static Script, keys: &[String], connection: &Connection) -> Call {
     let mut call = script.call(keys);
-    call.arg(connection.run_id());
+    call.arg(connection.run_and_primaries());
     call
 }
 
@@ -301,14 +308,21 @@ fn in_decimal(tags: impl Iterator<Item = Tag>) -> String {
     })
 }
 
-fn view(connection: &Connection, sent: Moment, head: Head, clears: Clears) -> View {
-    let (epoch, position, micros) = head;
+fn view(
+    connection: &Connection,
+    sent: Moment,
+    head: Head,
+    clears: Clears,
+) -> (View, Vec<MissedRange>) {
+    let (epoch, position, micros, missed) = head;
     let clock = ServerClock {
         sent,
         received: Moment::now(),
         micros,
     };
+    let missed = MissedRange::parse_all(&missed, position);
     let mut view = View::new(run_of(connection), LogPosition { epoch, position }, clock);
     view.clears.extend(clears);
-    view
+    view.missed = for_readers(&missed);
+    (view, missed)
 }

@@ -17,7 +17,7 @@ const MOST_NAMES: u32 = 200_000;
 
 impl RedisStore {
     /// Starts a task that marks every shard. A writer deletes before it appends, so any position
-    /// that the log has reached in this connection's run will do.
+    /// that the log has reached in this connection's run will do, if no deletion up to it was missed.
     pub(super) fn write_markers(&self, connection: &Arc<Connection>, reached: LogPosition) {
         let (connection, keys) = (Arc::clone(connection), Arc::clone(&self.keys));
         self.marking.start(async move {

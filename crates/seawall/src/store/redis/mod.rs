@@ -10,6 +10,7 @@ mod keys;
 mod leases;
 mod log;
 mod markers;
+mod missed;
 mod namespaces;
 mod registry;
 mod reports;
@@ -62,6 +63,7 @@ pub(crate) struct RedisStore {
     has_wait: Mutex<Option<(ServerRun, bool)>>,
     late_hint: TaskSlot,
     marking: TaskSlot,
+    repairing: TaskSlot,
     forgetting: TaskSlot,
     _lease_renewer: AbortOnDropHandle<()>,
 }
@@ -127,6 +129,7 @@ impl RedisStore {
             has_wait: Mutex::default(),
             late_hint: TaskSlot::new(&runtime),
             marking: TaskSlot::new(&runtime),
+            repairing: TaskSlot::new(&runtime),
             forgetting: TaskSlot::new(&runtime),
             runtime,
         })
@@ -144,6 +147,14 @@ impl RedisStore {
             return Err(replaced());
         }
         Ok(connection)
+    }
+
+    /// Without the log's shard, no entry on any shard can be known to be current.
+    fn check_reaches_log(&self, connection: &Connection) -> Result<(), Failure> {
+        match connection.is_partial() {
+            true => connection.check_reaches(self.keys.head().as_bytes()),
+            false => Ok(()),
+        }
     }
 
     /// Notes how a call on the data connection went.

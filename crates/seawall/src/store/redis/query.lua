@@ -2,8 +2,9 @@
 -- Follows head.lua, epoch.lua and watched.lua.
 --
 -- ARGV  run id, cache, then tags
--- Gives {{epoch, position, time in µs}, the position of the cache's last clear, and for each tag
--- the position since which it has not been invalidated}. It changes nothing.
+-- Gives {{epoch, position, time in µs, missed deletions}, the position of the cache's last clear, for
+-- each tag the position since which it has not been invalidated, when a shard was last repaired in µs}.
+-- It changes nothing.
 
 local since = is_watching and #ARGV > 2 and redis.call('HMGET', watched, unpack(ARGV, 3)) or {}
 for i = 1, #ARGV - 2 do
@@ -12,4 +13,5 @@ end
 
 -- The name '*' stands for all caches.
 local own, all = unpack(redis.call('HMGET', clears, ARGV[2], '*'))
-return {{epoch, position, now_us}, math.max(tonumber(own or 0), tonumber(all or 0)), since}
+local repaired = missed and redis.call('HGET', head, 'repaired') or 0
+return {{epoch, position, now_us, missed or ''}, math.max(tonumber(own or 0), tonumber(all or 0)), since, repaired}

@@ -4,8 +4,8 @@
 -- ARGV  run id, member, its epoch, its position, '1' to replay a new epoch from its start, how many
 --       ms the membership lasts, the id of this primary, how many replicas are online, how many
 --       are known, '1' if the servers allow a carry-over, '1' if there are several shards
--- Gives {{epoch, position, time in µs}, clears, continuity, changes, members, 1 if a witness has
--- lapsed, 1 if the caller is to write the shards' markers}.
+-- Gives {{epoch, position, time in µs, missed deletions}, clears, continuity, changes, members, 1 if a
+-- witness has lapsed, 1 if the caller is to write the shards' markers and repair them}.
 --
 -- A late copy can only extend the membership, so that writers wait longer.
 
@@ -55,13 +55,15 @@ end
 local should_mark = ARGV[11] == '1' and math.abs(now_ms - (marked or 0)) >= MARK_EVERY_MS
 if should_mark then
   redis.call('HSET', head, 'marked', now_ms)
+  -- An epoch that Seawall 0.1 began lacks this field.
+  if callers_run ~= 'partial' then
+    redis.call('HSET', head, 'primaries', callers_primaries)
+  end
 end
 
-local lacks, missed, all_clears = position - applied, '', {}
-if continuity == 'gap' or lacks > 0 and lacks > redis.call('LLEN', changes) then
+local lacking, all_clears = continuity ~= 'gap' and changes_after(applied), {}
+if not lacking then
   continuity, all_clears = 'gap', redis.call('HGETALL', clears)
-elseif lacks > 0 then
-  missed = table.concat(redis.call('LRANGE', changes, -lacks, -1))
 end
-return {{epoch, position, now_us}, all_clears, continuity, missed, redis.call('ZCARD', expiries) - 1,
-  has_lapsed and 1 or 0, should_mark and 1 or 0}
+return {{epoch, position, now_us, missed or ''}, all_clears, continuity, lacking or '',
+  redis.call('ZCARD', expiries) - 1, has_lapsed and 1 or 0, should_mark and 1 or 0}

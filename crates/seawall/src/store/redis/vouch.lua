@@ -4,16 +4,16 @@
 -- ARGV  run id, member, the run id of its last sync, its epoch, the earliest time in ms on that
 --       run's clock at which this copy must have heard from it, the id of the log's primary in
 --       that run or '' if it is still the same, the lowest marker of the replaced shards or ''
--- Gives {1, the position, the changes after the marker} if it can, and otherwise {0, 0, ''}.
+-- Gives {1 if it can, the position, 1 if the log still has the changes after the marker, those changes}.
 -- Sent twice, it gives the same answer.
 
 local FOREIGN_MEMORY_MS = 600000
 local member, old_primary, marker = ARGV[2], ARGV[6], tonumber(ARGV[7])
-local CANNOT = {0, 0, ''}
+local CANNOT = {0, 0, 0, ''}
 
 if is_whole and is_callers_run_replaced() then
   return refuse_for_now()
-elseif not is_whole or not is_run(ARGV[3]) or epoch ~= ARGV[4] then
+elseif not is_whole or is_run(ARGV[1]) or not is_run(ARGV[3]) or epoch ~= ARGV[4] then
   return CANNOT
 end
 
@@ -33,11 +33,10 @@ local is_recent = tonumber(redis.call('ZSCORE', witnesses, member) or 0) >= tonu
 -- Writers wait only for replicas that have been counted.
 local count, primary = unpack(redis.call('HMGET', replicas, 'count', 'primary'))
 local was_counted = old_primary == '' or primary == old_primary and tonumber(count) > 0
-local unmarked = math.max(position - (marker or position), 0)
-local reaches_marker = unmarked <= redis.call('LLEN', changes)
 
-if not (is_listed and is_recent and was_counted and reaches_marker) or is_used_by_old_release() then
+if not (is_listed and is_recent and was_counted) or is_used_by_old_release() then
   return CANNOT
 end
 start_pending()
-return {1, position, unmarked > 0 and table.concat(redis.call('LRANGE', changes, -unmarked, -1)) or ''}
+local unmarked = changes_after(marker or position)
+return {1, position, unmarked and 1 or 0, unmarked or ''}
