@@ -54,7 +54,8 @@ use crate::clock::Moment;
 use crate::coherence::LogSnapshot;
 use crate::origin::{LoadRequest, Loaded};
 use crate::store::{
-    Claim, Claimed, Header, LEASE_TIME, Lease, LeaseEnd, LeaseWait, Store, StoreResult, identity,
+    Claim, Claimed, Header, LEASE_TIME, Lease, LeaseEnd, LeaseWait, LogPosition, Store,
+    StoreResult, identity,
 };
 use crate::{Error, Footing};
 
@@ -87,7 +88,7 @@ struct Fetch {
     /// The key's fingerprint in Redis. It covers the order of the key's fields too.
     fingerprint: u64,
     /// The position of the last change that a writer could not delete on the key's shard.
-    missed_through: u64,
+    missed_through: LogPosition,
     /// The first bytes of the entry in Redis that is of no use.
     rejected: Vec<u8>,
     /// A valid entry that has expired, or is about to.
@@ -257,7 +258,7 @@ async fn validate(
         let decoded = entry.as_deref().and_then(Header::decode);
         let ours = decoded
             .filter(|(header, _)| header.version == cache.version && is_for_this_key(header))
-            .filter(|(header, _)| header.stamp.position >= fetch.missed_through);
+            .filter(|(header, _)| !header.stamp.is_before(fetch.missed_through));
         candidates.extend(ours.map(|(header, encoded)| (fetch, header, encoded)));
     }
     let headers: Vec<_> = candidates.iter().map(|(_, header, _)| header).collect();
@@ -422,7 +423,7 @@ impl Fetch {
             flight,
             start: FetchStart::default(),
             fingerprint: 0,
-            missed_through: 0,
+            missed_through: LogPosition::default(),
             rejected: Vec::new(),
             expired: None,
             unusable_results: 0,
@@ -436,8 +437,13 @@ impl Fetch {
     }
 
     fn note_missed_deletions(&mut self, snapshot: &LogSnapshot) {
-        let through = snapshot.missed.valid_from(&self.flight.key().text);
-        self.missed_through = self.missed_through.max(through);
+        let through = LogPosition {
+            epoch: snapshot.stamp.epoch,
+            position: snapshot.missed.last_for(&self.flight.key().text),
+        };
+        if self.missed_through.is_before(through) {
+            self.missed_through = through;
+        }
     }
 
     fn claim(&self) -> Claim<'_> {

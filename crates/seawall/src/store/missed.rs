@@ -23,8 +23,8 @@ impl MissedDeletions {
         Self((!positions.is_empty()).then(|| Arc::new(Ranges { slot_of, positions })))
     }
 
-    /// The key's entry is outdated if its load began before this position.
-    pub(crate) fn valid_from(&self, key: &[u8]) -> u64 {
+    /// The position of the last change that missed the key's slot, or 0.
+    pub(crate) fn last_for(&self, key: &[u8]) -> u64 {
         let Some(ranges) = &self.0 else {
             return 0;
         };

@@ -87,7 +87,7 @@ impl Seawall {
             .iter()
             .all(|&since| since <= header.stamp.position);
         let is_recent = !header.stamp.is_before(view.valid_from(cache))
-            && header.stamp.position >= view.missed.valid_from(text);
+            && header.stamp.position >= view.missed.last_for(text);
         let state = match has_valid_tags && is_recent {
             true if now < header.expires_at => EntryState::Fresh,
             true => EntryState::Expired,

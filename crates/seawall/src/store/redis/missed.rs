@@ -159,13 +159,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_key_is_valid_from_the_last_change_that_missed_its_slot() {
+    fn a_key_is_last_for_the_last_change_that_missed_its_slot() {
         let slot = slot_of_key(b"7");
-        let valid_from =
-            |field: String| for_readers(&MissedRange::parse_all(&field, 99)).valid_from(b"7");
-        assert_eq!(valid_from(String::new()), 0);
-        assert_eq!(valid_from(format!("0-{}:3:5", slot - 1)), 0);
-        assert_eq!(valid_from(format!("0-{slot}:3:5 {slot}-16383::4")), 5);
-        assert_eq!(valid_from("damaged".into()), 99);
+        let last_for =
+            |field: String| for_readers(&MissedRange::parse_all(&field, 99)).last_for(b"7");
+        assert_eq!(last_for(String::new()), 0);
+        assert_eq!(last_for(format!("0-{}:3:5", slot - 1)), 0);
+        assert_eq!(last_for(format!("0-{slot}:3:5 {slot}-16383::4")), 5);
+        assert_eq!(last_for("damaged".into()), 99);
     }
 }
