@@ -431,7 +431,14 @@ async fn the_doctor_names_each_documented_command_that_is_forbidden() {
         .split("```")
         .next()
         .unwrap();
-    let for_connecting = ["info", "select", "unsubscribe", "asking", "cluster|slots"];
+    let for_connecting = [
+        "info",
+        "select",
+        "unsubscribe",
+        "asking",
+        "cluster|slots",
+        "cluster|nodes",
+    ];
     let commands = rules
         .split_whitespace()
         .filter_map(|rule| rule.strip_prefix('+'));

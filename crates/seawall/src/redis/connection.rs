@@ -21,8 +21,9 @@ use crate::clock::Moment;
 
 const SUBSCRIBE_PAUSE: Duration = Duration::from_secs(1);
 
-/// A socket to each primary. It ends as a whole when one breaks or a primary is replaced, so all
-/// its replies come from the processes that its [`run_id`](Self::run_id) names.
+/// A socket to each primary, unless it is [partial](super::partial). It ends as a whole when one breaks
+/// or a primary is replaced, so all its replies come from the processes that its
+/// [`run_id`](Self::run_id) names.
 pub(crate) struct Connection {
     pub(super) server: Server,
     pub(super) nodes: Vec<Node>,

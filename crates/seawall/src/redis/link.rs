@@ -51,7 +51,7 @@ enum State {
 }
 
 /// The latest connection to a cluster. After it has ended because one primary failed, its sockets
-/// to the other primaries still work.
+/// to the other primaries still work. Locks go on with it, since they get no partial connection.
 type DegradedConnection = Arc<Mutex<Option<Arc<Connection>>>>;
 
 /// Keeps a [`Connection`] open, and closes it when dropped.

@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
+
 use super::identity::server_id;
 use super::node::Node;
 use super::{Connection, Failure, SLOTS, slot_of};
@@ -39,6 +41,22 @@ impl Connection {
 
     pub(crate) fn reaches_slots(&self, mut slots: RangeInclusive<u16>) -> bool {
         slots.all(|slot| !self.nodes[self.node_of_slot(slot)].is_away())
+    }
+
+    /// The slots that some primary is migrating or importing, in order.
+    pub(crate) async fn moving_slots(&self) -> Result<BTreeSet<u16>, Failure> {
+        let command = redis::cmd("CLUSTER").arg("NODES").clone();
+        let queries: Vec<_> = self
+            .reachable_nodes()
+            .map(|node| node.query::<String>(&command))
+            .collect();
+        let tables = try_join_all(queries).await?;
+        // A node lists them in its own line alone, as `[SLOT->-ID]` or `[SLOT-<-ID]`.
+        let slot = |word: &str| word.strip_prefix('[')?.split_once('-')?.0.parse().ok();
+        let words = tables
+            .iter()
+            .flat_map(|table| table.split_ascii_whitespace());
+        Ok(words.filter_map(slot).collect())
     }
 
     /// All slots of the primaries that have any of `slots`.

@@ -1,21 +1,25 @@
 //! An exhaustive check of promise C2 on a small model of the protocol in `docs/failover.md`.
 //!
 //! The model has one key, one write, up to two members, and one change of primary. Any message may be
-//! late or lost, and the replica may lag by any amount. The writer does nothing after its `Ok`,
-//! as if it had died.
+//! late or lost, and the replica may lag by any amount. The writer may fail to reach the entry's shard,
+//! and does nothing after its `Ok`, as if it had died.
 
 mod protocol;
 mod state;
 
 use protocol::{Protocol, Rule};
 use state::Failing::{self, EntryShard, LogShard, OnlyPrimary};
-use state::Scenario::{LateReplies, Load, TwoMembers};
+use state::Scenario::{LateReplies, Load, ShardAway, TwoMembers};
 use stateright::{Checker, HasDiscoveries, Model};
 
 const C2: &str = "no old value after Ok";
 
 fn c2_holds_when(failing: Failing) {
-    for scenario in [Load, LateReplies, TwoMembers] {
+    let on_a_cluster = Some(ShardAway).filter(|_| failing != OnlyPrimary);
+    for scenario in [Load, LateReplies, TwoMembers]
+        .into_iter()
+        .chain(on_a_cluster)
+    {
         let protocol = Protocol {
             scenario,
             failing,
@@ -82,6 +86,22 @@ fn c2_is_broken_without_any_one_rule() {
         (Rule::ReadsWaitForTheRepair, LateReplies, OnlyPrimary),
         (Rule::RepairStartsAtTheShardsMarker, LateReplies, EntryShard),
         (Rule::LogRefusesThePreviousRun, Load, EntryShard),
+        (Rule::WriterRecordsMissedDeletions, ShardAway, EntryShard),
+        (
+            Rule::MemberLearnsOfThemBeforeItAcknowledges,
+            ShardAway,
+            EntryShard,
+        ),
+        (
+            Rule::RepairDeletesBeforeItRemovesTheRecord,
+            ShardAway,
+            EntryShard,
+        ),
+        (
+            Rule::MarkerStaysBeforeMissedDeletions,
+            ShardAway,
+            EntryShard,
+        ),
     ];
     for (rule, scenario, failing) in cases {
         let without = Some(rule);

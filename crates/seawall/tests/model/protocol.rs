@@ -24,12 +24,17 @@ pub enum Rule {
     ReadsWaitForTheRepair,
     RepairStartsAtTheShardsMarker,
     LogRefusesThePreviousRun,
+    WriterRecordsMissedDeletions,
+    MemberLearnsOfThemBeforeItAcknowledges,
+    RepairDeletesBeforeItRemovesTheRecord,
+    MarkerStaysBeforeMissedDeletions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
     Commit,
     Delete(Run),
+    FailToDelete(Run),
     Append,
     Return,
     Sync(usize, Run),
@@ -39,6 +44,9 @@ pub enum Step {
     /// So much time passes that the witness is forgotten whatever the replica holds.
     Outlast(usize),
     Mark,
+    Evict,
+    Repair(Run),
+    EndRepair,
     Claim(Run),
     Fill(Run),
     Replicate,
@@ -74,8 +82,11 @@ impl Model for Protocol {
         for run in [Run::First, Run::Second] {
             steps.push(Delete(run));
             steps.extend(members.clone().flat_map(|m| [Sync(m, run), Expire(m, run)]));
-            if self.scenario == Scenario::Load {
+            if matches!(self.scenario, Scenario::Load | Scenario::ShardAway) {
                 steps.extend([Claim(run), Fill(run)]);
+            }
+            if self.scenario == Scenario::ShardAway {
+                steps.extend([FailToDelete(run), Repair(run), EndRepair, Evict]);
             }
         }
         steps.extend(members.flat_map(|m| [Receive(m), Forget(m), Outlast(m), CarryOver(m)]));
@@ -144,7 +155,19 @@ impl Protocol {
         let entry = state.shards[self.shard(run)].entry?;
         let is_of_this_epoch = entry.epoch == state.logs[self.log(run)].epoch;
         self.require_by(Rule::EntriesOfAnotherEpochAreMisses, is_of_this_epoch)?;
+        require(entry.is_after_change || self.has_reader_unaware_of_missed(state, run))?;
         Some(entry)
+    }
+
+    /// A member with trust goes by its last sync. Any other process asks the log, which answers only
+    /// in its own run.
+    fn has_reader_unaware_of_missed(&self, state: &State, run: Run) -> bool {
+        let log = &state.logs[self.log(run)];
+        let is_unaware =
+            |member: &Member| member.has_trust && member.run == run && !member.knows_missed;
+        self.scenario != Scenario::ShardAway
+            || log.run == run && !log.has_missed
+            || state.members.iter().any(is_unaware)
     }
 
     fn can_read_old_value(&self, state: &State) -> bool {
@@ -159,15 +182,36 @@ impl Protocol {
                 require(state.writer == Writer::Idle)?;
                 state.writer = Writer::Committed;
             }
-            Step::Delete(run) => {
+            Step::Delete(run) | Step::FailToDelete(run) => {
                 // A writer starts again if the primary changes before its `Ok`.
                 require(match state.writer {
-                    Writer::Deleted(before) | Writer::Appended(before, _) => before < run,
+                    Writer::Deleted(before)
+                    | Writer::Missed(before)
+                    | Writer::Appended(before, _) => before < run,
                     writer => writer == Writer::Committed,
                 })?;
                 require(self.is_usable(state, run))?;
-                self.delete(&mut state.shards[self.shard(run)]);
-                state.writer = Writer::Deleted(run);
+                state.writer = Writer::Missed(run);
+                if step == Step::Delete(run) {
+                    self.delete(&mut state.shards[self.shard(run)]);
+                    state.writer = Writer::Deleted(run);
+                }
+            }
+            Step::Evict => {
+                require(state.failover == Failover::NotYet)?;
+                state.shards[0].entry = None;
+            }
+            Step::Repair(run) => {
+                require(self.is_usable(state, run) && state.logs[self.log(run)].has_missed)?;
+                if self.has(Rule::RepairDeletesBeforeItRemovesTheRecord) {
+                    self.delete(&mut state.shards[self.shard(run)]);
+                }
+                state.repaired_in = Some(run);
+            }
+            Step::EndRepair => {
+                let run = state.repaired_in.take()?;
+                let log = &mut state.logs[self.log(run)];
+                log.has_missed &= log.run != run;
             }
             Step::Append => self.append(state)?,
             Step::Return => self.return_ok(state)?,
@@ -188,6 +232,10 @@ impl Protocol {
             Step::Mark => {
                 require(self.failing == Failing::EntryShard)?;
                 require(state.failover == Failover::NotYet && state.logs[0].has_change)?;
+                self.require_by(
+                    Rule::MarkerStaysBeforeMissedDeletions,
+                    !state.logs[0].has_missed,
+                )?;
                 state.shards[0].is_marked = true;
             }
             Step::Claim(run) => self.claim(state, run)?,
@@ -220,6 +268,7 @@ impl Protocol {
                     run: Run::Second,
                     epoch: Run::Second,
                     has_change: false,
+                    has_missed: false,
                     members: [Membership::Forgotten; 2],
                 };
                 state.failover = Failover::Adopted;
@@ -243,7 +292,10 @@ impl Protocol {
         state.is_too_old = [false; 2];
         state.has_restarted = false;
         if state.failover == Failover::Complete {
-            if matches!(state.writer, Writer::Deleted(Run::First)) {
+            if matches!(
+                state.writer,
+                Writer::Deleted(Run::First) | Writer::Missed(Run::First)
+            ) {
                 state.writer = Writer::Committed;
             }
             state.members.iter_mut().for_each(|m| m.has_vouched = false);
@@ -260,7 +312,7 @@ impl Protocol {
     }
 
     fn append(&self, state: &mut State) -> Option<()> {
-        let Writer::Deleted(run) = state.writer else {
+        let (Writer::Deleted(run) | Writer::Missed(run)) = state.writer else {
             return None;
         };
         let is_current = run == Run::Second || state.failover < Failover::Adopted;
@@ -271,6 +323,10 @@ impl Protocol {
         }
         let log = &mut state.logs[self.log(run)];
         log.has_change = true;
+        if state.writer == Writer::Missed(run) && self.has(Rule::WriterRecordsMissedDeletions) {
+            // A repair that read the log before this append leaves the record in place.
+            (log.has_missed, state.repaired_in) = (true, None);
+        }
         let awaited = log.members.map(|member| member == Membership::Listed);
         state.writer = Writer::Appended(run, awaited);
         Some(())
@@ -311,6 +367,7 @@ impl Protocol {
             run,
             epoch: log.epoch,
             has_change: log.has_change,
+            has_missed: log.has_missed,
             grants_trust: true,
         });
         if acknowledges {
@@ -333,6 +390,8 @@ impl Protocol {
                 load.is_detached |= self.has(Rule::InvalidationDetachesTheLoad);
             }
         }
+        member.knows_missed =
+            reply.has_missed && self.has(Rule::MemberLearnsOfThemBeforeItAcknowledges);
         (member.run, member.epoch) = (reply.run, reply.epoch);
         (member.has_applied, member.has_trust) = (reply.has_change, reply.grants_trust);
         Some(())
@@ -373,7 +432,12 @@ impl Protocol {
         // Each lease has a token of its own, so an earlier load's lease is of no use to this one.
         state.shards[1 - self.shard(run)].has_lease = false;
         state.load = Some(Load {
-            entry: Entry { value, epoch },
+            entry: Entry {
+                value,
+                epoch,
+                is_after_change: self.scenario == Scenario::ShardAway
+                    && state.logs[self.log(run)].has_change,
+            },
             is_detached: false,
         });
         Some(())

@@ -13,6 +13,8 @@ pub enum Scenario {
     LateReplies,
     /// Two members, so that one can be cut off while the other goes on.
     TwoMembers,
+    /// One member, whose load races with a write that cannot reach the entry's shard.
+    ShardAway,
 }
 
 /// Which server fails over.
@@ -43,6 +45,8 @@ pub enum Value {
 pub struct Entry {
     pub value: Value,
     pub epoch: Run,
+    /// Whether its load began after the change was in the log.
+    pub is_after_change: bool,
 }
 
 /// One server's copy of the key.
@@ -60,6 +64,8 @@ pub struct Log {
     pub run: Run,
     pub epoch: Run,
     pub has_change: bool,
+    /// Whether it records that the change missed the entry's shard.
+    pub has_missed: bool,
     pub members: [Membership; 2],
 }
 
@@ -85,6 +91,8 @@ pub struct Member {
     pub epoch: Run,
     pub has_trust: bool,
     pub has_applied: bool,
+    /// Whether its last sync found a record of missed deletions.
+    pub knows_missed: bool,
     pub has_vouched: bool,
     pub local: Option<Value>,
     /// The reply to its last sync, while that is on its way.
@@ -96,6 +104,7 @@ pub struct Reply {
     pub run: Run,
     pub epoch: Run,
     pub has_change: bool,
+    pub has_missed: bool,
     pub grants_trust: bool,
 }
 
@@ -110,6 +119,8 @@ pub enum Writer {
     Idle,
     Committed,
     Deleted(Run),
+    /// It could not delete.
+    Missed(Run),
     /// With the members that it still waits for.
     Appended(Run, [bool; 2]),
     Returned,
@@ -139,6 +150,8 @@ pub struct State {
     pub members: [Member; 2],
     pub load: Option<Load>,
     pub writer: Writer,
+    /// The run in which a member has made the missed deletion, until it removes the record.
+    pub repaired_in: Option<Run>,
 }
 
 impl State {
@@ -146,7 +159,11 @@ impl State {
     pub fn new(scenario: Scenario) -> Self {
         let (run, epoch, value) = (Run::First, Run::First, Value::Old);
         let shard = Shard {
-            entry: (scenario != Scenario::Load).then_some(Entry { value, epoch }),
+            entry: (scenario != Scenario::Load).then_some(Entry {
+                value,
+                epoch,
+                is_after_change: false,
+            }),
             has_lease: false,
             is_marked: false,
         };
@@ -154,6 +171,7 @@ impl State {
             run,
             epoch,
             has_change: false,
+            has_missed: false,
             members: [Membership::Listed; 2],
         };
         let member = Member {
@@ -161,6 +179,7 @@ impl State {
             epoch,
             has_trust: true,
             has_applied: false,
+            knows_missed: false,
             has_vouched: false,
             local: Some(value),
             reply: None,
@@ -179,6 +198,7 @@ impl State {
             members,
             load: None,
             writer: Writer::Idle,
+            repaired_in: None,
         }
     }
 

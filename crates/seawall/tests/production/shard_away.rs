@@ -113,6 +113,42 @@ impl Cluster {
         .await;
     }
 
+    /// Once this resolves, both members use the present primaries.
+    async fn until_confirmed(&self) {
+        for member in &self.members {
+            let invalidates = async || member.invalidate(&usize::MAX).await.is_ok();
+            eventually("an invalidation", invalidates).await;
+        }
+        // That key may lie on the shard that has just failed over, or on one that is still away.
+        if self.redis(self.shard).is_running() {
+            self.until_repaired().await;
+        }
+    }
+
+    /// Resolves once a member has written the shard's marker from a sync that began after this call.
+    async fn until_marked(&self, shard: usize) {
+        let redis = self.redis(shard);
+        let marker = redis
+            .keys()
+            .into_iter()
+            .find(|key| key.ends_with("}marker"))
+            .unwrap();
+        // The first marker may come from an earlier sync.
+        for _ in 0..2 {
+            redis.run(&["UNLINK", &marker]);
+            eventually("a new marker", async || {
+                redis.query::<bool>(&["EXISTS", &marker])
+            })
+            .await;
+        }
+    }
+
+    /// Does what many later changes would do to the log, once every member has applied the earlier ones.
+    fn forget_changes(&self) {
+        let changes = log_part(self.redis(self.log), "changes").unwrap();
+        self.redis(self.log).run(&["LTRIM", &changes, "-1", "-1"]);
+    }
+
     /// Writes two rows on the shard, and two elsewhere.
     async fn write_four(&self, writer: &Rows) {
         for &id in self.its_rows[..2].iter().chain(&self.other_rows[..2]) {
@@ -187,7 +223,7 @@ async fn those_who_still_reach_a_shard_get_nothing_that_a_writer_could_not_delet
         assert_eq!(reader.get(&id).await.unwrap().as_deref(), Some(&2));
     }
     // A process of Seawall 0.1 would miss the record, so this makes it begin a new epoch.
-    assert!(cluster.log_field("run").starts_with("carried:"));
+    assert!(cluster.log_field("run").starts_with("0.2:"));
 
     cluster.hold_repairs(false);
     cluster.until_repaired().await;
@@ -260,17 +296,7 @@ async fn a_repair_that_the_shards_replica_missed_is_made_again() {
     drop(writer);
 
     // The replica gets a marker from after the writes, but not the repair.
-    let redis = cluster.redis(cluster.shard);
-    let marker = redis
-        .keys()
-        .into_iter()
-        .find(|key| key.ends_with("}marker"))
-        .unwrap();
-    redis.run(&["UNLINK", &marker]);
-    eventually("a new marker", async || {
-        redis.query::<bool>(&["EXISTS", &marker])
-    })
-    .await;
+    cluster.until_marked(cluster.shard).await;
     let replica = block_in_place(|| cluster.deployment.caught_up_replica_of(cluster.shard));
     cluster.deployment.stall(replica);
     cluster.hold_repairs(false);
@@ -292,11 +318,7 @@ async fn a_shard_that_missed_more_than_the_log_holds_loses_only_its_own_entries(
     cluster.redis(cluster.shard).freeze();
     let writer = cluster.connect(&cluster.deployment.url()).await;
     cluster.write_four(&writer).await;
-    // This is what later changes would do to the log, once every member has applied these.
-    let changes = log_part(cluster.redis(cluster.log), "changes").unwrap();
-    cluster
-        .redis(cluster.log)
-        .run(&["LTRIM", &changes, "-1", "-1"]);
+    cluster.forget_changes();
 
     cluster.redis(cluster.shard).thaw();
     cluster.until_repaired().await;
@@ -320,10 +342,7 @@ async fn a_shard_whose_replica_has_no_marker_loses_only_its_own_entries() {
     block_in_place(|| cluster.deployment.caught_up_replica_of(cluster.shard));
     cluster.deployment.stall(replica);
     cluster.write_four(&cluster.members[0]).await;
-    let changes = log_part(cluster.redis(cluster.log), "changes").unwrap();
-    cluster
-        .redis(cluster.log)
-        .run(&["LTRIM", &changes, "-1", "-1"]);
+    cluster.forget_changes();
 
     block_in_place(|| {
         cluster.deployment.promote(replica);
@@ -351,4 +370,103 @@ async fn without_the_logs_shard_a_new_process_connects_to_an_outage() {
     cluster.shop.until_confirmed(&newcomer).await;
     cluster.until_repaired().await;
     assert_eq!(cluster.count_misses().await, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn the_other_shards_go_on_after_the_cluster_has_declared_one_failed() {
+    let mut cluster = Cluster::warm().await;
+    let replica = cluster.deployment.replica_of(cluster.shard).unwrap();
+    for node in [replica, cluster.shard] {
+        cluster.deployment.nodes[node].redis.stop();
+    }
+    for node in cluster
+        .deployment
+        .nodes
+        .iter()
+        .filter(|node| node.redis.is_running())
+    {
+        node.redis
+            .run(&["CONFIG", "SET", "cluster-require-full-coverage", "no"]);
+        node.redis
+            .run(&["CONFIG", "SET", "cluster-node-timeout", "3000"]);
+    }
+    let nodes = || {
+        cluster
+            .redis(cluster.log)
+            .query::<String>(&["CLUSTER", "NODES"])
+    };
+    eventually("the shard has failed", async || {
+        nodes().contains("master,fail ")
+    })
+    .await;
+
+    cluster.write_four(&cluster.members[0]).await;
+    assert_eq!(cluster.count_misses().await, cluster.its_rows.len() + 2);
+    cluster.shop.assert_current(&cluster.members[1]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_failover_of_one_shard_keeps_its_entries_while_another_has_long_been_away() {
+    let mut cluster = Cluster::warm().await;
+    let (other, epoch) = ((cluster.shard + 1) % 3, cluster.log_field("epoch"));
+    let replica = ready_replica_of(&cluster.deployment, other).await;
+    cluster.deployment.nodes[cluster.shard].redis.stop();
+    cluster.write_four(&cluster.members[0]).await;
+    cluster.forget_changes();
+    cluster.until_marked(other).await;
+    block_in_place(|| {
+        cluster.deployment.caught_up_replica_of(other);
+        cluster.deployment.promote(replica);
+    });
+
+    cluster.until_carried_over().await;
+    cluster.until_confirmed().await;
+    assert_eq!(cluster.count_misses().await, cluster.its_rows.len() + 2);
+    assert_eq!(cluster.log_field("epoch"), epoch);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn an_entry_that_had_left_a_shard_when_that_failed_over_does_not_come_back() {
+    let cluster = Cluster::warm().await;
+    let (deployment, id) = (&cluster.deployment, cluster.its_rows[0]);
+    let (source, target) = (cluster.redis(cluster.shard), cluster.redis(cluster.log));
+    let is_entry = |key: &String| key.ends_with(&format!("entry:rows|{id}"));
+    let entry = source.keys().into_iter().find(is_entry).unwrap();
+    let slot = deployment.slot_of(&entry).to_string();
+    let [source_id, target_id] =
+        [source, target].map(|redis| redis.query::<String>(&["CLUSTER", "MYID"]));
+    target.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &source_id]);
+    source.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &target_id]);
+    source.run(&[
+        "MIGRATE",
+        "127.0.0.1",
+        &target.port().to_string(),
+        &entry,
+        "0",
+        "5000",
+    ]);
+
+    let replica = block_in_place(|| deployment.caught_up_replica_of(cluster.shard));
+    let replica_id: String = cluster.redis(replica).query(&["CLUSTER", "MYID"]);
+    block_in_place(|| deployment.promote(replica));
+    cluster.until_carried_over().await;
+    // While it imports a slot, a node doesn't learn who has that slot now.
+    target.run(&["CLUSTER", "SETSLOT", &slot, "STABLE"]);
+    block_in_place(|| deployment.settle());
+    cluster.until_confirmed().await;
+    cluster.shop.write(&cluster.members[0], id).await.unwrap();
+
+    // The operator finishes the move.
+    target.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &replica_id]);
+    target.run(&["CLUSTER", "SETSLOT", &slot, "NODE", &target_id]);
+    for node in deployment.primaries() {
+        cluster
+            .redis(node)
+            .run(&["CLUSTER", "SETSLOT", &slot, "NODE", &target_id]);
+    }
+    let newcomer = cluster.connect(&deployment.url()).await;
+    assert_eq!(newcomer.get(&id).await.unwrap().as_deref(), Some(&2));
 }

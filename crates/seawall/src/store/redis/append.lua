@@ -3,10 +3,12 @@
 --
 -- KEYS  after those of head.lua: for each change, the list of keys added to its cache's gate
 -- ARGV  run id, the channel for hints, the writer's inbox, the most members that are hinted at
---       every time, µs between hints for each member past that, '1' if the writer will wait, in
---       one string the ranges of slots in which it could not delete; then for each change: its bytes,
---       'keys', 'clear' or 'tags', its cache, its tags in one string, the tag of its whole cache, and
---       in one string the tags of what depends on it
+--       every time, µs between hints for each member past that, '1' if the writer will wait, and the
+--       missed slots; then for each change: its bytes, 'keys', 'clear' or 'tags', its cache, its tags
+--       in one string, the tag of its whole cache, and in one string the tags of what depends on it.
+--       The missed slots are those in which the caller could not delete, as 'FIRST-LAST:EARLIER ' for
+--       each range. It may have missed that many changes before these too, or cannot be repaired if
+--       EARLIER is empty.
 -- Gives {epoch, position, the age of the member list in ms, members, ms until the last one's expiry
 -- or 0 if there is none to wait for, µs after which the caller is to run late_hint.lua or 0,
 -- count_replicas(), 1 if a witness has lapsed}.
@@ -66,8 +68,9 @@ appended = table.concat(appended)
 
 if ARGV[7] ~= '' then
   local records = read_missed()
-  for slots in string.gmatch(ARGV[7], '%S+') do
-    add_missed(records, {slots = slots, after = deleted_up_to or before, through = position})
+  for slots, earlier in string.gmatch(ARGV[7], '(%S+):(%d*)') do
+    local after = earlier ~= '' and before - earlier or nil
+    add_missed(records, {slots = slots, after = after, through = position})
   end
   write_missed(records)
   redis.call('HSET', head, 'missed_at', position, 'run', NOT_FOR_0_1 .. run)
@@ -106,7 +109,7 @@ local members_last = 0
 if members > (is_in_step and 1 or 0) then
   members_last = redis.call('ZRANGE', expiries, -2, -2, 'WITHSCORES')[2] - now_ms
   if ARGV[6] == '1' then
-    redis.call('ZADD', writers, position, inbox .. '|' .. position)
+    redis.call('ZADD', writers, position, string.format('%s|%d', inbox, position))
   end
 end
 local age_ms = math.max(math.floor((now_us - (carried or epoch)) / 1000), 0)

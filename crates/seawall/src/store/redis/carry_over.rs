@@ -13,6 +13,8 @@ use tokio::time::sleep;
 
 use super::keys::slot_of_key;
 use super::log::{begin, script};
+use super::markers::read_marker;
+use super::missed::NewRanges;
 use super::{RedisStore, run_of};
 use crate::clock::Moment;
 use crate::redis::{Connection, Failure, PrimaryNode, SLOTS, Script};
@@ -36,12 +38,17 @@ static CARRY_OVER: Script = script!(
 const OLDEST_COPY: Duration = Duration::from_secs(40);
 /// No writer still waits on a replaced primary after this time.
 const LEFT_PRIMARY_MEMORY: Duration = Duration::from_secs(60);
+/// How long a member that lacks a shard leaves a carry-over to the others. If it made that itself, the
+/// log would be valid without that shard, and the members that reach it could not follow.
+const HEAD_START: Duration = Duration::from_millis(600);
+/// Half of the least number of positions that `carry_over.lua` skips.
+const FURTHEST_MARKER: u64 = 1 << 23;
 /// How soon a call is sent again that the log refused because it waits for a witness.
 pub(super) const PENDING_PAUSE: Duration = Duration::from_millis(5);
 
 /// The servers that answered a member's last sync.
 pub(super) struct LastSync {
-    run: String,
+    run_and_primaries: String,
     primaries: Vec<String>,
     is_partial: bool,
     log_primary: String,
@@ -53,7 +60,7 @@ impl LastSync {
     pub(super) fn new(connection: &Connection, head: &str, clock: ServerClock) -> Self {
         let log_primary = connection.primary_of(head);
         Self {
-            run: connection.run_and_primaries().to_owned(),
+            run_and_primaries: connection.run_and_primaries().to_owned(),
             is_partial: connection.is_partial(),
             primaries: connection.primaries().map(|primary| primary.id()).collect(),
             log_primary: log_primary.id(),
@@ -86,17 +93,29 @@ impl RedisStore {
 
     /// Does nothing unless the primaries have changed since this member's last sync.
     pub(super) async fn carry_over_if_needed(&self, tail: &Tail) -> Result<(), Failure> {
-        let connection = self.log.connection().await?;
-        self.check_reaches_log(&connection)?;
-        let last_sync = self.last_sync.lock().clone();
-        let Some(last) = last_sync.filter(|last| last.run != connection.run_and_primaries()) else {
+        let Some(last) = self.last_sync.lock().clone() else {
             return Ok(());
         };
+        let mut connection = self.log.connection().await?;
+        let is_new = |shard: PrimaryNode<'_>| !last.primaries.contains(&shard.id());
+        if connection.is_partial() && connection.primaries().any(is_new) {
+            sleep(HEAD_START).await;
+            connection = self.log.connection().await?;
+        }
+        self.check_reaches_log(&connection)?;
+        if last.run_and_primaries == connection.run_and_primaries() {
+            return Ok(());
+        }
+
         if self.try_carry_over(&connection, &last, tail).await? {
             tracing::info!("Redis has other primaries now, and its entries have been kept");
         } else {
             let mut call = begin(&DECLINE, &self.keys.log, &connection);
-            connection.run::<()>(call.arg(&self.keys.inbox)).await?;
+            let is_valid: bool = connection.run(call.arg(&self.keys.inbox)).await?;
+            if is_valid {
+                // Nothing had to be vouched for, so this member still can if the primaries change.
+                return Ok(());
+            }
         }
         *self.last_sync.lock() = None;
         Ok(())
@@ -112,7 +131,8 @@ impl RedisStore {
         let (log_primary, epoch) = (connection.primary_of(self.keys.head()), tail.end().epoch);
         let is_log_replaced = log_primary.id() != last.log_primary;
         // A server that has restarted may have lost changes that it had acknowledged as a replica.
-        // And the old primary itself was not among the replicas that its successor waited for.
+        // And if the old primary's process has been promoted again, it was a replica in between, and
+        // may have lost changes then.
         let was_replica = log_primary.process_id() != last.log_process
             && log_primary.uptime() > last.clock.sent.elapsed();
         if !connection.knows_its_primaries() || is_log_replaced && !was_replica {
@@ -120,17 +140,30 @@ impl RedisStore {
         }
 
         let replaced = self.replaced_shards(connection, last);
-        let mut lowest_marker = None;
+        let mut markers = Vec::new();
         for shard in &replaced {
-            // A shard without a marker may lack any deletion of the epoch.
-            let marker = self.read_marker(connection, shard, epoch).await;
-            let marker = marker.ok().flatten().unwrap_or(0);
-            lowest_marker = Some(marker.min(lowest_marker.unwrap_or(u64::MAX)));
+            let marker = read_marker(connection, &self.keys, shard, epoch).await;
+            // One that is far ahead was written after a carry-over that this member never saw, and that
+            // the log may have lost. Without a marker, the shard may lack any deletion of the epoch.
+            let is_known = |marker: &u64| *marker < tail.end().position + FURTHEST_MARKER;
+            markers.push(marker.filter(is_known).unwrap_or(0));
+        }
+        let lowest_marker = markers.into_iter().min();
+
+        // A promoted replica doesn't know that a slot is moving. It answers for keys that have left, so
+        // their entries on the other shard miss deletions and come back when the move is finished.
+        let mut missed = NewRanges::default();
+        if connection.has_independent_shards() && (is_log_replaced || !replaced.is_empty()) {
+            match connection.moving_slots().await {
+                Ok(slots) => missed.add(slots.into_iter().map(|slot| slot..=slot).collect(), None),
+                Err(Failure::Refused(_)) => return Ok(false),
+                Err(failure) => return Err(failure),
+            }
         }
 
         let mut call = begin(&VOUCH, &self.keys.log, connection);
         call.arg(&self.keys.inbox)
-            .arg(&last.run)
+            .arg(&last.run_and_primaries)
             .arg(epoch)
             .arg(
                 last.clock
@@ -144,11 +177,13 @@ impl RedisStore {
                 ""
             })
             .arg(lowest_marker.map_or(String::new(), |marker| marker.to_string()));
-        let (can_vouch, fork, reaches_marker, unmarked): (bool, u64, bool, Vec<u8>) =
+        let (can_vouch, fork, reaches_marker, after_marker): (bool, u64, bool, Vec<u8>) =
             connection.run(&call).await?;
-        let (true, Some(unmarked), Some(lacking)) =
-            (can_vouch, Change::decode_all(&unmarked), tail.after(fork))
-        else {
+        let (true, Some(after_marker), Some(lacking)) = (
+            can_vouch,
+            Change::decode_all(&after_marker),
+            tail.after(fork),
+        ) else {
             return Ok(false);
         };
 
@@ -157,19 +192,19 @@ impl RedisStore {
         }
         let is_replaced = |slot: u16| replaced.iter().any(|shard| shard.has_slot(slot));
         let mut deletions = Pipeline::new();
-        (self.keys).add_deletions(&mut deletions, &unmarked, |key| {
+        (self.keys).add_deletions(&mut deletions, &after_marker, |key| {
             is_replaced(slot_of_key(key))
         });
         (self.keys).add_deletions(&mut deletions, lacking.iter().map(Arc::as_ref), |_| true);
-        let mut missed = self.delete_on_shards(connection, &mut deletions).await?;
+        let failed = self.delete_on_shards(connection, &mut deletions).await?;
+        missed.add_shards(connection, &failed, Some(after_marker.len() as u64));
         if !reaches_marker {
-            missed.extend((0..SLOTS).filter(|&slot| is_replaced(slot)));
+            let slots: Vec<_> = (0..SLOTS).filter(|&slot| is_replaced(slot)).collect();
+            missed.add_shards(connection, &slots, None);
         }
 
         let mut call = self.append_call(&CARRY_OVER, connection, &lacking, false, &missed);
-        call.arg(&last.run)
-            .arg(fork)
-            .arg(lowest_marker.unwrap_or(fork).min(fork));
+        call.arg(&last.run_and_primaries).arg(fork);
         match connection.run_after::<redis::Value>(deletions, &call).await {
             Ok(_) => Ok(true),
             Err(failure) if is_pending(&failure) => Ok(false),

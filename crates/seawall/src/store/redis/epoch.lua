@@ -5,7 +5,10 @@
 local MOST_PENDING_MS = 2000
 
 if not is_whole or not is_run(ARGV[1]) or pending then
-  if is_whole and is_callers_run_replaced() then
+  -- A log that Seawall 0.1 has begun doesn't list its primaries. If a partial caller replaced it, the
+  -- two would go on replacing each other's.
+  local cannot_compare = callers_run == 'partial' and not run_primaries
+  if is_whole and (cannot_compare or is_callers_run_replaced()) then
     return refuse_for_now()
   end
   local can_carry, declined = unpack(redis.call('HMGET', head, 'can_carry', 'declined'))
@@ -18,9 +21,10 @@ if not is_whole or not is_run(ARGV[1]) or pending then
     end
   end
 
-  run, epoch, position, floor, missed = callers_run, now_us, 0, 0, false
+  run, run_primaries = callers_run, callers_primaries
+  epoch, position, floor, missed = now_us, 0, 0, false
   redis.call('DEL', unpack(KEYS, 1, 7))
-  redis.call('HSET', head, 'format', FORMAT, 'run', run, 'primaries', callers_primaries, 'epoch', epoch,
+  redis.call('HSET', head, 'format', FORMAT, 'run', run, 'primaries', run_primaries, 'epoch', epoch,
     'position', 0, 'bytes', 0, 'floor', 0, 'hinted', 0)
   redis.call('RPUSH', changes, '')
   redis.call('HSET', clears, '', 0)

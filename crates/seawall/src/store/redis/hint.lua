@@ -13,6 +13,6 @@ local function publish_hint(channel, hinted_to, acknowledged_by)
   end
   body = #body <= MOST_BYTES and body or ''
   redis.call('HSET', head, 'hinted', now_us, 'hinted_to', position)
-  redis.call('PUBLISH', channel, 'changes:' .. epoch .. ',' .. acknowledged_by .. ':' .. position .. ':' .. body)
+  redis.call('PUBLISH', channel, string.format('changes:%s,%s:%d:', epoch, acknowledged_by, position) .. body)
 end
 

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::carry_over::{LastSync, PENDING_PAUSE, is_pending};
 use super::leases::MOST_TAGS;
-use super::missed::{MissedRange, for_readers, ranges_of_shards};
+use super::missed::{MissedRange, NewRanges, for_readers};
 use super::{RedisStore, run_of, shared};
 use crate::clock::Moment;
 use crate::redis::{Call, Connection, Failure, Script};
@@ -163,17 +163,7 @@ impl RedisStore {
             self.forget_lapsed_witnesses(&connection, replicas);
         }
         if should_mark {
-            // A repair's own deletions can be lost in a failover too, so no marker passes them first.
-            let unrepaired = missed.iter().filter_map(|range| range.after);
-            let position = unrepaired.fold(view.stamp.position, u64::min);
-            self.write_markers(
-                &connection,
-                LogPosition {
-                    position,
-                    ..view.stamp
-                },
-            );
-            self.repair(&connection, view.stamp.epoch, missed);
+            self.maintain_shards(&connection, view.stamp, missed);
         }
         Ok(Synced {
             view,
@@ -229,7 +219,9 @@ impl RedisStore {
         let replicas = self.replicas(&connection).await?;
         let mut deletions = Pipeline::new();
         (self.keys).add_deletions(&mut deletions, changes.iter().map(Arc::as_ref), |_| true);
-        let missed = self.delete_on_shards(&connection, &mut deletions).await?;
+        let failed = self.delete_on_shards(&connection, &mut deletions).await?;
+        let mut missed = NewRanges::default();
+        missed.add_shards(&connection, &failed, Some(0));
         let call = self.append_call(&APPEND, &connection, changes, notify, &missed);
         let (reply, replicated): (AppendReply, _) = connection.run_after(deletions, &call).await?;
         let (epoch, position, age_ms, members, members_last, hint_in, counted, has_lapsed) = reply;
@@ -245,20 +237,20 @@ impl RedisStore {
             run: run_of(&connection),
             member_list_age: Duration::from_millis(age_ms),
             is_replicated: replicated >= replicas.needed(counted),
-            has_missed_deletions: !missed.is_empty(),
+            has_missed_deletions: !failed.is_empty(),
             members,
             members_last: Duration::from_millis(members_last),
         })
     }
 
-    /// A call of a script that ends in `append.lua`. `missed` has slots in which deletions failed.
+    /// A call of a script that ends in `append.lua`.
     pub(super) fn append_call(
         &self,
         script: &'static Script,
         connection: &Connection,
         changes: &[Arc<Change>],
         notify: bool,
-        missed: &[u16],
+        missed: &NewRanges,
     ) -> Call {
         let mut keys = self.keys.log.to_vec();
         keys.extend(changes.iter().map(|change| self.keys.added(&change.cache)));
@@ -268,7 +260,7 @@ impl RedisStore {
             .arg(UNPACED_MEMBERS)
             .arg(HINT_PAUSE_PER_MEMBER.as_micros())
             .arg(notify)
-            .arg(ranges_of_shards(connection, missed));
+            .arg(&missed.0);
         for change in changes {
             let kind = match &change.subject {
                 Subject::Keys(_) => "keys",

@@ -2,11 +2,9 @@
 --
 -- The head's field `missed` has a record 'FIRST-LAST:AFTER:THROUGH' for each range of slots, with spaces
 -- between them. Deletions for the changes after position AFTER, up to THROUGH, may not have been made in
--- those slots. AFTER is empty if the log no longer has all of those changes.
+-- those slots. AFTER is empty if the slots cannot be repaired.
 
 local MOST_MISSED_RANGES = 256
--- Set by carry_over.lua, since a replaced shard may also lack deletions from before its own append.
-local deleted_up_to
 
 local function read_missed()
   local records = {}
@@ -16,17 +14,12 @@ local function read_missed()
   return records
 end
 
-local function missed_text(record)
-  local after = record.after and string.format('%d', record.after) or ''
-  return string.format('%s:%s:%d', record.slots, after, record.through)
-end
-
 local function merge_missed(record, other)
   record.after = record.after and other.after and math.min(record.after, other.after)
   record.through = math.max(record.through, other.through)
 end
 
--- A range that can be repaired stays apart from one that cannot, or it could never be repaired either.
+-- Records of the same slots are merged, unless only one of them can be repaired: merged, neither could.
 local function add_missed(records, new)
   for _, record in ipairs(records) do
     if record.slots == new.slots and not record.after == not new.after then
@@ -45,7 +38,8 @@ local function write_missed(records)
   end
   local texts = {}
   for i, record in ipairs(records) do
-    texts[i] = missed_text(record)
+    local after = record.after and string.format('%d', record.after) or ''
+    texts[i] = string.format('%s:%s:%d', record.slots, after, record.through)
   end
   missed = table.concat(texts, ' ')
   redis.call('HSET', head, 'missed', missed)

@@ -14,8 +14,9 @@ use redis::Pipeline;
 use super::RedisStore;
 use super::keys::{Keys, slot_of_key};
 use super::log::{begin, script};
-use crate::redis::{Connection, Failure, SLOTS, Script};
-use crate::store::{Change, MissedDeletions};
+use super::markers::write_markers;
+use crate::redis::{Connection, Failure, PrimaryNode, SLOTS, Script};
+use crate::store::{Change, LogPosition, MissedDeletions};
 
 static CHANGES_AFTER: Script = script!("head.lua", "epoch.lua", "changes_after.lua");
 static END_REPAIR: Script = script!("head.lua", "epoch.lua", "missed.lua", "end_repair.lua");
@@ -25,11 +26,11 @@ const MOST_RANGES: usize = 64;
 
 /// One record of the log's field `missed`. See `missed.lua`.
 pub(super) struct MissedRange {
-    text: String,
     slots: RangeInclusive<u16>,
-    /// The position before the first change that missed these slots, or `None` if the log no longer
-    /// has that change, so that they cannot be repaired.
-    pub after: Option<u64>,
+    /// The position before the first change that missed these slots. It is `None` if they cannot be
+    /// repaired, so that their older entries stay misses for the rest of the epoch.
+    repair_after: Option<u64>,
+    /// The position of the last change that missed them.
     through: u64,
 }
 
@@ -45,18 +46,16 @@ impl MissedRange {
         let ((first, last), (after, through)) =
             (slots.split_once('-')?, positions.split_once(':')?);
         Some(Self {
-            text: text.to_owned(),
             slots: first.parse().ok()?..=last.parse().ok()?,
-            after: after.parse().ok(),
+            repair_after: after.parse().ok(),
             through: through.parse().ok()?,
         })
     }
 
     pub(super) fn everything(through: u64) -> Self {
         Self {
-            text: String::new(),
             slots: 0..=SLOTS - 1,
-            after: None,
+            repair_after: None,
             through,
         }
     }
@@ -67,21 +66,36 @@ pub(super) fn for_readers(ranges: &[MissedRange]) -> MissedDeletions {
     MissedDeletions::new(slot_of_key, ranges.iter().map(position).collect())
 }
 
-/// All slots of the shards that have any of `slots`, in the form that `append.lua` takes.
-pub(super) fn ranges_of_shards(connection: &Connection, slots: &[u16]) -> String {
-    if slots.is_empty() {
-        return String::new();
+/// Slots that an append is to record as missed, in the form that `append.lua` takes.
+#[derive(Default)]
+pub(super) struct NewRanges(pub String);
+
+impl NewRanges {
+    /// Adds all slots of the shards that have any of `slots`. They may also have missed the `earlier`
+    /// changes just before this append. With `None`, they cannot be repaired.
+    pub(super) fn add_shards(
+        &mut self,
+        connection: &Connection,
+        slots: &[u16],
+        earlier: Option<u64>,
+    ) {
+        if !slots.is_empty() {
+            self.add(connection.slots_of_shards(slots), earlier);
+        }
     }
-    let mut ranges = connection.slots_of_shards(slots);
-    if let [first, .., last] = &ranges[..]
-        && ranges.len() > MOST_RANGES
-    {
-        ranges = vec![*first.start()..=*last.end()];
+
+    /// The ranges must be in order.
+    pub(super) fn add(&mut self, mut ranges: Vec<RangeInclusive<u16>>, earlier: Option<u64>) {
+        if let [first, .., last] = &ranges[..]
+            && ranges.len() > MOST_RANGES
+        {
+            ranges = vec![*first.start()..=*last.end()];
+        }
+        let earlier = earlier.map(|count| count.to_string()).unwrap_or_default();
+        for range in ranges {
+            let _ = write!(self.0, "{}-{}:{earlier} ", range.start(), range.end());
+        }
     }
-    ranges.iter().fold(String::new(), |mut list, range| {
-        let _ = write!(list, "{}-{} ", range.start(), range.end());
-        list
-    })
 }
 
 impl RedisStore {
@@ -109,19 +123,35 @@ impl RedisStore {
         failures.into_iter().map(tolerate).collect()
     }
 
-    /// Starts a task that repairs those of the ranges whose shards are back.
-    pub(super) fn repair(
+    /// Starts a task that writes each shard's marker, and then repairs the ranges whose shards are
+    /// back. `end` is the log's end, and `missed` are its records at that position.
+    pub(super) fn maintain_shards(
         &self,
         connection: &Arc<Connection>,
-        epoch: u64,
-        ranges: Vec<MissedRange>,
+        end: LogPosition,
+        missed: Vec<MissedRange>,
     ) {
         let (connection, keys) = (Arc::clone(connection), Arc::clone(&self.keys));
-        self.repairing.start_if_idle(async move {
-            for range in ranges {
-                if let Some(after) = range.after
-                    && connection.reaches_slots(range.slots.clone())
-                    && let Err(cause) = repair(&connection, &keys, epoch, after, &range).await
+        self.shard_upkeep.start_if_idle(async move {
+            let repairable = |range: &MissedRange| Some((range.slots.clone(), range.repair_after?));
+            let repairable: Vec<_> = missed.iter().filter_map(repairable).collect();
+            // A shard's replica may miss the repair. So its marker stays before the missed changes
+            // until the repair is over, and a carry-over then makes the same deletions again.
+            let marker_of = |shard: &PrimaryNode<'_>| {
+                let its_own = repairable
+                    .iter()
+                    .filter(|(slots, _)| slots.clone().any(|slot| shard.has_slot(slot)));
+                let position = its_own
+                    .map(|(_, after)| *after)
+                    .fold(end.position, u64::min);
+                LogPosition { position, ..end }
+            };
+            write_markers(&connection, &keys, marker_of).await;
+
+            for (slots, position) in repairable {
+                let after = LogPosition { position, ..end };
+                if connection.reaches_slots(slots.clone())
+                    && let Err(cause) = repair(&connection, &keys, slots, after).await
                 {
                     tracing::debug!(%cause, "cannot yet repair a shard");
                 }
@@ -131,25 +161,26 @@ impl RedisStore {
     }
 }
 
+/// Makes the deletions in `slots` for all changes after a position.
 async fn repair(
     connection: &Connection,
     keys: &Keys,
-    epoch: u64,
-    after: u64,
-    range: &MissedRange,
+    slots: RangeInclusive<u16>,
+    after: LogPosition,
 ) -> Result<(), Failure> {
     let mut call = begin(&CHANGES_AFTER, &keys.log, connection);
-    let (is_in_log, changes): (bool, Vec<u8>) = connection.run(call.arg(after)).await?;
+    let (is_in_log, changes): (bool, Vec<u8>) = connection.run(call.arg(after.position)).await?;
     let changes = Change::decode_all(&changes).filter(|_| is_in_log);
 
     let mut deletions = Pipeline::new();
-    let is_in_range = |key: &[u8]| range.slots.contains(&slot_of_key(key));
+    let is_in_range = |key: &[u8]| slots.contains(&slot_of_key(key));
     keys.add_deletions(&mut deletions, changes.iter().flatten(), is_in_range);
 
     let mut call = begin(&END_REPAIR, &keys.log, connection);
-    call.arg(epoch)
-        .arg(&range.text)
-        .arg(changes.is_some())
+    call.arg(after.epoch)
+        .arg(format!("{}-{}", slots.start(), slots.end()))
+        .arg(after.position)
+        .arg(changes.map_or(String::new(), |changes| changes.len().to_string()))
         .arg(&keys.hints);
     connection.run_after::<()>(deletions, &call).await.map(drop)
 }
@@ -159,7 +190,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_key_is_last_for_the_last_change_that_missed_its_slot() {
+    fn records_give_the_last_change_that_missed_a_keys_slot() {
         let slot = slot_of_key(b"7");
         let last_for =
             |field: String| for_readers(&MissedRange::parse_all(&field, 99)).last_for(b"7");

@@ -62,8 +62,7 @@ pub(crate) struct RedisStore {
     /// Whether the servers of a run allow `WAIT`.
     has_wait: Mutex<Option<(ServerRun, bool)>>,
     late_hint: TaskSlot,
-    marking: TaskSlot,
-    repairing: TaskSlot,
+    shard_upkeep: TaskSlot,
     forgetting: TaskSlot,
     _lease_renewer: AbortOnDropHandle<()>,
 }
@@ -128,8 +127,7 @@ impl RedisStore {
             log_refusal: tokio::sync::Mutex::default(),
             has_wait: Mutex::default(),
             late_hint: TaskSlot::new(&runtime),
-            marking: TaskSlot::new(&runtime),
-            repairing: TaskSlot::new(&runtime),
+            shard_upkeep: TaskSlot::new(&runtime),
             forgetting: TaskSlot::new(&runtime),
             runtime,
         })

@@ -38,5 +38,5 @@ if not (is_listed and is_recent and was_counted) or is_used_by_old_release() the
   return CANNOT
 end
 start_pending()
-local unmarked = changes_after(marker or position)
-return {1, position, unmarked and 1 or 0, unmarked or ''}
+local after_marker = changes_after(marker or position)
+return {1, position, after_marker and 1 or 0, after_marker or ''}
