@@ -1,4 +1,4 @@
-//! Where the store's pushes wait for the follower and for writers.
+//! Where the store's pushes wait for the log reader and for writers.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -7,14 +7,14 @@ use tokio::sync::Notify;
 
 use crate::store::{Hint, LogPosition, PushMessage};
 
-/// Past this many, each new hint replaces the last one. The follower notices the gap, and syncs.
+/// Past this many, each new hint replaces the last one. The log reader notices the gap, and syncs.
 const MOST_HINTS: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Inbox {
     hints: Mutex<Vec<Hint>>,
-    /// Whether there is a follower to take hints.
-    pub(super) is_followed: AtomicBool,
+    /// Whether there is a log reader to take hints.
+    pub(super) has_reader: AtomicBool,
     pub(super) needs_sync: AtomicBool,
     pub(super) wake: Notify,
     /// The position that all members have reached. A `watch` channel would wake its receivers in a
@@ -27,7 +27,7 @@ impl Inbox {
     pub(crate) fn receive(&self, news: PushMessage) {
         match news {
             PushMessage::Changes(hint) => {
-                if self.is_followed.load(Relaxed) {
+                if self.has_reader.load(Relaxed) {
                     let mut hints = self.hints.lock();
                     hints.truncate(MOST_HINTS - 1);
                     hints.push(hint);

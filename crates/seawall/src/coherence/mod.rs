@@ -1,13 +1,13 @@
 //! Keeps every process's copies in step with invalidations (promise C2).
 //!
 //! Each namespace has one log in the store. A process that keeps copies is a *member*: its
-//! follower syncs with the log, and each sync gives it trust for up to a second. A writer appends, then
+//! log reader syncs with the log, and each sync gives it trust for up to a second. A writer appends, then
 //! waits until each member has acknowledged or run out of trust. So when an invalidation returns,
 //! every process has either applied it or stopped answering from memory. Pushes only make this
 //! quick; losing one costs time, never correctness.
 
 mod backlog;
-mod follower;
+mod log_reader;
 mod heartbeat;
 mod inbox;
 mod snapshot;
@@ -100,11 +100,11 @@ impl Coherence {
         });
     }
 
-    /// Makes this process a member. Gives the follower to spawn, the first time.
+    /// Makes this process a member. Gives the log reader to spawn, the first time.
     pub(crate) fn join(self: &Arc<Self>) -> Option<impl Future<Output = ()> + use<>> {
         let store = self.store.clone()?;
         let was_member = self.is_member.swap(true, SeqCst);
-        (!was_member).then(|| follower::follow(Arc::clone(self), store))
+        (!was_member).then(|| log_reader::read_log(Arc::clone(self), store))
     }
 
     /// Resolves once a joining process has had its first answer, or its first failure.

@@ -23,7 +23,7 @@ pub enum Footing {
 
 /// Whether this process has applied every invalidation that has returned `Ok` anywhere.
 ///
-/// A reader checks it first and the local tier second, because the follower updates them in the
+/// A reader checks it first and the local tier second, because the log reader updates them in the
 /// opposite order.
 #[derive(Default)]
 pub(crate) struct Trust {

@@ -82,7 +82,7 @@ impl Coherence {
     }
 
     /// The log counts a member's own change as acknowledged at once. But as a witness, the member
-    /// can replay the change only after its follower has received it too.
+    /// can replay the change only after its log reader has received it too.
     fn can_replay(&self, change: LogPosition) -> bool {
         let is_witness = self.is_member.load(SeqCst) && !self.is_closed();
         let applied = self.view.read().stamp;

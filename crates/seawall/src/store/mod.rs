@@ -118,7 +118,7 @@ pub(crate) struct NewEntry {
 
 #[async_trait]
 pub(crate) trait Log {
-    /// Where the follower is to run, if not on the application's runtime.
+    /// Where the log reader is to run, if not on the application's runtime.
     fn runtime(&self) -> Option<&Handle> {
         None
     }

@@ -56,7 +56,7 @@ struct Shared {
     locks: LazyLocks,
     locks_watched: Once,
     runtime: Handle,
-    /// The follower, the writer and the monitor, which shutdown waits for.
+    /// The log reader, the writer and the monitor, which shutdown waits for.
     tasks: TaskTracker,
     caches: Mutex<BTreeMap<Arc<str>, BuiltCache>>,
     origins: Arc<Origins>,
@@ -178,11 +178,11 @@ impl Seawall {
 
     /// Makes this process a member of the fleet, which it must be to answer from memory.
     pub(crate) fn join(&self) {
-        if let Some(follower) = self.coherence().join() {
+        if let Some(log_reader) = self.coherence().join() {
             let own_runtime = self.coherence().store().and_then(|store| store.runtime());
             self.0
                 .tasks
-                .spawn_on(follower, own_runtime.unwrap_or(self.runtime()));
+                .spawn_on(log_reader, own_runtime.unwrap_or(self.runtime()));
         }
     }
 

@@ -20,9 +20,9 @@ use crate::store::{
 /// The pause after a sync has failed. A new connection ends it early.
 const RETRY: Duration = Duration::from_millis(100);
 
-pub(super) async fn follow(coherence: Arc<Coherence>, store: Arc<dyn Store>) {
-    coherence.inbox.is_followed.store(true, Relaxed);
-    let follower = Follower {
+pub(super) async fn read_log(coherence: Arc<Coherence>, store: Arc<dyn Store>) {
+    coherence.inbox.has_reader.store(true, Relaxed);
+    let reader = LogReader {
         coherence: &coherence,
         store: &*store,
         heartbeat: Heartbeat::new(Moment::now()),
@@ -30,7 +30,7 @@ pub(super) async fn follow(coherence: Arc<Coherence>, store: Arc<dyn Store>) {
         acknowledged: LogPosition::default(),
         needs_replay: false,
     };
-    coherence.closing.run_until_cancelled(follower.run()).await;
+    coherence.closing.run_until_cancelled(reader.run()).await;
 
     // The trust ends first, because writers don't wait for a member that has left.
     coherence.trust.revoke();
@@ -38,7 +38,7 @@ pub(super) async fn follow(coherence: Arc<Coherence>, store: Arc<dyn Store>) {
     let _ = store.leave().await;
 }
 
-struct Follower<'a> {
+struct LogReader<'a> {
     coherence: &'a Coherence,
     store: &'a dyn Store,
     heartbeat: Heartbeat,
@@ -49,7 +49,7 @@ struct Follower<'a> {
     needs_replay: bool,
 }
 
-impl Follower<'_> {
+impl LogReader<'_> {
     async fn run(mut self) {
         let Coherence {
             inbox,
@@ -64,7 +64,7 @@ impl Follower<'_> {
             self.needs_replay |= tried_to_join.set(()).is_ok() && outcome.is_err();
             let was_failing = std::mem::replace(&mut is_failing, outcome.is_err());
             match outcome {
-                Ok(()) => self.follow_hints().await,
+                Ok(()) => self.read_hints().await,
                 Err(cause) => {
                     if !was_failing {
                         tracing::warn!(%cause, "cannot follow the invalidation log");
@@ -93,7 +93,7 @@ impl Follower<'_> {
     }
 
     /// Applies and acknowledges hints until a sync is due, or until a hint has been missed.
-    async fn follow_hints(&mut self) {
+    async fn read_hints(&mut self) {
         let (inbox, due) = (&self.coherence.inbox, self.heartbeat.due());
         while !inbox.needs_sync.load(Relaxed) {
             let last = self.apply_hints();
