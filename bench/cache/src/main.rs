@@ -9,6 +9,7 @@ mod crowd;
 mod database;
 mod entrant;
 mod entries;
+mod failover;
 mod fleet;
 mod foreign;
 mod gate;
@@ -65,6 +66,7 @@ async fn main() -> ExitCode {
     runner.run("invalidate", 3, invalidate::round).await;
     runner.run("writes", 1, writes::round).await;
     runner.run("scale", 1, scale::round).await;
+    runner.run("failover", 1, failover::round).await;
     runner.run("maintenance", 1, maintenance::round).await;
     runner.run("stampede", 1, stampede::round).await;
     runner.run("cold-start", 1, cold_start::round).await;

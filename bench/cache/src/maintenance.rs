@@ -1,54 +1,25 @@
-//! What routine operations cost: a planned failover, a member that is killed, and a calm fleet.
+//! How long writers wait: for a member that is killed or blocked, and in a calm fleet.
 
 use std::time::{Duration, Instant};
 
 use harness::{SEAWALL, Sheet, Target, Unit, quantile};
-use testkit::{Access, Deployment, Redis, Topology};
-use tokio::task::block_in_place;
+use testkit::Redis;
+use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use crate::contenders::*;
-use crate::crowd::fill;
 use crate::database::Database;
 use crate::keys::key_of;
 use crate::product::Size;
 use crate::{fleet, invalidate};
 
-const KEYS: u64 = 10_000;
-/// A new member has the longest trust, and a replica that has just started is not vouched for.
+/// A new member has the longest trust.
 const WARM_UP: Duration = Duration::from_secs(6);
 
 pub async fn round(sheet: &mut Sheet) {
-    for_each!([Seawall, Moka], planned_failover(sheet));
     killed_member(sheet).await;
+    blocked_member(sheet).await;
     calm_fleet(sheet).await;
-}
-
-/// The peer knows no Sentinels, so its second process is given the new primary's address.
-async fn planned_failover<C: Contender>(sheet: &mut Sheet) {
-    let deployment = Deployment::start(Topology::Sentinel, Access::Direct).steady();
-    let database = Database::instant(Size::SMALL);
-    let url_of = |node: usize| match C::NAME {
-        SEAWALL => deployment.url(),
-        _ => deployment.nodes[node].redis.url(),
-    };
-    let first = C::connect(&Setup::new(&url_of(0), database)).await;
-    fill(&first, 0..KEYS).await;
-    sleep(WARM_UP).await;
-    let replica = block_in_place(|| {
-        let replica = deployment.caught_up_replica_of(0);
-        deployment.promote(replica);
-        deployment.settle();
-        replica
-    });
-
-    database.take_queries();
-    let second = C::connect(&Setup::new(&url_of(replica), database)).await;
-    fill(&second, 0..KEYS).await;
-    let lost = database.take_queries() as f64 / KEYS as f64;
-    let label = "A planned failover: entries that are loaded again";
-    let row = sheet.row(label, Unit::Share, Target::AtMost(0.01));
-    row.record(C::NAME, lost);
 }
 
 async fn killed_member(sheet: &mut Sheet) {
@@ -64,6 +35,32 @@ async fn killed_member(sheet: &mut Sheet) {
     let label = "`invalidate` just after a member is killed, longest of 10";
     let row = sheet.row(label, Unit::Seconds, Target::AtMost(0.3));
     row.record(SEAWALL, quantile(&waits, 1.0));
+}
+
+async fn blocked_member(sheet: &mut Sheet) {
+    let redis = Redis::start();
+    let setup = Setup::new(&redis.url(), Database::instant(Size::SMALL));
+    let writer = Seawall::connect(&setup).await;
+    // Writers wait a second in a new epoch.
+    time_invalidation(&writer).await;
+    let (tell_blocked, blocked) = oneshot::channel();
+    let member = std::thread::spawn(move || {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime.enable_all().build().unwrap().block_on(async {
+            let member = Seawall::connect(&setup).await;
+            member.get(&key_of(0)).await.unwrap();
+            tell_blocked.send(()).unwrap();
+            std::thread::sleep(Duration::from_secs(2));
+        });
+    });
+    blocked.await.unwrap();
+    let mut longest = 0_f64;
+    while !member.is_finished() {
+        longest = longest.max(time_invalidation(&writer).await);
+    }
+    let label = "The longest `invalidate` while a member's runtime is blocked for 2 s";
+    let row = sheet.row(label, Unit::Seconds, Target::AtMost(0.05));
+    row.record(SEAWALL, longest);
 }
 
 async fn calm_fleet(sheet: &mut Sheet) {

@@ -6,7 +6,7 @@ use redis::aio::{ConnectionManager, ConnectionManagerConfig};
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncCommands, IntoConnectionInfo};
 
-use super::{Contender, Named, OUTAGE_TIMEOUT, Read, Setup, Sibling, TTL};
+use super::{Contender, Invalidating, Named, OUTAGE_TIMEOUT, Read, Setup, Sibling, TTL};
 use crate::database::Database;
 use crate::product::Product;
 
@@ -45,6 +45,15 @@ impl<const REDIS: bool> Contender for Tiers<REDIS> {
             None => self.local.get_with_by_ref(key, self.fetch(key)).await,
         };
         Ok(product.map(|product| product.version))
+    }
+}
+
+/// It tells no other process, so only the benchmarks with one writer use this.
+impl Invalidating for Moka {
+    async fn invalidate(&self, key: &str) {
+        let mut redis = self.redis.clone().unwrap();
+        redis.del::<_, ()>(key).await.unwrap();
+        self.local.invalidate(key).await;
     }
 }
 

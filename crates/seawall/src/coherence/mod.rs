@@ -7,9 +7,9 @@
 //! quick; losing one costs time, never correctness.
 
 mod backlog;
-mod log_reader;
 mod heartbeat;
 mod inbox;
+mod log_reader;
 mod snapshot;
 mod tag_table;
 mod trust;
