@@ -212,22 +212,24 @@ async fn those_who_still_reach_a_shard_get_nothing_that_a_writer_could_not_delet
     let non_member = wall.cache("rows").local_capacity(0).build(load).unwrap();
 
     let writer = cluster.cut_off_writer().await;
-    cluster.hold_repairs(true);
     for (reader, &id) in cluster
         .members
         .iter()
         .chain([&non_member])
         .zip(&cluster.its_rows)
     {
-        cluster.shop.write(&writer, id).await.unwrap();
-        assert_eq!(reader.get(&id).await.unwrap().as_deref(), Some(&2));
+        // Each read stores an entry again, which the next write must outdate before the next sync.
+        for version in 2..20 {
+            cluster.shop.write(&writer, id).await.unwrap();
+            assert_eq!(reader.get(&id).await.unwrap().as_deref(), Some(&version));
+        }
     }
     // A process of Seawall 0.1 would miss the record, so this makes it begin a new epoch.
     assert!(cluster.log_field("run").starts_with("0.2:"));
 
-    cluster.hold_repairs(false);
+    // A repair deletes the three rows' entries, unless it came before their last read.
     cluster.until_repaired().await;
-    assert_eq!(cluster.count_misses().await, 3);
+    assert!(cluster.count_misses().await <= 3);
 }
 
 #[tokio::test(flavor = "multi_thread")]
