@@ -1,7 +1,8 @@
 //! Sends the operations of many tasks to the backend in few calls.
 //!
-//! A lock's cost is its round trips, so this does more than collect a queue. A lone caller makes its
-//! own call with no task in between, and under load two batches are in flight at a time.
+//! A [`Batcher`](crate::batch::Batcher) would not do here, because its consumer cannot wait for
+//! arrivals while a batch is under way. A lock's cost is its round trips, so under load two batches
+//! are in flight at a time, and a lone caller makes its own call with no task in between.
 
 use std::iter;
 use std::pin::pin;
