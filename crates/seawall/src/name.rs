@@ -2,6 +2,8 @@
 
 pub(crate) const DEFAULT_NAMESPACE: &str = "seawall";
 pub(crate) const RULE: &str = "a name has 1 to 100 bytes of letters, digits and - _ . :";
+/// The name under which waiting processes share which caches their loaders read.
+pub(crate) const LOADER_GRAPH: &str = "*/loaders";
 
 /// Braces would move a key's cluster slot, and `/` marks the names that Seawall derives.
 pub(crate) fn is_valid(name: &str) -> bool {

@@ -17,9 +17,10 @@ use crate::codec::{AnyValue, ValueFormat, typed};
 use crate::coherence::InvalidateOptions;
 use crate::gate::{GateKind, Gates};
 use crate::key::ErasedKey;
-use crate::origin::{Loader, OriginClient};
+use crate::origin::{CacheId, CacheLoader, Loader, OriginClient};
 use crate::rate_limiter::RateLimiter;
 use crate::stats::Counters;
+use crate::store::Tag;
 use crate::{BoxError, BuildError, Codec, Error, Gate, Key, Origin, Seawall, ValueCodec};
 
 /// Settings for a [`Cache`]. Made by [`Seawall::cache`]. Every protection is on by default.
@@ -363,6 +364,9 @@ impl<K: Key, V: Send + Sync + 'static, C> CacheBuilder<K, V, C> {
     /// Each row must carry its key exactly as it was asked for, also where the database ignores
     /// case. If a query fails, it is repeated in halves, so that only the bad keys fail.
     ///
+    /// A loader that reads its own cache, directly or through others, gets one key at a time from
+    /// then on, since any key of a batch might need another.
+    ///
     /// # Errors
     ///
     /// As [`build`](Self::build).
@@ -510,32 +514,28 @@ impl Settings {
             "it needs an origin",
         )?;
 
-        let (loader, counters) = (
-            Arc::new(loader),
-            Arc::new(Counters::new(!self.has_private_keys)),
-        );
-        let client = |origin| {
-            let (origin, cache) = (
-                wall.origins().state_of(origin)?,
-                (Arc::clone(name), wall.id()),
-            );
-            Ok(OriginClient::new(
-                origin,
-                cache,
-                Arc::clone(&loader),
-                self.load_timeout,
-                Arc::clone(&counters),
-            ))
-        };
-        let origins = self
-            .origins
-            .iter()
-            .map(client)
-            .collect::<Result<_, BuildError>>()?;
+        let origins = self.origins.iter();
+        let origins = origins.map(|origin| wall.origins().state_of(origin));
+        let origins: Vec<_> = origins.collect::<Result<_, _>>()?;
         wall.reserve_name(&invalidator)?;
 
+        let id = CacheId {
+            tag: Tag::whole_cache(name),
+            wall: wall.id(),
+        };
+        let counters = Arc::new(Counters::new(!self.has_private_keys));
+        let loader = Arc::new(CacheLoader {
+            name: Arc::clone(name),
+            id,
+            loader,
+            load_timeout: self.load_timeout,
+            counters: Arc::clone(&counters),
+            recursion: wall.loader_graph().add_cache(id.tag),
+        });
+        let client = |origin| OriginClient::new(origin, &loader);
         let state = Arc::new(CacheState {
             name: Arc::clone(name),
+            id,
             coherence: Arc::clone(wall.coherence()),
             invalidator,
             version: self.version,
@@ -548,7 +548,8 @@ impl Settings {
             local: LocalTier::new(self.local_capacity),
             gates: Gates::start(wall, name, self.version, self.gates),
             flights: Mutex::default(),
-            origins,
+            batches_started: 0.into(),
+            origins: origins.into_iter().map(client).collect(),
             counters,
             entry_bytes: 0.into(),
             empty_reads: 0.into(),

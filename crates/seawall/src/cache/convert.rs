@@ -34,7 +34,8 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(600);
 #[derive(Clone, Copy, Default)]
 pub(super) struct FetchStart {
     pub generation: u32,
-    pub tag_sequence: u64,
+    /// `None` if the value is known to be invalidated.
+    pub tag_sequence: Option<u64>,
 }
 
 /// A row that has been loaded, and is ready for both tiers.
@@ -55,7 +56,7 @@ impl CacheState {
     pub fn fetch_start(&self) -> FetchStart {
         FetchStart {
             generation: self.local.generation(),
-            tag_sequence: self.coherence.tags.sequence(),
+            tag_sequence: Some(self.coherence.tags.sequence()),
         }
     }
 
@@ -104,7 +105,7 @@ impl CacheState {
         key: &ErasedKey,
         loaded: Loaded,
         (warm_ttl, expired): (Option<Duration>, Option<&CachedValue>),
-        start: FetchStart,
+        mut start: FetchStart,
     ) -> Result<NewValue, Error> {
         let (hooks, now) = (&self.hooks, Moment::now());
         let mut bytes = Vec::with_capacity(512);
@@ -168,6 +169,9 @@ impl CacheState {
         }
         let is_built_from_stale =
             dependencies.is_some_and(|read| read.reads_without_fresh_answer > 0);
+        if dependencies.is_some_and(|read| read.has_invalidated_value) {
+            start.tag_sequence = None;
+        }
         Ok(NewValue {
             shape: decoded.as_ref().map_or(0, |decoded| decoded.shape),
             cached: self.cached_value(

@@ -34,10 +34,16 @@
 //! **A process without trust**, which may have missed W altogether.
 //! 1. F sends its read, and Redis replies with the old row.
 //! 2. W deletes the entry, and returns without waiting for this process.
-//! 3. A reader begins here. It joins only a flight that has not started, so not F's.
+//! 3. A reader begins here. It joins only a flight that starts after it began, so not F's.
+//!
+//! **A tag that is written faster than its value loads** must not keep a waiter waiting (promise C8).
+//! 1. A reader notes the log's position, and F waits for another process's load.
+//! 2. That load's entry is outdated when it arrives. F completes with it all the same.
+//! 3. If its stamp is before the reader's position, the reader waits for the next load. That one
+//!    begins after the reader did, so the reader takes its value even if it is outdated too.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -61,7 +67,7 @@ use crate::{Error, Footing};
 
 /// If a fetch has waited this often for another process's load and could use none of the results,
 /// it loads the key without the lease. This happens while two `version`s run.
-const MOST_UNUSABLE_RESULTS: u8 = 3;
+pub(super) const MOST_UNUSABLE_RESULTS: u8 = 3;
 /// A batch reads in parts, so that Redis and several threads work on it at once.
 const USUAL_PARTS: usize = 2;
 const SMALLEST_PART: usize = 16;
@@ -94,7 +100,8 @@ struct Fetch {
     /// A valid entry that has expired, or is about to.
     expired: Option<CachedValue>,
     unusable_results: u8,
-    waiting_since: Option<Moment>,
+    /// When it first had to wait for a lease, with the position of the log that was known then.
+    first_wait: Option<(Moment, Option<LogPosition>)>,
     /// With the snapshot from before the load.
     lease: Option<(Lease, LogSnapshot)>,
 }
@@ -141,9 +148,11 @@ async fn fetch(mut batch: Vec<Fetch>) {
         return;
     };
     {
-        let (mut flights, start) = (cache.flights.lock(), cache.fetch_start());
+        let mut flights = cache.flights.lock();
+        let number = cache.batches_started.fetch_add(1, SeqCst);
+        let start = cache.fetch_start();
         for fetch in &mut batch {
-            flights.mark_started(&fetch.flight);
+            flights.mark_started(&fetch.flight, number);
             fetch.start = start;
         }
     }
@@ -267,23 +276,24 @@ async fn validate(
         .validate(store, snapshot, &cache.name, &headers)
         .await?;
     let now = Moment::now();
-    for ((fetch, header, encoded), _) in candidates
-        .into_iter()
-        .zip(are_valid)
-        .filter(|(_, is_valid)| *is_valid)
-    {
-        if let Some(cached) = cache.decode_entry(
-            fetch.flight.key(),
-            (&header, encoded),
-            snapshot.clock,
-            fetch.start,
-        ) {
-            fetch.use_entry(
-                cached,
-                Duration::from_micros(header.load_micros.into()),
-                source,
-                now,
-            );
+    for ((fetch, header, encoded), is_valid) in candidates.into_iter().zip(are_valid) {
+        let is_of_use = is_valid || fetch.first_wait.is_some();
+        let (key, start) = (fetch.flight.key(), fetch.start);
+        let decode = || cache.decode_entry(key, (&header, encoded), snapshot.clock, start);
+        match is_of_use.then(decode).flatten() {
+            Some(cached) if is_valid => {
+                let load_took = Duration::from_micros(header.load_micros.into());
+                fetch.use_entry(cached, load_took, source, now);
+            }
+            Some(cached) if source == Source::Pushed || now < cached.expires_at => {
+                let outdated = Outcome::Outdated {
+                    cached,
+                    stamp: header.stamp,
+                    needed: fetch.first_wait.and_then(|(_, needed)| needed),
+                };
+                fetch.complete(outdated, None);
+            }
+            _ => {}
         }
     }
 
@@ -318,8 +328,12 @@ async fn claim(
                     to_load.push(fetch);
                 }
                 _ if fetch.unusable_results >= MOST_UNUSABLE_RESULTS => to_load.push(fetch),
-                Claimed::Busy(_) if fetch.flight.is_private => to_load.push(fetch),
-                Claimed::Busy(lease) => cache.spawn(wait(fetch, lease)),
+                Claimed::Busy(_) if !fetch.flight.may_wait => to_load.push(fetch),
+                Claimed::Busy(lease) => {
+                    let needed = cache.coherence.past_own_changes(snapshot.stamp);
+                    let (since, _) = *fetch.first_wait.get_or_insert((Moment::now(), needed));
+                    cache.spawn(wait(fetch, lease, since));
+                }
                 Claimed::Entry(entry) => {
                     // It counts only if this fetch has rejected an entry before.
                     fetch.unusable_results += u8::from(!fetch.rejected.is_empty());
@@ -341,17 +355,23 @@ async fn claim(
 }
 
 /// Waits for the lease's holder. If that pushes no usable entry, the fetch claims again.
-fn wait(mut fetch: Fetch, lease: LeaseWait) -> BoxFuture<'static, ()> {
+fn wait(mut fetch: Fetch, lease: LeaseWait, since: Moment) -> BoxFuture<'static, ()> {
     let waiting = async move {
         let cache = Arc::clone(&fetch.cache);
-        let since = *fetch.waiting_since.get_or_insert_with(Moment::now);
         // This is time for one loader to hang, and for the next to succeed.
         let limit = cache
             .origin(fetch.flight.key())
             .longest_load()
             .saturating_mul(2)
             .saturating_add(LEASE_TIME);
-        let pushed = match lease.ended().await {
+        // The holder's loader may in turn be waiting for this process.
+        let graph = cache.invalidator.wall.loader_graph();
+        let end = tokio::select! {
+            biased;
+            end = lease.ended() => end,
+            never = graph.share(&cache.coherence) => match never {},
+        };
+        let pushed = match end {
             LeaseEnd::Loaded(entry) => {
                 fetch.unusable_results += 1;
                 entry
@@ -427,7 +447,7 @@ impl Fetch {
             rejected: Vec::new(),
             expired: None,
             unusable_results: 0,
-            waiting_since: None,
+            first_wait: None,
             lease: None,
         }
     }
@@ -541,7 +561,7 @@ impl Fetch {
 
     fn fail(&mut self, error: Error) {
         let outcome = match (self.flight.purpose, error) {
-            (Purpose::Peek, _) => Outcome::Skipped,
+            (Purpose::Peek, _) | (_, Error::Cycle { .. }) => Outcome::Skipped,
             (purpose, Error::Overloaded { .. }) if purpose != Purpose::Miss => Outcome::Skipped,
             (_, error) => Outcome::Failed(error, self.expired.take()),
         };

@@ -2,13 +2,14 @@
 //! for a flight, and falls back on a stale value if that fails.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use parking_lot::MutexGuard;
 use tokio::time::timeout;
 use tracing::{Instrument, Span};
 
-use super::fetch::Fetcher;
+use super::fetch::{Fetcher, MOST_UNUSABLE_RESULTS};
 use super::local::Validity;
 use super::single_flight::{Flight, Flights, Outcome, Purpose};
 use super::state::CacheState;
@@ -18,15 +19,13 @@ use crate::clock::Moment;
 use crate::key::SharedKey;
 use crate::origin::{CallLoader, LoadContext, LoadRequest, Priority};
 use crate::stats::{Count, ReadKind};
-use crate::store::Tag;
+use crate::store::{LogPosition, Tag};
 use crate::{Error, Footing};
 
 /// How long a caller that has a value waits for it to be checked again.
 const RECHECK_WAIT: Duration = Duration::from_secs(1);
 /// How long after a background refresh began, another may.
 const REFRESH_RETRY: Duration = Duration::from_millis(100);
-/// A batch loader that reads its own cache through more levels than this is taken to be in a cycle.
-const DEEPEST_BATCH_RECURSION: usize = 64;
 
 /// A cache of any type. Its handles share it, and its name is free again when they are gone.
 pub(super) struct Reader {
@@ -53,29 +52,28 @@ pub(super) struct Read {
     is_denied: bool,
     has_peeked: bool,
     has_rechecked: bool,
-    /// A read that could not use a flight's result joins only a flight that has not started. So
-    /// however often the key is written, it waits for two at most.
+    /// A read that could not use a flight's result joins only one that started after the read began.
+    /// So however often the key is written, it waits for two loads at most.
     needs_new_flight: bool,
+    /// A load that began at this position of the log is new enough, whatever has come after it.
+    needed_position: Option<LogPosition>,
+    outdated_results: u8,
 }
 
 struct Wait {
     flight: Arc<Flight>,
     purpose: Purpose,
     since: Moment,
-    /// Whether the flight had started, and so may have begun before an invalidation that this read
-    /// must see.
-    joined_after_start: bool,
 }
 
 /// Who is reading.
-#[derive(Default)]
 struct Caller {
     /// The load, if the caller is a loader.
     load: Option<Arc<LoadContext>>,
     is_strict: bool,
-    /// The caller is a loader, and the loads above it include one of this cache and a batch. It
-    /// must not wait for another load, which could be part of that batch or wait for a key that is.
-    is_under_batch: bool,
+    /// How many batches of fetches had started when the call began. Only those can have missed an
+    /// invalidation that the call must see.
+    earlier_batches: u64,
 }
 
 /// Finds and begins flights under one lock. [`Reader::launch`] then has the new ones fetched.
@@ -96,6 +94,8 @@ impl Read {
             has_peeked: false,
             has_rechecked: false,
             needs_new_flight: false,
+            needed_position: None,
+            outdated_results: 0,
         }
     }
 
@@ -126,9 +126,9 @@ impl Reader {
                 .for_each(|read| read.result = Some(Err(error.clone())));
         }
         let caller = self.caller(reads);
-        reads
-            .iter_mut()
-            .for_each(|read| self.check_gate_and_cycle(read, &caller));
+        for read in reads.iter_mut() {
+            self.check_gate_and_cycle(read, &caller);
+        }
         let mut span = None;
         while self.plan(reads, &caller) {
             let span = span.get_or_insert_with(|| {
@@ -160,59 +160,42 @@ impl Reader {
         }
     }
 
-    /// If the caller is a loader, this also makes its value depend on the keys (promise C7).
     fn caller(&self, reads: &[Read]) -> Caller {
-        let cache = &self.state;
-        let Some(load) = LoadContext::current() else {
-            return Caller {
-                is_strict: cache.is_strict,
-                ..Caller::default()
-            };
-        };
-        // The tracking begins before the read, so no invalidation can fall between the two.
-        let whole = Tag::whole_cache(&cache.name);
-        cache.coherence.tags.track_caches(&[whole]);
-        let mut dependencies = load.dependencies.lock();
-        dependencies.tags.extend(
-            reads
-                .iter()
-                .map(|read| whole.key(&read.key.text))
-                .chain([whole]),
-        );
-        dependencies.reads_without_fresh_answer += reads.len();
-        if load.wall_id != cache.invalidator.wall.id() {
-            dependencies.tags.insert(Tag::UNTRACKED);
-        }
-        drop(dependencies);
-
-        let is_recursive = load.ancestors().any(|load| self.is_own(load));
-        if is_recursive {
-            cache
-                .origins
-                .iter()
-                .for_each(|origin| origin.mark_recursive());
-        }
-        let is_under_batch = is_recursive && load.ancestors().any(|load| load.key.is_none());
+        let load = LoadContext::current().inspect(|load| self.add_dependencies(load, reads));
         Caller {
-            is_strict: cache.is_strict || load.is_strict,
-            is_under_batch,
-            load: Some(load),
+            is_strict: self.state.is_strict || load.as_ref().is_some_and(|load| load.is_strict),
+            load,
+            earlier_batches: self.state.batches_started.load(SeqCst),
         }
     }
 
-    fn is_own(&self, load: &LoadContext) -> bool {
-        load.cache_id == self.state.origins[0].cache_id()
+    /// Makes the value that `load` is building depend on the keys (promise C7).
+    fn add_dependencies(&self, load: &LoadContext, reads: &[Read]) {
+        let (cache, whole) = (&self.state, self.state.id.tag);
+        // The tracking begins before the read, so no invalidation can fall between the two.
+        cache.coherence.tags.track_caches(&[whole]);
+        let mut dependencies = load.dependencies.lock();
+        let keys = reads.iter().map(|read| whole.key(&read.key.text));
+        dependencies.tags.extend(keys.chain([whole]));
+        dependencies.reads_without_fresh_answer += reads.len();
+
+        let is_own_wall = |load: &LoadContext| load.cache.wall == cache.id.wall;
+        if !is_own_wall(load) {
+            dependencies.tags.insert(Tag::UNTRACKED);
+        }
+        // The graph lacks the caches of another `Seawall`, so a path through them is one edge.
+        if let Some(reader) = load.ancestors().find(|load| is_own_wall(load)) {
+            let graph = cache.invalidator.wall.loader_graph();
+            graph.add_edge(reader.cache.tag, whole);
+        }
     }
 
     fn check_gate_and_cycle(&self, read: &mut Read, caller: &Caller) {
-        let is_in_cycle = caller.load.as_ref().is_some_and(|load| {
-            // This stops at the first batch, since any of its keys may have caused this read.
-            let mut chain = load
-                .ancestors()
-                .map_while(|load| Some((load, load.key.as_ref()?)));
-            chain.any(|(load, key)| self.is_own(load) && key.text == read.key.text)
-                || (caller.is_under_batch && load.ancestors().count() >= DEEPEST_BATCH_RECURSION)
-        });
+        // This stops at the first batch, since any of its keys may have caused this read.
+        let loads = caller.load.iter().flat_map(|load| load.ancestors());
+        let is_in_cycle = loads
+            .map_while(|load| Some((load.cache, load.key.as_ref()?)))
+            .any(|(cache, key)| cache == self.state.id && key.text == read.key.text);
         if is_in_cycle {
             read.result = Some(Err(Error::Cycle {
                 cache: Arc::clone(&self.state.name),
@@ -307,7 +290,7 @@ impl Reader {
             read.answer(cached, has_expired);
             None
         } else if has_expired || cached.value.is_none() || caller.is_strict {
-            let is_first = has_expired && planner.flights.open(&read.key).next().is_none();
+            let is_first = has_expired && planner.flights.open(&read.key).is_none();
             cache.counters.add(Count::Expiries, is_first.into());
             Some(Purpose::Miss)
         } else if !read.has_rechecked && (!may_be_stale || cache.origin(&read.key).can_recheck()) {
@@ -322,7 +305,7 @@ impl Reader {
 
     fn join_or_begin(
         &self,
-        read: &Read,
+        read: &mut Read,
         caller: &Caller,
         (purpose, footing, since): (Purpose, Footing, Moment),
         planner: &mut Planner<'_>,
@@ -330,22 +313,25 @@ impl Reader {
         // Only a process that hears of every invalidation knows that a started flight is current.
         let may_join_started =
             footing == Footing::Trusted || (footing == Footing::CutOff && !caller.is_strict);
+        let may_wait = read.outdated_results < MOST_UNUSABLE_RESULTS;
         let may_join = |flight: &&Arc<Flight>| match flight.purpose {
-            _ if caller.is_under_batch => false,
             // Without a local tier, the stale value that should answer meanwhile is only in Redis.
             Purpose::Refresh if !self.state.local.is_enabled => false,
-            _ if may_join_started && !read.needs_new_flight => true,
+            _ if may_join_started && !read.needs_new_flight && !flight.is_invalidated() => true,
             other => {
-                let is_as_strict = flight.request.is_strict || !caller.is_strict;
-                !flight.has_started()
+                !flight.started_before(caller.earlier_batches)
                     && (other == purpose || other == Purpose::Miss)
-                    && is_as_strict
+                    && (flight.request.is_strict || !caller.is_strict)
+                    && (may_wait || !flight.may_wait)
             }
         };
-        let joined = planner.flights.open(&read.key).find(may_join).cloned();
+        let joined = planner.flights.of(&read.key).find(may_join).cloned();
         self.state
             .counters
             .add(Count::MergedMisses, joined.is_some().into());
+        if joined.is_some() && read.needed_position.is_none() {
+            read.needed_position = self.state.coherence.known_position();
+        }
         let flight = joined.unwrap_or_else(|| {
             let priority = match purpose {
                 Purpose::Recheck => Priority::Recheck,
@@ -358,26 +344,44 @@ impl Reader {
                 is_strict: caller.is_strict,
                 ..self.background_request(&read.key, read.call_loader.clone())
             };
-            planner.begin(Flight::new(request, purpose, caller.is_under_batch))
+            planner.begin(Flight::new(request, purpose, may_wait))
         });
-        let joined_after_start = flight.has_started();
         Wait {
             flight,
             purpose,
             since,
-            joined_after_start,
         }
     }
 
     /// Gives the read its result, unless it has to look again.
     fn use_outcome(&self, read: &mut Read, wait: &Wait, outcome: &Outcome, caller: &Caller) {
         let cache = &self.state;
+        let is_earlier_flight = wait.flight.started_before(caller.earlier_batches);
+        let mut is_new_enough = !is_earlier_flight;
         let (cached, is_stale) = match outcome {
             Outcome::Found {
                 cached,
                 needs_refresh,
             } => (cached, *needs_refresh && Moment::now() >= cached.expires_at),
             Outcome::Loaded(cached) => (cached, false),
+            Outcome::Outdated {
+                cached,
+                stamp,
+                needed,
+            } => {
+                let needed = read
+                    .needed_position
+                    .or(needed.filter(|_| !is_earlier_flight));
+                is_new_enough = needed.is_some_and(|needed| !stamp.is_before(needed));
+                if !is_new_enough {
+                    (read.needed_position, read.needs_new_flight) = (needed, true);
+                    return read.outdated_results += 1;
+                }
+                if let Some(load) = &caller.load {
+                    load.dependencies.lock().has_invalidated_value = true;
+                }
+                (cached, false)
+            }
             Outcome::BuiltFromStale(cached) => (cached, true),
             Outcome::Failed(error, expired) => {
                 let expired = expired.as_ref().filter(|_| !wait.flight.is_invalidated());
@@ -387,11 +391,11 @@ impl Reader {
             Outcome::Skipped => return read.needs_new_flight |= wait.purpose == Purpose::Miss,
         };
 
-        // A read that joined before the flight started can always use its value. One that joined
+        // A read that began before the flight started can always use its value. One that began
         // later must check the value's tags, which are known only now, and its expiry.
         let is_current = || cache.local.validity(cached) == Validity::Current;
         let had_expired = !is_stale && wait.since > cached.loaded_at.max(cached.expires_at);
-        let is_too_late = wait.joined_after_start && (had_expired || !is_current());
+        let is_too_late = (is_earlier_flight && had_expired) || !(is_new_enough || is_current());
         let is_too_stale = match outcome {
             Outcome::Found { .. } => {
                 is_stale && (caller.is_strict || wait.flight.is_invalidated() || !is_current())
@@ -465,6 +469,7 @@ impl Reader {
         if let (Some(load), Some(Answer { cached, is_stale })) = (&caller.load, answer) {
             let mut dependencies = load.dependencies.lock();
             dependencies.tags.extend(cached.tags());
+            dependencies.has_invalidated_value |= cached.has_invalidated_tag();
             dependencies.deadline = Some(
                 cached
                     .deadline()
@@ -498,10 +503,10 @@ impl Reader {
 
     /// Replaces a value in the background, unless a flight is at it already.
     fn refresh(&self, read: &Read, planner: &mut Planner<'_>) {
-        if planner.flights.open(&read.key).next().is_none() {
+        if planner.flights.open(&read.key).is_none() {
             self.state.counters.add(Count::Expiries, 1);
             let request = self.background_request(&read.key, read.call_loader.clone());
-            planner.begin(Flight::new(request, Purpose::Refresh, false));
+            planner.begin(Flight::new(request, Purpose::Refresh, true));
         }
     }
 

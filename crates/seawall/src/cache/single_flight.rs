@@ -7,7 +7,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -17,8 +17,10 @@ use super::value::CachedValue;
 use crate::Error;
 use crate::key::{ErasedKey, Text};
 use crate::origin::LoadRequest;
+use crate::store::LogPosition;
 
 const MOST_RUNNING: usize = 2;
+const NOT_STARTED: u64 = u64::MAX;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -43,35 +45,44 @@ pub(super) enum Outcome {
     },
     /// From a load in this process or another.
     Loaded(CachedValue),
+    /// From a load in another process, which a `clear`, a tag or a dependency has outdated since.
+    /// It answers the readers that need no later position of the log than its `stamp`.
+    Outdated {
+        cached: CachedValue,
+        stamp: LogPosition,
+        /// The position that the readers from before the flight's start need at most.
+        needed: Option<LogPosition>,
+    },
     /// The loader built it from a stale value, so it was not cached.
     BuiltFromStale(CachedValue),
     /// With the expired value that Redis had, if any.
     Failed(Error, Option<CachedValue>),
-    /// A peek found nothing, or a background fetch found no spare budget.
+    /// A peek found nothing, a background fetch found no spare budget, or a batch was recursive.
     Skipped,
 }
 
 pub(super) struct Flight {
     pub request: LoadRequest,
     pub purpose: Purpose,
-    /// A private flight waits for no other load, and no other reader joins it.
-    pub is_private: bool,
+    /// Whether it may wait for another process's load.
+    pub may_wait: bool,
     pub outcome: SetOnce<Outcome>,
     // These change only under the lock of `Flights`.
     is_scheduled: AtomicBool,
-    has_started: AtomicBool,
+    /// The number of the batch in which it started.
+    batch: AtomicU64,
     is_invalidated: AtomicBool,
 }
 
 impl Flight {
-    pub fn new(request: LoadRequest, purpose: Purpose, is_private: bool) -> Arc<Self> {
+    pub fn new(request: LoadRequest, purpose: Purpose, may_wait: bool) -> Arc<Self> {
         Arc::new(Self {
             request,
             purpose,
-            is_private,
+            may_wait,
             outcome: SetOnce::new(),
             is_scheduled: false.into(),
-            has_started: false.into(),
+            batch: NOT_STARTED.into(),
             is_invalidated: false.into(),
         })
     }
@@ -80,9 +91,9 @@ impl Flight {
         &self.request.key
     }
 
-    /// Whether it may have asked Redis or the database already.
-    pub fn has_started(&self) -> bool {
-        self.has_started.load(Relaxed)
+    /// Whether it may have asked Redis or the database before this many batches had started.
+    pub fn started_before(&self, batches: u64) -> bool {
+        self.batch.load(Relaxed) < batches
     }
 
     /// Whether its key was invalidated after it started.
@@ -91,7 +102,8 @@ impl Flight {
     }
 
     fn invalidate(&self) {
-        self.is_invalidated.store(self.has_started(), Relaxed);
+        self.is_invalidated
+            .store(self.started_before(NOT_STARTED), Relaxed);
     }
 }
 
@@ -104,14 +116,14 @@ impl Flights {
         self.0.len()
     }
 
-    /// The key's flights that a reader can join.
-    pub fn open(&self, key: &ErasedKey) -> impl Iterator<Item = &Arc<Flight>> {
+    pub fn of(&self, key: &ErasedKey) -> impl Iterator<Item = &Arc<Flight>> {
         let flights = self.0.get(&*key.text).into_iter().flatten();
-        flights.filter(|flight| {
-            flight.key().fingerprint == key.fingerprint
-                && !flight.is_invalidated()
-                && !flight.is_private
-        })
+        flights.filter(|flight| flight.key().fingerprint == key.fingerprint)
+    }
+
+    /// The key's oldest flight that has not been invalidated.
+    pub fn open(&self, key: &ErasedKey) -> Option<&Arc<Flight>> {
+        self.of(key).find(|flight| !flight.is_invalidated())
     }
 
     /// Adds a flight. If it returns one, the caller must have that fetched.
@@ -134,8 +146,8 @@ impl Flights {
         next
     }
 
-    pub fn mark_started(&mut self, flight: &Flight) {
-        flight.has_started.store(true, Relaxed);
+    pub fn mark_started(&mut self, flight: &Flight, batch: u64) {
+        flight.batch.store(batch, Relaxed);
     }
 
     pub fn invalidate(&mut self, text: &[u8]) {
@@ -154,16 +166,10 @@ impl Flights {
     }
 }
 
+/// Flights are scheduled in their order, so only the first few can be running.
 fn schedule_next(flights: &[Arc<Flight>]) -> Option<Arc<Flight>> {
-    let is_scheduled = |flight: &Flight| flight.is_scheduled.load(Relaxed);
-    let running = flights
-        .iter()
-        .filter(|flight| is_scheduled(flight) && !flight.is_private)
-        .count();
-    let may_run = |flight: &&Arc<Flight>| {
-        !is_scheduled(flight) && (flight.is_private || running < MOST_RUNNING)
-    };
-    let next = flights.iter().find(may_run)?;
-    next.is_scheduled.store(true, Relaxed);
-    Some(Arc::clone(next))
+    let mut first = flights.iter().take(MOST_RUNNING);
+    first
+        .find(|flight| !flight.is_scheduled.swap(true, Relaxed))
+        .cloned()
 }

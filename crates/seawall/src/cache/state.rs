@@ -3,7 +3,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ use crate::codec::{AnyValue, ValueFormat};
 use crate::coherence::{Coherence, Subscriber};
 use crate::gate::Gates;
 use crate::key::ErasedKey;
-use crate::origin::OriginClient;
+use crate::origin::{CacheId, OriginClient};
 use crate::rate_limiter::RateLimiter;
 use crate::stats::Counters;
 use crate::store::Subject;
@@ -38,6 +38,7 @@ pub(super) struct Hooks {
 
 pub(super) struct CacheState {
     pub name: Arc<str>,
+    pub id: CacheId,
     pub coherence: Arc<Coherence>,
     pub invalidator: Invalidator,
     pub version: u32,
@@ -50,6 +51,8 @@ pub(super) struct CacheState {
     /// While it is locked, no fetch completes and no key is invalidated. So a reader that finds
     /// neither a value nor a flight cannot have missed the one turning into the other.
     pub flights: Mutex<Flights>,
+    /// Counts the batches of fetches, so that a reader can tell which flights started after it began.
+    pub batches_started: AtomicU64,
     /// One for each origin. It is never empty.
     pub origins: Vec<Arc<OriginClient>>,
     pub counters: Arc<Counters>,

@@ -124,12 +124,12 @@ async fn warm_group(
         let flights: Vec<_> = {
             let mut planner = cache.planner();
             let flight = |key: &SharedKey| {
-                let open = planner.flights.open(key).next().cloned();
+                let open = planner.flights.open(key).cloned();
                 open.unwrap_or_else(|| {
                     planner.begin(Flight::new(
                         cache.background_request(key, None),
                         purpose,
-                        false,
+                        true,
                     ))
                 })
             };
@@ -159,6 +159,7 @@ async fn warm_group(
                 Outcome::BuiltFromStale(_) => {
                     warmed.fail(Error::BadValue("its loader read a stale value".into()))
                 }
+                Outcome::Outdated { .. } if flight.purpose == purpose => warmed.found += 1,
                 Outcome::Failed(error, _) => warmed.fail(error.clone()),
                 _ => pending.push(key),
             }

@@ -37,6 +37,21 @@ impl LogSnapshot {
 }
 
 impl Coherence {
+    /// A position at or past every invalidation that has returned, if that is known without asking
+    /// the store. A load that began there is new enough for a read that begins now.
+    pub(crate) fn known_position(&self) -> Option<LogPosition> {
+        let is_trusted = self.has_store() && self.trust.holds(Moment::now());
+        let stamp = is_trusted.then(|| self.view.read().stamp)?;
+        self.past_own_changes(stamp)
+    }
+
+    /// A snapshot's stamp can be behind this process's own changes, which return without a sync.
+    /// This moves it past them, unless some have no position in that epoch.
+    pub(crate) fn past_own_changes(&self, stamp: LogPosition) -> Option<LogPosition> {
+        let position = self.writer.last_position(stamp.epoch)?.max(stamp.position);
+        (!self.has_deferred()).then_some(LogPosition { position, ..stamp })
+    }
+
     pub(crate) async fn log_snapshot(
         &self,
         store: &dyn Store,

@@ -60,8 +60,9 @@ impl TagTable {
         self.state.lock().tracked_caches.extend(caches);
     }
 
-    /// The flags for the tags of a value whose fetch began at `sequence`.
-    pub(crate) fn flags_for(&self, tags: &[Tag], sequence: u64) -> TagFlags {
+    /// The flags for the tags of a value whose fetch began at `sequence`. With `None` the value is
+    /// known to be invalidated, and all its flags are set.
+    pub(crate) fn flags_for(&self, tags: &[Tag], sequence: Option<u64>) -> TagFlags {
         if tags.is_empty() {
             return TagFlags::default();
         }
@@ -70,7 +71,7 @@ impl TagTable {
             state.remove_unused_flags();
         }
         let flag = |&tag: &Tag| match tag != Tag::UNTRACKED
-            && state.recent.unchanged_since(tag) <= sequence
+            && sequence.is_some_and(|sequence| state.recent.unchanged_since(tag) <= sequence)
         {
             true => (tag, Arc::clone(state.flags.entry(tag).or_default())),
             false => (tag, Arc::new(AtomicBool::new(true))),

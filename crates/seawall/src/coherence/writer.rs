@@ -35,6 +35,8 @@ struct Request {
     caller: Option<(oneshot::Sender<StoreResult<Appended>>, bool)>,
 }
 
+/// A [`Batcher`](crate::batch::Batcher) would not do here. It hands each item out once and in order,
+/// whereas changes take turns by call, are merged, and are kept until the store can no longer lose them.
 #[derive(Default)]
 struct Queues {
     /// The parts of each call. Calls take turns, so that a huge one holds up no other. The queue is
@@ -49,6 +51,8 @@ struct Queues {
     unreplicated: Backlog,
     run: ServerRun,
     epoch: u64,
+    /// The position of this process's last append in that epoch.
+    last_position: u64,
     /// The append that sent the last deferred change, and when.
     caught_up: Option<(Appended, Moment)>,
     has_ended: bool,
@@ -74,6 +78,14 @@ impl Writer {
             .map_or(0, |_| self.queues.lock().pending.len())
     }
 
+    /// Where this process last appended, or zero if it never has. It is `None` if the log was last
+    /// seen in another epoch.
+    pub(super) fn last_position(&self, epoch: u64) -> Option<u64> {
+        let queues = self.queues.lock();
+        let has_not_seen_the_log = queues.run == ServerRun::default() && queues.epoch == 0;
+        (queues.epoch == epoch || has_not_seen_the_log).then_some(queues.last_position)
+    }
+
     /// Sends recent changes again if the store may have lost them before every member saw them.
     pub(super) fn saw_log(&self, run: ServerRun, epoch: u64) {
         let mut queues = self.queues.lock();
@@ -83,6 +95,7 @@ impl Writer {
         let mut unsure = std::mem::take(&mut queues.unreplicated);
         if queues.epoch != epoch {
             unsure = std::mem::take(&mut queues.sent);
+            queues.last_position = 0;
         }
         (queues.run, queues.epoch) = (run, epoch);
         for change in unsure.into_merged() {
@@ -334,6 +347,7 @@ impl Coherence {
 
         let now = Moment::now();
         let mut queues = self.writer.queues.lock();
+        queues.last_position = appended.stamp.position;
         while queues.sent.pop_due(now - REMEMBERED).is_some() {}
         if queues.pending.next_due().is_none() && self.writer.deferral.write().take().is_some() {
             tracing::info!("the deferred invalidations have been sent");

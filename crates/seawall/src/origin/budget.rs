@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{SetOnce, oneshot};
 use tokio::time::{sleep, timeout};
 
 use crate::Error;
@@ -87,8 +87,8 @@ struct Account {
     permits: usize,
     paused: usize,
     loads: usize,
-    /// Whether its loader reads this same cache.
-    is_recursive: bool,
+    /// It is set if the cache's loader reads this same cache.
+    recursion: Arc<SetOnce<()>>,
     queue: BTreeMap<(Priority, u64), oneshot::Sender<()>>,
 }
 
@@ -158,8 +158,8 @@ impl State {
 
     fn may_take(&self, limits: &Limits, account: &Account, priority: Priority) -> bool {
         // Paused loaders must not crowd out the loads that they wait for.
-        let paused_loader_may_need_it =
-            priority == Priority::Resume || (priority == Priority::Nested && account.is_recursive);
+        let paused_loader_may_need_it = priority == Priority::Resume
+            || (priority == Priority::Nested && account.recursion.initialized());
         let held = account.permits
             - if paused_loader_may_need_it {
                 account.paused
@@ -236,7 +236,7 @@ impl State {
             return;
         };
         let paused_loader_may_need_it =
-            account.permits == 0 || account.is_recursive || place.0 == Priority::Resume;
+            account.permits == 0 || account.recursion.initialized() || place.0 == Priority::Resume;
         if let Some((&ticket, &(holder, since))) = self.paused.first_key_value()
             && account.permits == account.paused
             && paused_loader_may_need_it
@@ -250,16 +250,12 @@ impl State {
 }
 
 impl BudgetShare {
-    pub fn new(budget: Arc<Budget>) -> Arc<Self> {
+    pub fn new(budget: Arc<Budget>, recursion: Arc<SetOnce<()>>) -> Arc<Self> {
         let mut state = budget.state.lock();
         let account = state.new_number();
-        state.account(account);
+        state.account(account).recursion = recursion;
         drop(state);
         Arc::new(Self { budget, account })
-    }
-
-    pub fn mark_recursive(&self) {
-        self.budget.state.lock().account(self.account).is_recursive = true;
     }
 
     /// Whether a load would be admitted now.

@@ -2,18 +2,19 @@
 
 use std::collections::VecDeque;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::Either;
-use tokio::sync::oneshot;
+use tokio::sync::{SetOnce, oneshot};
 use tracing::{Instrument, Span};
 
 use super::breaker::{Breaker, Canary};
 use super::budget::{BudgetShare, Permit, Priority};
-use super::context::{Dependencies, LoadContext};
+use super::context::{CacheId, Dependencies, LoadContext};
 use super::loader::{CallLoader, Loader, Row};
 use super::settings::OriginState;
 use crate::Error;
@@ -79,12 +80,19 @@ struct Queued {
     reply: oneshot::Sender<LoadResult>,
 }
 
+/// What the clients of one cache share.
+pub(crate) struct CacheLoader {
+    pub name: Arc<str>,
+    pub id: CacheId,
+    pub loader: Loader,
+    pub load_timeout: Duration,
+    pub counters: Arc<Counters>,
+    /// It is set once the loader is known to read its own cache, directly or through others.
+    pub recursion: Arc<SetOnce<()>>,
+}
+
 pub(crate) struct OriginClient {
-    cache: Arc<str>,
-    wall_id: usize,
-    loader: Arc<Loader>,
-    load_timeout: Duration,
-    counters: Arc<Counters>,
+    cache: Arc<CacheLoader>,
     share: Arc<BudgetShare>,
     breaker: Breaker,
     queued: Batcher<Queued>,
@@ -94,21 +102,11 @@ pub(crate) struct OriginClient {
 }
 
 impl OriginClient {
-    pub(crate) fn new(
-        origin: OriginState,
-        (cache, wall_id): (Arc<str>, usize),
-        loader: Arc<Loader>,
-        load_timeout: Duration,
-        counters: Arc<Counters>,
-    ) -> Arc<Self> {
+    pub(crate) fn new(origin: OriginState, cache: &Arc<CacheLoader>) -> Arc<Self> {
         Arc::new(Self {
-            cache,
-            wall_id,
-            loader,
-            load_timeout,
-            counters,
+            cache: Arc::clone(cache),
             breaker: Breaker::new(Arc::clone(&origin.budget.limits.name), origin.breakers),
-            share: BudgetShare::new(origin.budget),
+            share: BudgetShare::new(origin.budget, Arc::clone(&cache.recursion)),
             queued: Batcher::default(),
             running_batches: AtomicUsize::new(0),
             recent_micros: AtomicU64::new(u64::MAX),
@@ -116,6 +114,9 @@ impl OriginClient {
     }
 
     /// Returns a future for each request. With a batch loader, the keys share their queries.
+    ///
+    /// A key whose batch turns out to be recursive fails with [`Error::Cycle`]. Requested again, it
+    /// is loaded alone.
     pub(crate) fn load(
         self: &Arc<Self>,
         requests: Vec<LoadRequest>,
@@ -143,17 +144,8 @@ impl OriginClient {
         loads
     }
 
-    /// Identifies the cache in a [`LoadContext`].
-    pub(crate) fn cache_id(&self) -> usize {
-        Arc::as_ptr(&self.loader).addr()
-    }
-
     pub(crate) fn origin_name(&self) -> &str {
         &self.share.budget.limits.name
-    }
-
-    pub(crate) fn mark_recursive(&self) {
-        self.share.mark_recursive();
     }
 
     /// Whether a held value could be checked against the database now.
@@ -163,7 +155,8 @@ impl OriginClient {
 
     /// How long a load can take at worst, from its request.
     pub(crate) fn longest_load(&self) -> Duration {
-        self.load_timeout
+        self.cache
+            .load_timeout
             .saturating_add(self.share.budget.limits.queue_timeout)
     }
 
@@ -188,13 +181,14 @@ impl OriginClient {
         by_time.min(by_room).max(1)
     }
 
+    /// A batch of a recursive cache could wait for one of its own keys, so that cache forms none.
     fn is_batched(&self) -> bool {
-        matches!(*self.loader, Loader::Batched(_))
+        matches!(self.cache.loader, Loader::Batched(_)) && !self.cache.recursion.initialized()
     }
 
     async fn load_one(self: Arc<Self>, request: LoadRequest, since: Moment) -> LoadResult {
         let permit = self.admit(request.priority, since).await?;
-        self.query(permit, &[&request])
+        self.query(permit, &[request])
             .await?
             .pop()
             .unwrap_or(Err(Error::Closed))
@@ -254,8 +248,23 @@ impl OriginClient {
                 Some(permit) => Ok(permit),
                 None => self.admit(Priority::Resume, Moment::now()).await,
             };
-            let requests: Vec<_> = part.iter().map(|key| &key.request).collect();
-            match async { self.query(permit?, &requests).await }.await {
+            let requests: Vec<_> = part.iter().map(|key| key.request.clone()).collect();
+            let mut query = pin!(async { self.query(permit?, &requests).await });
+            let may_begin = self.is_batched();
+            let results = tokio::select! {
+                biased;
+                results = &mut query, if may_begin => results,
+                _ = self.cache.recursion.wait(), if !may_begin || part.len() > 1 || !parts.is_empty() => {
+                    let cache = Arc::clone(&self.cache.name);
+                    fail(parts.drain(..).flatten().chain(part), &Error::Cycle { cache });
+                    // The loader runs to its end, because its query counts against the budget.
+                    if may_begin {
+                        let _ = query.await;
+                    }
+                    break;
+                }
+            };
+            match results {
                 Ok(results) => part
                     .into_iter()
                     .zip(results)
@@ -275,16 +284,15 @@ impl OriginClient {
     async fn query(
         self: &Arc<Self>,
         mut permit: Permit,
-        requests: &[&LoadRequest],
+        requests: &[LoadRequest],
     ) -> Result<Vec<LoadResult>, Error> {
-        let (first, batch_size) = (requests[0], requests.len());
+        let (first, batch_size) = (&requests[0], requests.len());
         let keys: Vec<_> = requests
             .iter()
             .map(|request| Arc::clone(&request.key))
             .collect();
         let context = Arc::new(LoadContext {
-            cache_id: self.cache_id(),
-            wall_id: self.wall_id,
+            cache: self.cache.id,
             key: (batch_size == 1).then(|| Arc::clone(&first.key)),
             parent: requests.iter().find_map(|request| request.parent.clone()),
             is_strict: requests.iter().any(|request| request.is_strict),
@@ -296,13 +304,14 @@ impl OriginClient {
             match call_query {
                 Some(query) => Ok(vec![Ok(query.await?)]),
                 None => {
-                    self.loader
+                    self.cache
+                        .loader
                         .query(&keys, first.expired.as_ref().and_then(|expired| expired()))
                         .await
                 }
             }
         };
-        let (cache, origin) = (&*self.cache, self.origin_name());
+        let (cache, origin) = (&*self.cache.name, self.origin_name());
         let span =
             tracing::info_span!(parent: &first.span, "load", cache, origin, keys = batch_size);
         let (rows, took) = self
@@ -341,14 +350,16 @@ impl OriginClient {
         keys: usize,
     ) -> (Result<Vec<Row>, Error>, Duration) {
         let began = Moment::now();
-        let rows =
-            match tokio::time::timeout(self.load_timeout, AssertUnwindSafe(query).catch_unwind())
-                .await
-            {
-                Ok(Ok(rows)) => rows,
-                Ok(Err(_panic)) => Err(Error::Panicked),
-                Err(_) => Err(Error::TimedOut(self.load_timeout)),
-            };
+        let rows = match tokio::time::timeout(
+            self.cache.load_timeout,
+            AssertUnwindSafe(query).catch_unwind(),
+        )
+        .await
+        {
+            Ok(Ok(rows)) => rows,
+            Ok(Err(_panic)) => Err(Error::Panicked),
+            Err(_) => Err(Error::TimedOut(self.cache.load_timeout)),
+        };
         let took = began.elapsed();
 
         let (micros, recent) = (took.as_micros() as u64, self.recent_micros.load(Relaxed));
@@ -359,13 +370,14 @@ impl OriginClient {
             recent - recent / 8
         };
         self.recent_micros.store(micros.max(decayed), Relaxed);
-        self.counters.add(Count::Queries, 1);
-        self.counters.add(Count::Loads, keys as u64);
-        self.counters.add(Count::QueryMicros, micros);
-        self.counters
+        self.cache.counters.add(Count::Queries, 1);
+        self.cache.counters.add(Count::Loads, keys as u64);
+        self.cache.counters.add(Count::QueryMicros, micros);
+        self.cache
+            .counters
             .add(Count::FailedQueries, rows.is_err().into());
         #[cfg(feature = "metrics")]
-        metrics::histogram!("seawall_query_seconds", "cache" => Arc::clone(&self.cache))
+        metrics::histogram!("seawall_query_seconds", "cache" => Arc::clone(&self.cache.name))
             .record(took);
         (rows, took)
     }
@@ -377,7 +389,7 @@ impl OriginClient {
             Some(
                 async move {
                     client
-                        .run(client.loader.query(&keys, None), 1)
+                        .run(client.cache.loader.query(&keys, None), 1)
                         .await
                         .0
                         .is_ok()
@@ -388,7 +400,7 @@ impl OriginClient {
     }
 }
 
-fn fail(keys: Vec<Queued>, error: &Error) {
+fn fail(keys: impl IntoIterator<Item = Queued>, error: &Error) {
     keys.into_iter()
         .for_each(|key| _ = key.reply.send(Err(error.clone())));
 }

@@ -20,12 +20,19 @@ tokio::task_local! {
     static CURRENT: Arc<LoadContext>;
 }
 
+/// Tells a cache from all others in this process.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct CacheId {
+    /// The tag of the whole cache.
+    pub tag: Tag,
+    /// The `Seawall` that it belongs to.
+    pub wall: usize,
+}
+
 /// One call of a loader.
 #[derive(Default)]
 pub(crate) struct LoadContext {
-    /// Identifies the cache, and the `Seawall` that it belongs to.
-    pub cache_id: usize,
-    pub wall_id: usize,
+    pub cache: CacheId,
     /// The key, unless this is a batch of several.
     pub key: Option<SharedKey>,
     /// The load whose loader caused this one.
@@ -44,6 +51,8 @@ pub(crate) struct Dependencies {
     /// How many reads have not given a current answer: they gave a stale value, a fallback or an
     /// error, or the loader did not wait for them.
     pub reads_without_fresh_answer: usize,
+    /// Whether one of the values had been invalidated by the time the loader got it.
+    pub has_invalidated_value: bool,
 }
 
 #[derive(Default)]

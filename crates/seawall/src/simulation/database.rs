@@ -14,17 +14,31 @@ use super::history::{History, Load};
 pub const BAD_ID: u8 = 13;
 
 /// Each table has a cache. An order's loader reads a customer, a page's reads an order, and a
-/// category's reads its parent category.
+/// category's reads its parent category. The loaders of users and of teams read each other's cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Table {
     Customers,
     Orders,
     Pages,
     Categories,
+    Users,
+    Teams,
 }
 
 impl Table {
-    pub const ALL: [Self; 4] = [Self::Customers, Self::Orders, Self::Pages, Self::Categories];
+    pub const ALL: [Self; 6] = [
+        Self::Customers,
+        Self::Orders,
+        Self::Pages,
+        Self::Categories,
+        Self::Users,
+        Self::Teams,
+    ];
+
+    /// Whether its loader reads its own cache, directly or through another.
+    pub fn is_recursive(self) -> bool {
+        matches!(self, Self::Categories | Self::Users | Self::Teams)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,10 +48,12 @@ impl Row {
     /// The row that this one's loader reads through a cache.
     pub fn inner(self) -> Option<Self> {
         match self {
-            Self(Table::Customers, _) | Self(Table::Categories, 0) => None,
+            Self(Table::Customers, _) | Self(Table::Categories | Table::Teams, 0) => None,
             Self(Table::Orders, id) => Some(Self(Table::Customers, id % 12)),
             Self(Table::Pages, id) => Some(Self(Table::Orders, id / 2)),
             Self(Table::Categories, id) => Some(Self(Table::Categories, id / 2)),
+            Self(Table::Users, id) => Some(Self(Table::Teams, id)),
+            Self(Table::Teams, id) => Some(Self(Table::Users, id / 2)),
         }
     }
 
@@ -106,6 +122,7 @@ impl Database {
             let load = |&row| Load {
                 process,
                 row,
+                is_alone: rows.len() == 1,
                 during: began..began + took,
             };
             state.history.loads.extend(rows.iter().map(load));

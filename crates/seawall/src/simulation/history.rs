@@ -10,12 +10,14 @@ use super::process::Nesting;
 pub struct Settings {
     /// There are no writes and no faults, and nothing expires.
     pub is_calm: bool,
+    /// One row is read all the time, and is outdated faster than it loads. There are no faults.
+    pub is_hot: bool,
     pub budget: usize,
     pub ttl: Duration,
     pub longest_delay: Duration,
     pub nesting: Nesting,
     /// For each table, whether its loader takes batches.
-    pub batched: [bool; 4],
+    pub batched: [bool; Table::ALL.len()],
     pub has_strict_pages: bool,
     /// Whether customers have `stale_while_revalidate`.
     pub serves_stale: bool,
@@ -62,6 +64,8 @@ pub struct Write {
 pub struct Load {
     pub process: usize,
     pub row: Row,
+    /// Whether its query had no other rows.
+    pub is_alone: bool,
     pub during: Range<Duration>,
 }
 
@@ -85,17 +89,24 @@ impl History {
     }
 
     fn check_load(&self, load: &Load) -> Result<(), String> {
-        // A batch that holds a bad key is repeated in parts, and one that reads its own cache
-        // waits for no other load.
+        // A batch that holds a bad key is repeated in parts.
         let is_batched = self.settings.batched[load.row.0 as usize];
         let has_bad_key = |other: &Load| other.row == Row(Table::Customers, BAD_ID);
-        if has_bad_key(load)
-            || (is_batched
-                && (load.row.0 == Table::Categories || self.loads.iter().any(has_bad_key)))
-        {
+        if has_bad_key(load) || (is_batched && self.loads.iter().any(has_bad_key)) {
             return Ok(());
         }
-        let of_row = || self.loads.iter().filter(|other| other.row == load.row);
+        // Each process gives up the batches that it began before it knew their cache to be recursive.
+        let may_be_given_up = |load: &Load| load.row.0.is_recursive() && !load.is_alone;
+        let is_alike = |other: &&Load| match may_be_given_up(load) {
+            true => may_be_given_up(other) && other.process == load.process,
+            false => !may_be_given_up(other),
+        };
+        let of_row = || {
+            self.loads
+                .iter()
+                .filter(|other| other.row == load.row)
+                .filter(is_alike)
+        };
         require(!self.settings.is_calm || of_row().count() == 1, || {
             format!("C1: {:?} was loaded twice", load.row)
         })?;
@@ -107,7 +118,25 @@ impl History {
         })
     }
 
+    /// How many loads of its row ran one after the other while a read waited.
+    fn loads_waited_for(&self, read: &Read) -> usize {
+        let next_end = |&after: &Duration| {
+            let is_next = |load: &&Load| load.row == read.row && after <= load.during.start;
+            let ends = self
+                .loads
+                .iter()
+                .filter(is_next)
+                .map(|load| load.during.end);
+            ends.min().filter(|&end| end <= read.during.end)
+        };
+        std::iter::successors(Some(read.during.start), next_end).count() - 1
+    }
+
     fn check_read(&self, read: &Read) -> Result<(), String> {
+        require(
+            !self.settings.is_hot || self.loads_waited_for(read) <= 2,
+            || "C8: a read waited for three loads".into(),
+        )?;
         let parts = match &read.answer {
             Err(_) if read.row == Row(Table::Customers, BAD_ID) => return Ok(()),
             Err(error) => return Err(format!("C8: a read failed on a healthy database: {error}")),

@@ -23,7 +23,7 @@ pub struct Process {
     pub number: usize,
     pub wall: Seawall,
     pub network: Arc<Network>,
-    caches: [Cache<u8, Value>; 4],
+    caches: [Cache<u8, Value>; Table::ALL.len()],
     database: Database,
     nesting: Nesting,
 }

@@ -24,15 +24,18 @@ fn pick<T: Copy, const N: usize>(choices: [T; N]) -> T {
 
 pub async fn play(seed: u64) -> History {
     let (has_writes, has_faults) = (!seed.is_multiple_of(4), seed % 4 >= 2);
+    let is_hot = seed % 8 == 1;
     let settings = Settings {
         is_calm: !has_writes,
+        is_hot,
         budget: pick([1, 2, 4, 16]),
-        ttl: if has_writes {
+        ttl: if has_writes && !is_hot {
             pick([ms(100..600), Duration::from_secs(3600)])
         } else {
             Duration::from_secs(3600)
         },
-        longest_delay: pick([Duration::ZERO, ms(1..4), ms(4..30)]),
+        // With delays, whole loads could run while an entry is on its way to a waiter.
+        longest_delay: pick([Duration::ZERO, ms(1..4), ms(4..30)]) * u32::from(!is_hot),
         nesting: pick([
             Nesting::AfterTheQuery,
             Nesting::BeforeTheQuery,
@@ -53,18 +56,33 @@ pub async fn play(seed: u64) -> History {
     };
     let mut processes: Vec<_> = (0..fastrand::usize(1..=8)).map(|_| start()).collect();
     let ids = pick([2, 4, 16]);
+    let hot_row = Row(pick([Table::Customers, Table::Orders, Table::Pages]), 0);
 
     for _ in 0..STEPS {
         // Mostly there is no pause, so that calls overlap.
-        if fastrand::u8(..3) == 0 {
+        if is_hot {
+            sleep(ms(1..10)).await;
+        } else if fastrand::u8(..3) == 0 {
             sleep(pick([ms(1..10), ms(1..10), ms(10..200)])).await;
         }
         let chosen = fastrand::usize(..processes.len());
         let (process, calls) = &mut processes[chosen];
         let row = Row(pick(Table::ALL), fastrand::u8(..ids));
         match fastrand::u8(..100) {
+            _ if is_hot => {
+                let (process, database) = (Arc::clone(process), database.clone());
+                calls.spawn(write(process, database, Row(Table::Customers, 0), hot_row));
+            }
             0..20 if has_writes => {
-                drop(calls.spawn(write(Arc::clone(process), database.clone(), row)))
+                let outer = [
+                    Row(Table::Orders, row.1),
+                    Row(Table::Pages, 2 * row.1),
+                    Row(Table::Categories, 2 * row.1),
+                    Row(Table::Users, row.1),
+                    Row(Table::Teams, 2 * row.1),
+                ];
+                let then_read = pick([row, pick(outer)]);
+                calls.spawn(write(Arc::clone(process), database.clone(), row, then_read));
             }
             20..24 if has_faults => {
                 drop(calls.spawn(cut_off(Arc::clone(process), database.clone())))
@@ -140,7 +158,8 @@ async fn read(process: Arc<Process>, database: Database, row: Row) {
     });
 }
 
-async fn write(process: Arc<Process>, database: Database, row: Row) {
+/// A reader that follows a write at once is the likeliest to find a race.
+async fn write(process: Arc<Process>, database: Database, row: Row, then_read: Row) {
     let (cache, version) = (process.cache(row.0), database.write(row));
     let outcome = match fastrand::u8(..10) {
         0 => cache.clear().await,
@@ -159,13 +178,7 @@ async fn write(process: Arc<Process>, database: Database, row: Row) {
         is_confirmed: outcome.is_ok(),
     };
     database.state().history.writes.push(write);
-    // A reader that follows a write at once is the likeliest to find a race.
-    let outer = [
-        Row(Table::Orders, row.1),
-        Row(Table::Pages, 2 * row.1),
-        Row(Table::Categories, 2 * row.1),
-    ];
-    read(process, database, pick([row, pick(outer)])).await;
+    read(process, database, then_read).await;
 }
 
 async fn cut_off(process: Arc<Process>, database: Database) {

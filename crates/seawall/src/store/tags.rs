@@ -14,7 +14,7 @@ pub(crate) const ALL_CACHES: &str = "*";
 const WHOLE_CACHE_LIMIT: u64 = 1 << 48;
 
 /// A hash. A collision would only invalidate too much.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Tag(pub u64);
 
 impl Tag {

@@ -4,6 +4,7 @@ mod builder;
 mod inspect;
 mod invalidation;
 mod invalidator;
+mod loader_graph;
 mod monitoring;
 mod registry;
 
@@ -15,6 +16,7 @@ pub use builder::SeawallBuilder;
 pub use inspect::{EntryState, StoredEntry};
 pub use invalidation::Invalidation;
 pub use invalidator::Invalidator;
+use loader_graph::LoaderGraph;
 use parking_lot::Mutex;
 pub use registry::KnownCache;
 use registry::Registration;
@@ -26,6 +28,7 @@ use crate::coherence::{Coherence, InvalidateOptions};
 use crate::lock::LazyLocks;
 use crate::monitor::Monitor;
 use crate::origin::Origins;
+use crate::store::Tag;
 use crate::{BuildError, ConnectError, Error, Locks};
 
 const MOST_CACHES: usize = 10_000;
@@ -59,6 +62,7 @@ struct Shared {
     /// The log reader, the writer and the monitor, which shutdown waits for.
     tasks: TaskTracker,
     caches: Mutex<BTreeMap<Arc<str>, BuiltCache>>,
+    loader_graph: LoaderGraph,
     origins: Arc<Origins>,
     monitor: Arc<Monitor>,
 }
@@ -159,6 +163,7 @@ impl Seawall {
             runtime: Handle::current(),
             tasks,
             caches: Mutex::default(),
+            loader_graph: LoaderGraph::default(),
             origins,
             monitor,
         }))
@@ -215,12 +220,17 @@ impl Seawall {
     }
 
     pub(crate) fn release_name(&self, cache: &str) {
+        self.0.loader_graph.remove_cache(Tag::whole_cache(cache));
         self.0.caches.lock().remove(cache);
     }
 
     /// It tells this handle and its clones from any other.
     pub(crate) fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
+    }
+
+    pub(crate) fn loader_graph(&self) -> &LoaderGraph {
+        &self.0.loader_graph
     }
 
     pub(crate) fn origins(&self) -> &Origins {

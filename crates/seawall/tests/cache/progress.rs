@@ -9,7 +9,7 @@ use seawall::{BoxError, Error, Origin, Seawall};
 use testkit::{eventually, in_time};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::database::Down;
+use crate::database::{Database, Down};
 use crate::fleet::*;
 
 on_every_store![
@@ -20,10 +20,14 @@ on_every_store![
     a_hung_cache_leaves_permits_for_its_neighbours,
     a_loader_that_reads_its_own_key_fails_at_once,
     a_batch_loader_may_read_keys_of_its_own_batch,
+    batch_loaders_may_read_each_other,
     loaders_under_timeouts_get_through_a_budget_of_one,
 ];
 
-on_shared_stores![nested_loaders_of_two_processes_do_not_deadlock];
+on_shared_stores![
+    nested_loaders_of_two_processes_do_not_deadlock,
+    batch_loaders_of_two_processes_may_read_each_other,
+];
 
 async fn nested_loaders_of_two_processes_do_not_deadlock(fleet: Fleet) {
     fleet.db.fill(0..4);
@@ -172,29 +176,131 @@ async fn a_loader_that_reads_its_own_key_fails_at_once(fleet: Fleet) {
     );
 }
 
-async fn a_batch_loader_may_read_keys_of_its_own_batch(fleet: Fleet) {
-    let settings = fleet.wall().await.cache("levels").load_timeout(HOUR);
-    let load = async |own: Arc<OnceLock<Rows>>, ids: Vec<u64>| {
-        let children = Vec::from_iter(ids.iter().copied().filter(|&id| id > 0));
-        let parents = own
-            .get()
-            .unwrap()
-            .get_many(Vec::from_iter(children.iter().map(|id| id / 2)))
-            .await;
-        let level =
-            |(id, parent): (u64, Result<Option<Arc<u64>>, Error>)| Ok((id, *parent?.unwrap() + 1));
-        let root = ids.contains(&0).then_some(Ok((0, 0)));
-        children
-            .into_iter()
-            .zip(parents)
-            .map(level)
-            .chain(root)
-            .collect::<Result<Vec<_>, Error>>()
+/// A cache of each key's level in a tree. Its batch loader queries its keys, and then reads their
+/// parents from `parents`.
+fn levels(fleet: &Fleet, settings: Settings, parents: Arc<OnceLock<Rows>>) -> Rows {
+    let load = async |(db, parents): (Database, Arc<OnceLock<Rows>>), ids: Vec<u64>| {
+        db.find_all(ids.clone()).await?;
+        let (roots, children): (Vec<u64>, Vec<u64>) = ids.iter().partition(|&&id| id == 0);
+        let parent_ids = Vec::from_iter(children.iter().map(|id| id / 2));
+        let parents = parents.get().unwrap().get_many(parent_ids).await;
+        let mut rows = Vec::from_iter(roots.into_iter().map(|root| (root, 0)));
+        for (id, parent) in children.into_iter().zip(parents) {
+            rows.push((id, *parent?.unwrap() + 1));
+        }
+        Ok::<_, BoxError>(rows)
     };
-    let cache = recursive(|own| settings.build_batched_with(own, load).unwrap());
+    let state = (fleet.db.clone(), parents);
+    let settings = settings.load_timeout(HOUR);
+    settings.build_batched_with(state, load).unwrap()
+}
 
-    for (id, level) in (1..64_u64).zip(in_time("the levels", cache.get_many(1..64)).await) {
-        assert_eq!(*level.unwrap().unwrap(), u64::from(id.ilog2() + 1));
+async fn expect_levels(cache: &Rows, ids: impl IntoIterator<Item = u64> + Clone) {
+    let levels = in_time("the levels", cache.get_many(ids.clone())).await;
+    for (id, level) in ids.into_iter().zip(levels) {
+        let expected = id.checked_ilog2().map_or(0, |log| log + 1);
+        assert_eq!(*level.unwrap().unwrap(), u64::from(expected));
+    }
+}
+
+async fn a_batch_loader_may_read_keys_of_its_own_batch(fleet: Fleet) {
+    let settings = fleet.wall().await.cache("levels");
+    let cache = recursive(|own| levels(&fleet, settings, own));
+    expect_levels(&cache, 1..64).await;
+    // The first batch had begun before anyone could know that it needs its own keys.
+    assert!((1..64).all(|id| fleet.db.loads_of(id) <= 2));
+
+    expect_levels(&cache, 64..512).await;
+    assert!((64..512).all(|id| fleet.db.loads_of(id) == 1));
+}
+
+/// Two caches of levels, each of which takes the parents from the other.
+async fn reading_each_other(fleet: &Fleet) -> (Rows, Rows) {
+    let (wall, later) = (fleet.wall().await, Arc::<OnceLock<Rows>>::default());
+    let left = levels(fleet, wall.cache("left"), Arc::clone(&later));
+    let right = levels(fleet, wall.cache("right"), Arc::new(left.clone().into()));
+    later.set(right.clone()).unwrap();
+    (left, right)
+}
+
+/// Both batches have begun before either reads the other cache, and each has all the keys that the
+/// other needs.
+async fn expect_crossed_batches_to_end(fleet: &Fleet, left: &Rows, right: &Rows) {
+    fleet.db.pause(2);
+    let resume = async {
+        fleet.db.until_paused(2).await;
+        fleet.db.resume();
+    };
+    let (left, right) = (expect_levels(left, 0..8), expect_levels(right, 0..8));
+    tokio::join!(left, right, resume);
+}
+
+async fn batch_loaders_may_read_each_other(fleet: Fleet) {
+    let (left, right) = reading_each_other(&fleet).await;
+    expect_crossed_batches_to_end(&fleet, &left, &right).await;
+}
+
+/// Each process runs only one of the two loaders, so neither can see the cycle by itself.
+async fn batch_loaders_of_two_processes_may_read_each_other(fleet: Fleet) {
+    let (left, _) = reading_each_other(&fleet).await;
+    let (_, right) = reading_each_other(&fleet).await;
+    expect_crossed_batches_to_end(&fleet, &left, &right).await;
+}
+
+/// What outdates a load.
+#[derive(Clone, Copy, Debug)]
+enum Write {
+    Key,
+    Tag,
+    Dependency,
+    Clear,
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_of_a_value_that_is_outdated_often_waits_for_two_loads_at_most() {
+    const LOAD: Duration = Duration::from_millis(300);
+    for write in [Write::Tag, Write::Dependency, Write::Clear, Write::Key] {
+        let (fleet, parts) = (Fleet::simulated(), Database::default());
+        fleet.db.state().latency = LOAD;
+        let mut processes = Vec::new();
+        for _ in 0..3 {
+            let wall = fleet.wall().await;
+            let inner = wall
+                .cache("parts")
+                .build_with(parts.clone(), Database::find);
+            let state = (fleet.db.clone(), inner.unwrap());
+            let settings = wall.cache("rows").tags(|_, _| ["hot"]);
+            let outer = settings.build_with(state.clone(), async |(db, inner), id| {
+                try_get(&inner, id).await?;
+                Ok::<_, BoxError>(db.find(id).await?)
+            });
+            let outer: Rows = outer.unwrap();
+            processes.push((outer, state.1));
+        }
+
+        let mut reads = Vec::new();
+        for version in 0..300 {
+            let (outer, inner) = processes[version as usize % 3].clone();
+            fleet.db.set(1, version);
+            match write {
+                Write::Key => outer.invalidate(&1).await.unwrap(),
+                Write::Tag => outer.invalidate_tag("hot").await.unwrap(),
+                Write::Dependency => inner.invalidate(&1).await.unwrap(),
+                Write::Clear => outer.clear().await.unwrap(),
+            }
+            reads.push(tokio::spawn(async move {
+                let began = Instant::now();
+                assert!(get(&outer, 1).await >= Some(version));
+                began.elapsed()
+            }));
+            sleep(ms(13)).await;
+        }
+        let waits = join_all(reads).await.into_iter().map(Result::unwrap);
+        let longest = waits.max().unwrap();
+        assert!(longest < 2 * LOAD + ms(50), "{write:?}: {longest:?}");
+        // Only the invalidation of the key itself revokes the lease.
+        let most_loads = if let Write::Key = write { 6 } else { 1 };
+        assert!(fleet.db.state().peak <= most_loads, "{write:?}");
     }
 }
 
