@@ -56,6 +56,7 @@
 #![cfg_attr(not(feature = "redis"), allow(dead_code, unused_imports))]
 
 mod address;
+mod audit;
 mod background;
 mod backoff;
 mod batch;
@@ -89,11 +90,13 @@ mod store;
 pub mod testing;
 #[cfg(feature = "tls")]
 mod tls;
+mod value;
 mod wall;
+mod warm;
 
 #[cfg(feature = "redis")]
 pub use self::redis::{PrimaryCheckup, ScratchNamespace};
-pub use cache::{Cache, CacheBuilder, Entry, Jitter, LoaderResult, Reloaded, Warm, Warmed};
+pub use cache::{Cache, CacheBuilder, LoaderResult, Reloaded};
 pub use codec::{Codec, RawBytes, Value, ValueCodec};
 pub use coherence::{Footing, WriterStats};
 pub use connect_error::ConnectError;
@@ -117,9 +120,11 @@ pub use outbox::{Outbox, OutboxDatabase, Receipt};
 pub use sqlx_url::sqlx_url;
 pub use stats::CacheStats;
 pub use store::Member;
+pub use value::{Entry, Jitter};
 pub use wall::{
     EntryState, Invalidation, Invalidator, KnownCache, Seawall, SeawallBuilder, StoredEntry,
 };
+pub use warm::{Warm, Warmed};
 
 /// The cause of an error, of whatever type.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

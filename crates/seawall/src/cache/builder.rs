@@ -7,21 +7,21 @@ use std::time::{Duration, SystemTime};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 
-use super::expiry::{Expiry, Jitter};
+use super::fetch::Fetcher;
 use super::handle::Cache;
 use super::local::LocalTier;
 use super::read::Reader;
-use super::state::{CacheState, Hooks};
-use super::verify::Audit;
+use super::state::CacheState;
+use crate::audit::Audit;
 use crate::codec::{AnyValue, ValueFormat, typed};
 use crate::coherence::InvalidateOptions;
 use crate::gate::{GateKind, Gates};
 use crate::key::ErasedKey;
 use crate::origin::{CacheId, CacheLoader, Loader, OriginClient};
-use crate::rate_limiter::RateLimiter;
 use crate::stats::Counters;
 use crate::store::Tag;
-use crate::{BoxError, BuildError, Codec, Error, Gate, Key, Origin, Seawall, ValueCodec};
+use crate::value::{Converter, OfKey, ValueSettings};
+use crate::{BoxError, BuildError, Codec, Error, Gate, Jitter, Key, Origin, Seawall, ValueCodec};
 
 /// Settings for a [`Cache`]. Made by [`Seawall::cache`]. Every protection is on by default.
 ///
@@ -54,10 +54,10 @@ pub struct CacheBuilder<K, V, C = Codec> {
 struct Settings {
     wall: Seawall,
     name: Arc<str>,
-    expiry: Expiry,
-    hooks: Hooks,
+    values: ValueSettings,
+    fallback: OfKey<Option<AnyValue>>,
+    pick_origin: OfKey<usize>,
     options: InvalidateOptions,
-    version: u32,
     load_timeout: Duration,
     local_capacity: usize,
     compress_over: usize,
@@ -65,7 +65,6 @@ struct Settings {
     origins: Vec<Origin>,
     gates: Vec<GateKind>,
     is_strict: bool,
-    has_private_keys: bool,
 }
 
 /// What the loader of [`CacheBuilder::build_conditional`] found.
@@ -109,14 +108,14 @@ impl Seawall {
 impl<K: 'static, V: 'static, C> CacheBuilder<K, V, C> {
     /// How long a value is fresh, counted from its load. The default is 5 minutes.
     pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.settings.expiry.ttl = Some(ttl);
+        self.settings.values.expiry.ttl = Some(ttl);
         self
     }
 
     /// A lifetime for each value, which is a hard deadline: no read that starts after it gets the
     /// value, not even as a stale one. A [`ttl`](Self::ttl) that is set caps it.
     pub fn ttl_for(mut self, ttl: impl Fn(&K, &V) -> Duration + Send + Sync + 'static) -> Self {
-        self.settings.hooks.ttl_for = Some(Box::new(of_value(ttl)));
+        self.settings.values.expiry.ttl_for = Some(Box::new(of_value(ttl)));
         self
     }
 
@@ -127,47 +126,47 @@ impl<K: 'static, V: 'static, C> CacheBuilder<K, V, C> {
         mut self,
         deadline: impl Fn(&K, &V) -> SystemTime + Send + Sync + 'static,
     ) -> Self {
-        self.settings.hooks.expires_at = Some(Box::new(of_value(deadline)));
+        self.settings.values.expiry.expires_at = Some(Box::new(of_value(deadline)));
         self
     }
 
     /// Keeps values until they are invalidated or evicted; [`Cache::refresh`] replaces one.
     pub fn never_expire(mut self) -> Self {
-        self.settings.expiry.is_never = true;
+        self.settings.values.expiry.is_never = true;
         self
     }
 
     /// How long it is remembered that a key doesn't exist. The default is 30 s; zero turns it off.
     pub fn absent_ttl(mut self, ttl: Duration) -> Self {
-        self.settings.expiry.absent_ttl = ttl;
+        self.settings.values.expiry.absent_ttl = ttl;
         self
     }
 
     /// Spreads expiry: a share to shorten lifetimes by (the default is `0.1`), or a range of
     /// durations to add to the TTL.
     pub fn jitter(mut self, jitter: impl Into<Jitter>) -> Self {
-        self.settings.expiry.jitter = jitter.into();
+        self.settings.values.expiry.jitter = jitter.into();
         self
     }
 
     /// For this long after it expires, a value answers at once while one background load replaces
     /// it. Off by default.
     pub fn stale_while_revalidate(mut self, span: Duration) -> Self {
-        self.settings.expiry.stale_while_revalidate = span;
+        self.settings.values.expiry.stale_while_revalidate = span;
         self
     }
 
     /// For this long after it expires, a value answers if its load fails or is refused. Off by
     /// default.
     pub fn stale_if_error(mut self, span: Duration) -> Self {
-        self.settings.expiry.stale_if_error = span;
+        self.settings.values.expiry.stale_if_error = span;
         self
     }
 
     /// While Redis is away, how long a held value is served before it is checked against the
     /// database. The default is 1 s.
     pub fn outage_ttl(mut self, ttl: Duration) -> Self {
-        self.settings.expiry.outage_ttl = ttl;
+        self.settings.values.expiry.outage_ttl = ttl;
         self
     }
 
@@ -196,7 +195,7 @@ impl<K: 'static, V: 'static, C> CacheBuilder<K, V, C> {
     /// Raise it when the value's meaning changes: entries of another version are misses, as are
     /// those of a type with other fields. Invalidations reach all versions. The default is 0.
     pub fn version(mut self, version: u32) -> Self {
-        self.settings.version = version;
+        self.settings.values.version = version;
         self
     }
 
@@ -218,7 +217,7 @@ impl<K: 'static, V: 'static, C> CacheBuilder<K, V, C> {
     /// The bytes of memory that a value takes, in place of the cache's own estimate. That follows
     /// how the value serializes, and so misses the memory of fields that are skipped.
     pub fn weigher(mut self, bytes: impl Fn(&K, &V) -> usize + Send + Sync + 'static) -> Self {
-        self.settings.hooks.weigher = Some(Box::new(of_value(bytes)));
+        self.settings.values.weigher = Some(Box::new(of_value(bytes)));
         self
     }
 
@@ -242,7 +241,7 @@ impl<K: 'static, V: 'static, C> CacheBuilder<K, V, C> {
 
     /// The database that the loader reads.
     pub fn origin(mut self, origin: Origin) -> Self {
-        (self.settings.origins, self.settings.hooks.pick_origin) = (vec![origin], None);
+        (self.settings.origins, self.settings.pick_origin) = (vec![origin], None);
         self
     }
 
@@ -254,7 +253,7 @@ impl<K: 'static, V: 'static, C> CacheBuilder<K, V, C> {
         pick: impl Fn(&K) -> usize + Send + Sync + 'static,
     ) -> Self {
         self.settings.origins = origins.into_iter().collect();
-        self.settings.hooks.pick_origin = Some(Box::new(move |key| pick(key.typed())));
+        self.settings.pick_origin = Some(Box::new(move |key| pick(key.typed())));
         self
     }
 
@@ -264,7 +263,7 @@ impl<K: 'static, V: 'static, C> CacheBuilder<K, V, C> {
     where
         V: Send + Sync,
     {
-        self.settings.hooks.fallback = Some(Box::new(move |key| fallback(key.typed()).map(erase)));
+        self.settings.fallback = Some(Box::new(move |key| fallback(key.typed()).map(erase)));
         self
     }
 
@@ -275,9 +274,8 @@ impl<K: 'static, V: 'static, C> CacheBuilder<K, V, C> {
         mut self,
         tags: impl Fn(&K, &V) -> T + Send + Sync + 'static,
     ) -> Self {
-        self.settings.hooks.tags = Some(Box::new(of_value(move |key, value| {
-            names(tags(key, value))
-        })));
+        let tags = of_value(move |key, value| names(tags(key, value)));
+        self.settings.values.tagging.of_value = Some(Box::new(tags));
         self
     }
 
@@ -286,7 +284,7 @@ impl<K: 'static, V: 'static, C> CacheBuilder<K, V, C> {
         mut self,
         tags: impl Fn(&K) -> T + Send + Sync + 'static,
     ) -> Self {
-        self.settings.hooks.key_tags = Some(Box::new(move |key| names(tags(key.typed()))));
+        self.settings.values.tagging.of_key = Some(Box::new(move |key| names(tags(key.typed()))));
         self
     }
 
@@ -308,7 +306,7 @@ impl<K: 'static, V: 'static, C> CacheBuilder<K, V, C> {
     /// For keys that are personal data or secrets: keeps them out of alarms, and so out of the log,
     /// and out of the statistics in Redis. Such a cache has no hot keys to show or to warm from.
     pub fn private_keys(mut self) -> Self {
-        self.settings.has_private_keys = true;
+        self.settings.values.has_private_keys = true;
         self
     }
 }
@@ -431,7 +429,7 @@ impl<K: Key, V: Send + Sync + 'static, C> CacheBuilder<K, V, C> {
         F: Future<Output = Result<Reloaded<V>, E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        self.settings.expiry.shows_expired = true;
+        self.settings.values.expiry.shows_expired = true;
         self.finish(Loader::Single(Box::new(move |key, expired| {
             let shown = expired.clone().and_then(|expired| expired.downcast().ok());
             let into_row = |reloaded: Result<Reloaded<V>, E>| match reloaded.map_err(Error::load)? {
@@ -478,10 +476,10 @@ impl Settings {
         Box::new(Self {
             wall: wall.clone(),
             name: name.into(),
-            expiry: Expiry::default(),
-            hooks: Hooks::default(),
+            values: ValueSettings::default(),
+            fallback: None,
+            pick_origin: None,
             options: InvalidateOptions::default(),
-            version: 0,
             load_timeout: Duration::from_secs(10),
             local_capacity: 64 * 1024 * 1024,
             compress_over: usize::MAX,
@@ -489,7 +487,6 @@ impl Settings {
             origins: vec![Origin::default()],
             gates: Vec::new(),
             is_strict: false,
-            has_private_keys: false,
         })
     }
 
@@ -501,18 +498,11 @@ impl Settings {
         let (wall, name) = (&self.wall, &self.name);
         let mut invalidator = wall.invalidator(name)?;
         invalidator.options = self.options;
-        self.expiry.check(self.is_strict)?;
+        self.values.expiry.check(self.is_strict)?;
         GateKind::check_all(&self.gates)?;
-        BuildError::require(
-            !self.load_timeout.is_zero(),
-            "load_timeout",
-            "it must not be zero",
-        )?;
-        BuildError::require(
-            !self.origins.is_empty(),
-            "origin_by_key",
-            "it needs an origin",
-        )?;
+        let (has_timeout, has_origin) = (!self.load_timeout.is_zero(), !self.origins.is_empty());
+        BuildError::require(has_timeout, "load_timeout", "it must not be zero")?;
+        BuildError::require(has_origin, "origin_by_key", "it needs an origin")?;
 
         let origins = self.origins.iter();
         let origins = origins.map(|origin| wall.origins().state_of(origin));
@@ -523,7 +513,7 @@ impl Settings {
             tag: Tag::whole_cache(name),
             wall: wall.id(),
         };
-        let counters = Arc::new(Counters::new(!self.has_private_keys));
+        let counters = Arc::new(Counters::new(!self.values.has_private_keys));
         let loader = Arc::new(CacheLoader {
             name: Arc::clone(name),
             id,
@@ -538,17 +528,13 @@ impl Settings {
             id,
             coherence: Arc::clone(wall.coherence()),
             invalidator,
-            version: self.version,
             is_strict: self.is_strict,
-            format,
-            absences: RateLimiter::new(self.expiry.absent_ttl),
-            warnings: RateLimiter::new(Duration::ZERO),
-            expiry: self.expiry,
-            hooks: self.hooks,
+            gates: Gates::start(wall, name, self.values.version, self.gates),
+            converter: Converter::new(name, self.values, format, wall.coherence()),
+            fallback: self.fallback,
             local: LocalTier::new(self.local_capacity),
-            gates: Gates::start(wall, name, self.version, self.gates),
             flights: Mutex::default(),
-            batches_started: 0.into(),
+            pick_origin: self.pick_origin,
             origins: origins.into_iter().map(client).collect(),
             counters,
             entry_bytes: 0.into(),
@@ -562,10 +548,11 @@ impl Settings {
         if state.local.is_enabled {
             wall.join();
         }
-        Ok(Arc::new(Reader::new(
+        Ok(Arc::new(Reader {
             state,
-            Audit::new(self.audits_per_second),
-        )))
+            audit: Audit::new(self.audits_per_second),
+            fetcher: Fetcher::default(),
+        }))
     }
 }
 

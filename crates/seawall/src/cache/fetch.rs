@@ -43,26 +43,24 @@
 //!    begins after the reader did, so the reader takes its value even if it is outdated too.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 
-use super::convert::FetchStart;
-use super::expiry::{refresh_moment, refresh_window};
 use super::local::Validity;
-use super::single_flight::{Flight, Outcome, Purpose};
+use super::single_flight::{Flight, Flights, Outcome, Purpose};
 use super::state::CacheState;
-use super::value::CachedValue;
 use crate::batch::Batcher;
 use crate::clock::Moment;
 use crate::coherence::LogSnapshot;
-use crate::origin::{LoadRequest, Loaded};
+use crate::origin::LoadRequest;
 use crate::store::{
     Claim, Claimed, Header, LEASE_TIME, Lease, LeaseEnd, LeaseWait, LogPosition, Store,
     StoreResult, identity,
 };
+use crate::value::{CachedValue, FetchStart, Loaded, refresh_moment, refresh_window};
 use crate::{Error, Footing};
 
 /// If a fetch has waited this often for another process's load and could use none of the results,
@@ -115,19 +113,16 @@ enum Source {
 }
 
 impl Fetcher {
-    /// Spawns a task that fetches these flights, and any others that come before it runs.
-    /// `has_other_flights` says that other keys are being fetched too.
-    pub fn start(
-        &self,
-        cache: &Arc<CacheState>,
-        flights: Vec<Arc<Flight>>,
-        has_other_flights: bool,
-    ) {
-        let Some(pending) = self
-            .pending
-            .push(flights.into_iter().map(|flight| Fetch::new(cache, flight)))
-        else {
-            return;
+    /// Lets `plan` find and begin flights under one lock. Then it spawns a task that fetches the new
+    /// ones, and any others that come before it runs.
+    pub fn plan<R>(&self, cache: &Arc<CacheState>, plan: impl FnOnce(&mut Flights) -> R) -> R {
+        let mut flights = cache.flights.lock();
+        let planned = plan(&mut flights);
+        let (new, has_other_flights) = (std::mem::take(&mut flights.to_fetch), flights.keys() > 1);
+        drop(flights);
+        let new = new.into_iter().map(|flight| Fetch::new(cache, flight));
+        let Some(pending) = self.pending.push(new) else {
+            return planned;
         };
         let is_busy = Arc::clone(&self.is_busy);
         cache.spawn(async move {
@@ -139,6 +134,7 @@ impl Fetcher {
             is_busy.store(batch.len() > 1, Relaxed);
             fetch(batch).await;
         });
+        planned
     }
 }
 
@@ -147,15 +143,13 @@ async fn fetch(mut batch: Vec<Fetch>) {
     let Some(cache) = batch.first().map(|fetch| Arc::clone(&fetch.cache)) else {
         return;
     };
-    {
-        let mut flights = cache.flights.lock();
-        let number = cache.batches_started.fetch_add(1, SeqCst);
-        let start = cache.fetch_start();
-        for fetch in &mut batch {
-            flights.mark_started(&fetch.flight, number);
-            fetch.start = start;
-        }
-    }
+    let flights = batch.iter().map(|fetch| &*fetch.flight);
+    cache.flights.lock().start_batch(flights);
+    let start = FetchStart {
+        generation: cache.local.generation(),
+        tag_sequence: Some(cache.coherence.tags.sequence()),
+    };
+    batch.iter_mut().for_each(|fetch| fetch.start = start);
     if let Some(store) = cache.coherence.usable_store() {
         let through_redis = async {
             check_key_shapes(&cache, &**store, &mut batch).await;
@@ -165,10 +159,8 @@ async fn fetch(mut batch: Vec<Fetch>) {
         // It is boxed so that the task of a cache without Redis stays small.
         note_failure(&cache, Box::pin(through_redis).await);
     } else if !cache.coherence.has_store() {
-        cache
-            .invalidator
-            .registration
-            .learn(&batch[0].flight.key().shape());
+        let shape = batch[0].flight.key().shape();
+        cache.invalidator.registration.learn(&shape);
     }
     load(&cache, batch).await;
 }
@@ -199,7 +191,7 @@ async fn read(
     if expects_nothing && batch.len() <= LARGEST_SKIPPING_BATCH && !batch.iter().any(is_peek) {
         return cache
             .coherence
-            .log_snapshot(&**store, store.run().await?, &cache.name)
+            .current_snapshot(&**store, &cache.name)
             .await;
     }
 
@@ -256,7 +248,7 @@ async fn validate(
         cache.entry_bytes.store(entry.len(), Relaxed);
         cache.empty_reads.store(0, Relaxed);
     }
-    let mut candidates = Vec::with_capacity(batch.len());
+    let (converter, mut candidates) = (&cache.converter, Vec::with_capacity(batch.len()));
     for (fetch, entry) in batch.iter_mut().zip(&entries) {
         fetch.note_missed_deletions(snapshot);
         let is_for_this_key = |header: &Header| {
@@ -266,7 +258,9 @@ async fn validate(
         };
         let decoded = entry.as_deref().and_then(Header::decode);
         let ours = decoded
-            .filter(|(header, _)| header.version == cache.version && is_for_this_key(header))
+            .filter(|(header, _)| {
+                header.version == converter.settings.version && is_for_this_key(header)
+            })
             .filter(|(header, _)| !header.stamp.is_before(fetch.missed_through));
         candidates.extend(ours.map(|(header, encoded)| (fetch, header, encoded)));
     }
@@ -279,7 +273,7 @@ async fn validate(
     for ((fetch, header, encoded), is_valid) in candidates.into_iter().zip(are_valid) {
         let is_of_use = is_valid || fetch.first_wait.is_some();
         let (key, start) = (fetch.flight.key(), fetch.start);
-        let decode = || cache.decode_entry(key, (&header, encoded), snapshot.clock, start);
+        let decode = || converter.decode_entry(key, (&header, encoded), snapshot.clock, start);
         match is_of_use.then(decode).flatten() {
             Some(cached) if is_valid => {
                 let load_took = Duration::from_micros(header.load_micros.into());
@@ -359,11 +353,8 @@ fn wait(mut fetch: Fetch, lease: LeaseWait, since: Moment) -> BoxFuture<'static,
     let waiting = async move {
         let cache = Arc::clone(&fetch.cache);
         // This is time for one loader to hang, and for the next to succeed.
-        let limit = cache
-            .origin(fetch.flight.key())
-            .longest_load()
-            .saturating_mul(2)
-            .saturating_add(LEASE_TIME);
+        let longest_load = cache.origin(fetch.flight.key()).longest_load();
+        let limit = longest_load.saturating_mul(2).saturating_add(LEASE_TIME);
         // The holder's loader may in turn be waiting for this process.
         let graph = cache.invalidator.wall.loader_graph();
         let end = tokio::select! {
@@ -382,19 +373,9 @@ fn wait(mut fetch: Fetch, lease: LeaseWait, since: Moment) -> BoxFuture<'static,
         let mut batch = vec![fetch];
         if let Some(store) = cache.coherence.usable_store().map(|store| &**store) {
             let through_redis = async {
-                let snapshot = cache
-                    .coherence
-                    .log_snapshot(store, store.run().await?, &cache.name)
-                    .await?;
-                validate(
-                    &cache,
-                    store,
-                    &snapshot,
-                    &mut batch,
-                    vec![pushed],
-                    Source::Pushed,
-                )
-                .await?;
+                let (coherence, pushed) = (&cache.coherence, vec![pushed]);
+                let snapshot = coherence.current_snapshot(store, &cache.name).await?;
+                validate(&cache, store, &snapshot, &mut batch, pushed, Source::Pushed).await?;
                 claim(&cache, store, snapshot, &mut batch).await
             };
             note_failure(&cache, through_redis.await);
@@ -486,16 +467,14 @@ impl Fetch {
         if source == Source::Pushed {
             self.complete(Outcome::Loaded(cached), Some(refresh_at));
         } else if now + needed < cached.expires_at
-            || (may_be_stale && now < self.cache.expiry.revalidating_until(&cached))
+            || (may_be_stale && now < self.cache.expiry().revalidating_until(&cached))
         {
             let needs_refresh = refresh_at <= now;
-            self.complete(
-                Outcome::Found {
-                    cached,
-                    needs_refresh,
-                },
-                Some(refresh_at),
-            );
+            let found = Outcome::Found {
+                cached,
+                needs_refresh,
+            };
+            self.complete(found, Some(refresh_at));
         } else {
             self.expired = Some(cached);
         }
@@ -504,18 +483,15 @@ impl Fetch {
     fn load_request(&mut self) -> LoadRequest {
         let (cache, flight) = (&self.cache, &self.flight);
         let mut request = flight.request.clone();
-        if cache.expiry.shows_expired {
+        if cache.expiry().shows_expired {
             let is_trusted = cache.coherence.footing(Moment::now()) == Footing::Trusted;
             let held = || Some(cache.local.get(flight.key()).filter(|_| is_trusted)?.0);
             // If what the value was built from had a deadline, the loader has to read that again.
             let has_no_inherited_deadline =
                 |old: &CachedValue| old.deadline() == Moment::NEVER || !old.has_dependencies();
             self.expired = self.expired.take().or_else(held);
-            let (cache, flight, expired) = (
-                Arc::clone(cache),
-                Arc::clone(flight),
-                self.expired.clone().filter(has_no_inherited_deadline),
-            );
+            let expired = self.expired.clone().filter(has_no_inherited_deadline);
+            let (cache, flight) = (Arc::clone(cache), Arc::clone(flight));
             request.expired = Some(Arc::new(move || {
                 let is_valid = |old: &&CachedValue| {
                     !flight.is_invalidated() && cache.local.validity(old) == Validity::Current
@@ -534,14 +510,14 @@ impl Fetch {
             Purpose::Warm(ttl) => ttl,
             _ => None,
         };
-        let mut new = loaded.and_then(|loaded| {
-            cache.new_value(key, loaded, (warm_ttl, self.expired.as_ref()), self.start)
+        let mut new = loaded.and_then(|mut loaded| {
+            self.expired.iter().for_each(|old| loaded.inherit_from(old));
+            cache.converter.new_value(key, loaded, warm_ttl, self.start)
         });
         if let (Some((lease, snapshot)), Some(store)) = (lease, cache.coherence.usable_store()) {
-            let entry = new
-                .as_mut()
-                .ok()
-                .and_then(|new| cache.encode_entry((key, self.fingerprint), new, &snapshot));
+            let key = (key, self.fingerprint);
+            let encode = |new| cache.converter.encode_entry(key, new, &snapshot);
+            let entry = new.as_mut().ok().and_then(encode);
             // The value is good whether or not Redis takes it.
             let _ = store.fill(lease, entry).await;
         }
@@ -578,14 +554,10 @@ impl Fetch {
             && !flight.is_invalidated()
             && !cached.has_invalidated_tag()
         {
-            let kept_until = cache.expiry.kept_until(cached);
-            cache.local.insert(
-                flight.key(),
-                cached,
-                refresh_at,
-                kept_until,
-                &cache.coherence.tags,
-            );
+            let (key, kept_until) = (flight.key(), cache.expiry().kept_until(cached));
+            cache
+                .local
+                .insert(key, cached.clone(), refresh_at, kept_until);
         }
         let next = flights.remove(flight);
         drop(flights);
@@ -598,12 +570,10 @@ impl Fetch {
 
 impl Drop for Fetch {
     fn drop(&mut self) {
-        if self.is_pending() {
-            self.fail(if std::thread::panicking() {
-                Error::Panicked
-            } else {
-                Error::Closed
-            });
+        match self.is_pending() {
+            true if std::thread::panicking() => self.fail(Error::Panicked),
+            true => self.fail(Error::Closed),
+            false => {}
         }
     }
 }

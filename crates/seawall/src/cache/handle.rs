@@ -8,17 +8,16 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use serde::de::DeserializeOwned;
 
-use super::read::{Answer, Read, ReadResult, Reader};
-use super::value::{CachedValue, Entry};
-use super::warm::Warm;
+use super::read::{Read, ReadResult, Reader};
 use crate::clock::Moment;
 use crate::codec::{AnyValue, typed};
 use crate::key::{self, ErasedKey, KeyShape};
+use crate::monitor::MonitoredCache;
 use crate::origin::{CallLoader, LoadContext, MOST_BATCHED};
-use crate::stats::{Count, ReadKind, Samples};
-use crate::{AsKey, BoxError, CacheStats, Error, Invalidator, Key};
+use crate::stats::{Count, ReadKind};
+use crate::value::CachedValue;
+use crate::{AsKey, BoxError, CacheStats, Entry, Error, Invalidator, Key};
 
 /// A cache in front of a loader, in this process's memory and in Redis. Made by
 /// [`Seawall::cache`](crate::Seawall::cache); clone it freely.
@@ -48,7 +47,7 @@ use crate::{AsKey, BoxError, CacheStats, Error, Invalidator, Key};
 /// future has been polled, an invalidation goes on in a task of its own, and so does a load that has
 /// begun. Only an `Ok` says that an invalidation has reached the other processes.
 pub struct Cache<K, V> {
-    reader: Arc<Reader>,
+    pub(crate) reader: Arc<Reader>,
     types: PhantomData<fn(K) -> (K, V)>,
 }
 
@@ -99,7 +98,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         if let Some(seen) = self.hit(key, &mut look) {
             return Ok(seen);
         }
-        Ok(look(&self.read(key, None)?.await?.cached))
+        Ok(look(&self.read(key, None)?.await?.0))
     }
 
     /// As [`get`](Self::get), with the value's age and whether it is stale.
@@ -111,12 +110,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     where
         Q: AsKey<K> + ?Sized,
     {
-        let hit = self.hit(key, |cached| Answer {
-            cached: cached.clone(),
-            is_stale: false,
-        });
-        let Answer { cached, is_stale } = match hit {
-            Some(answer) => answer,
+        let (cached, is_stale) = match self.hit(key, CachedValue::clone) {
+            Some(cached) => (cached, false),
             None => self.read(key, None)?.await?,
         };
         let age = cached.loaded_at.elapsed();
@@ -147,10 +142,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             return Ok(value.map(downcast));
         }
         let query = async {
-            Ok(loader()
-                .await
-                .map_err(Error::load)?
-                .map(|value| Arc::new(value) as AnyValue))
+            let value = loader().await.map_err(Error::load)?;
+            Ok(value.map(|value| Arc::new(value) as AnyValue))
         };
         value_of(self.read(key, Some(CallLoader::new(query.boxed())))?.await)
     }
@@ -185,7 +178,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
                 if reads.len() == MOST_BATCHED || (place + 1 == keys.len() && !reads.is_empty()) {
                     read_all(&self.reader, &mut reads).await;
                     for (place, read) in places.drain(..).zip(reads.drain(..)) {
-                        answers[place] = value_of(read.into_result());
+                        answers[place] = value_of(read.result.unwrap_or(Err(Error::Closed)));
                     }
                 }
             }
@@ -266,17 +259,6 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         self.get(key).await
     }
 
-    /// Loads the keys that are missing or about to expire, on budget that callers don't need.
-    ///
-    /// Like any load, it cannot undo an invalidation. Dropping it stops it after the loads that
-    /// have begun. It doesn't fail: [`Warmed`](crate::Warmed) counts the keys that did.
-    pub fn warm<'a>(
-        &'a self,
-        keys: impl IntoIterator<Item = K, IntoIter: Send + 'a>,
-    ) -> Warm<'a, K, V> {
-        Warm::new(&self.reader, keys.into_iter())
-    }
-
     /// Resolves once this process has its copy of the gate, or at once if there is none. Until
     /// then the gate is open. It waits on while Redis is away or the scan fails.
     pub async fn gate_ready(&self) {
@@ -286,25 +268,6 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     /// This process's figures for the cache.
     pub fn stats(&self) -> CacheStats {
         self.reader.state.stats()
-    }
-
-    /// The keys that the fleet has read most of late, the hottest first: up to 100 from each
-    /// process, those that ended in the last five minutes too. A new process can
-    /// [`warm`](Self::warm) itself with them.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Redis`] if Redis is away.
-    pub async fn hot_keys(&self) -> Result<Vec<K>, Error>
-    where
-        K: DeserializeOwned,
-    {
-        let fleet = self.invalidator().wall.fleet().await?;
-        let hottest = fleet.most_read(&self.reader.state.name).into_iter();
-        let whole = hottest.filter(|hot| Samples::is_whole(&hot.key));
-        Ok(whole
-            .filter_map(|hot| key::from_text(hot.key.as_bytes()))
-            .collect())
     }
 
     /// A handle that invalidates this cache, and has no type parameters.
@@ -330,12 +293,10 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         let fingerprint = (!key::has_unique_text::<K>()).then(|| key::fingerprint(key));
         let with_text = |text: &[u8]| {
             let mut take = Some(take);
-            let found =
-                cache
-                    .local
-                    .hit((text, fingerprint), now, &cache.coherence.tags, |cached| {
-                        Some((cached.value.is_some(), take.take()?(cached)))
-                    });
+            let lend = |cached: &CachedValue| Some((cached.value.is_some(), take.take()?(cached)));
+            let found = cache
+                .local
+                .hit((text, fingerprint), now, &cache.coherence.tags, lend);
             let (counts, kind, answer): (&[Count], _, _) = match found.flatten() {
                 Some((true, answer)) => (&[Count::LocalHits], ReadKind::Hit, answer),
                 Some((false, answer)) => (
@@ -366,10 +327,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         key: &Q,
         loader: Option<CallLoader>,
     ) -> Result<BoxFuture<'_, ReadResult>, Error> {
-        Ok(read_one(
-            &self.reader,
-            Read::new(ErasedKey::new(key.to_key())?, loader),
-        ))
+        let read = Read::new(ErasedKey::new(key.to_key())?, loader);
+        Ok(read_one(&self.reader, read))
     }
 }
 
@@ -378,7 +337,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
 fn read_one(reader: &Reader, mut read: Read) -> BoxFuture<'_, ReadResult> {
     Box::pin(async move {
         reader.read(std::slice::from_mut(&mut read)).await;
-        read.into_result()
+        read.result.unwrap_or(Err(Error::Closed))
     })
 }
 
@@ -393,7 +352,7 @@ fn downcast<V: Send + Sync + 'static>(value: AnyValue) -> Arc<V> {
 }
 
 fn value_of<V: Send + Sync + 'static>(result: ReadResult) -> Result<Option<Arc<V>>, Error> {
-    Ok(result?.cached.value.map(downcast))
+    Ok(result?.0.value.map(downcast))
 }
 
 impl<K, V> Clone for Cache<K, V> {

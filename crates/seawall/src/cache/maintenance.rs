@@ -1,32 +1,40 @@
-//! Frees entries that nobody can use any more. The monitor calls it once a second, and it does
-//! nothing unless something has expired or been invalidated.
+//! What the monitor and the audit ask of a cache. Once a second the monitor has it free the entries
+//! that nobody can use any more, which costs nothing unless some have expired or been invalidated.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::local::Validity;
 use super::state::CacheState;
+use crate::audit::Audited;
 use crate::clock::Moment;
+use crate::gate::Gates;
+use crate::key::ErasedKey;
 use crate::monitor::{MonitoredCache, SweepSchedule};
+use crate::origin::OriginClient;
 use crate::stats::Counters;
-use crate::store::{Claim, Claimed, Header, NewEntry, Store, StoreResult, identity};
-use crate::{CacheStats, name};
+use crate::value::{CachedValue, Converter};
+use crate::{CacheStats, Invalidator};
 
 /// A sweep of the local tier takes about a hundredth of this for each record, and the next one
 /// waits this long for each. So sweeps take about one percent of a core at most.
 const PAUSE_PER_RECORD: Duration = Duration::from_micros(10);
 /// A larger tier is swept on a thread for blocking work.
 const MOST_RECORDS_SWEPT_IN_PLACE: usize = 10_000;
-/// How long Redis remembers that it has been swept.
-const SWEEP_MARK_KEPT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 impl MonitoredCache for CacheState {
     fn stats(&self) -> CacheStats {
-        self.stats()
+        let (entries, bytes) = self.local.records_and_bytes();
+        CacheStats {
+            local_entries: entries as u64,
+            local_bytes: bytes as u64,
+            ..self.counters.stats()
+        }
     }
 
     fn version(&self) -> u32 {
-        self.version
+        self.converter.settings.version
     }
 
     fn counters(&self) -> &Counters {
@@ -49,7 +57,7 @@ impl MonitoredCache for CacheState {
             return;
         }
         // Other entries expire in Redis by themselves.
-        if self.expiry.is_never
+        if self.expiry().is_never
             && !self.coherence.is_cut_off()
             && self.has_outdated_entries.swap(false, Relaxed)
         {
@@ -61,7 +69,7 @@ impl MonitoredCache for CacheState {
                 (now + PAUSE_PER_RECORD * records as u32, flag_changes);
             let sweep = move || {
                 self.local
-                    .sweep(now, |cached| self.expiry.kept_until(cached))
+                    .sweep(now, |cached| self.expiry().kept_until(cached))
             };
             if records <= MOST_RECORDS_SWEPT_IN_PLACE {
                 sweep()
@@ -73,60 +81,34 @@ impl MonitoredCache for CacheState {
 }
 
 async fn sweep_redis(cache: Arc<CacheState>) {
-    if let Some(store) = cache.coherence.store()
-        && let Err(cause) = sweep_once_in_the_fleet(&cache, &**store).await
-    {
-        match cache.coherence.is_cut_off() {
-            true => cache.has_outdated_entries.store(true, Relaxed),
-            false => {
-                tracing::warn!(cache = &*cache.name, %cause, "cannot delete outdated entries from Redis")
-            }
+    match cache.coherence.sweep_store(&cache.name).await {
+        Ok(()) => {}
+        Err(_) if cache.coherence.is_cut_off() => cache.has_outdated_entries.store(true, Relaxed),
+        Err(cause) => {
+            tracing::warn!(cache = &*cache.name, %cause, "cannot delete outdated entries from Redis")
         }
     }
 }
 
-/// One process sweeps under a lease, and leaves an entry whose stamp shows the others that it has.
-async fn sweep_once_in_the_fleet(cache: &CacheState, store: &dyn Store) -> StoreResult<()> {
-    let (mark, mut rejected) = (name::sweep_of(&cache.name), Vec::new());
-    loop {
-        let snapshot = cache
-            .coherence
-            .log_snapshot(store, store.run().await?, &cache.name)
-            .await?;
-        let claims = [Claim {
-            key: b"",
-            rejected: &rejected,
-        }];
-        match store.claim(snapshot.run, &mark, &claims).await?.pop() {
-            Some(Claimed::Lease(lease)) => {
-                store
-                    .delete_outdated(&cache.name, snapshot.valid_from)
-                    .await?;
-                let bytes = Header {
-                    stamp: snapshot.valid_from,
-                    ..Header::default()
-                }
-                .with_value(&[]);
-                return store
-                    .fill(
-                        lease,
-                        Some(NewEntry {
-                            bytes,
-                            keep: SWEEP_MARK_KEPT,
-                            tags: Vec::new(),
-                        }),
-                    )
-                    .await;
-            }
-            Some(Claimed::Unreachable(cause)) => return Err(cause),
-            Some(Claimed::Busy(lease)) => drop(lease.ended().await),
-            Some(Claimed::Entry(entry))
-                if Header::stamp_of(&entry)
-                    .is_none_or(|stamp| stamp.is_before(snapshot.valid_from)) =>
-            {
-                rejected = identity(&entry).to_vec();
-            }
-            _ => return Ok(()),
-        }
+impl Audited for CacheState {
+    fn invalidator(&self) -> &Invalidator {
+        &self.invalidator
+    }
+
+    fn converter(&self) -> &Converter {
+        &self.converter
+    }
+
+    fn gates(&self) -> &Gates {
+        &self.gates
+    }
+
+    fn origin(&self, key: &ErasedKey) -> &Arc<OriginClient> {
+        self.origin(key)
+    }
+
+    fn held(&self, key: &ErasedKey) -> Option<CachedValue> {
+        let (cached, validity) = self.local.get(key)?;
+        (validity == Validity::Current).then_some(cached)
     }
 }

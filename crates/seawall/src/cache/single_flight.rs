@@ -13,17 +13,17 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tokio::sync::SetOnce;
 
-use super::value::CachedValue;
 use crate::Error;
 use crate::key::{ErasedKey, Text};
 use crate::origin::LoadRequest;
 use crate::store::LogPosition;
+use crate::value::CachedValue;
 
 const MOST_RUNNING: usize = 2;
 const NOT_STARTED: u64 = u64::MAX;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(crate) enum Purpose {
     /// A caller has nothing to answer with.
     Miss,
     /// Only looks in Redis, and loads nothing.
@@ -36,7 +36,7 @@ pub(super) enum Purpose {
     Warm(Option<Duration>),
 }
 
-pub(super) enum Outcome {
+pub(crate) enum Outcome {
     /// From Redis, with no wait for a load. It may be due for a refresh, or have expired within
     /// `stale_while_revalidate`.
     Found {
@@ -61,32 +61,19 @@ pub(super) enum Outcome {
     Skipped,
 }
 
-pub(super) struct Flight {
+pub(crate) struct Flight {
     pub request: LoadRequest,
     pub purpose: Purpose,
     /// Whether it may wait for another process's load.
     pub may_wait: bool,
     pub outcome: SetOnce<Outcome>,
     // These change only under the lock of `Flights`.
-    is_scheduled: AtomicBool,
     /// The number of the batch in which it started.
     batch: AtomicU64,
     is_invalidated: AtomicBool,
 }
 
 impl Flight {
-    pub fn new(request: LoadRequest, purpose: Purpose, may_wait: bool) -> Arc<Self> {
-        Arc::new(Self {
-            request,
-            purpose,
-            may_wait,
-            outcome: SetOnce::new(),
-            is_scheduled: false.into(),
-            batch: NOT_STARTED.into(),
-            is_invalidated: false.into(),
-        })
-    }
-
     pub fn key(&self) -> &ErasedKey {
         &self.request.key
     }
@@ -102,22 +89,27 @@ impl Flight {
     }
 
     fn invalidate(&self) {
-        self.is_invalidated
-            .store(self.started_before(NOT_STARTED), Relaxed);
+        let has_started = self.started_before(NOT_STARTED);
+        self.is_invalidated.store(has_started, Relaxed);
     }
 }
 
-/// Each key's flights, the oldest first.
 #[derive(Default)]
-pub(super) struct Flights(HashMap<Text, SmallVec<Arc<Flight>, 1>, foldhash::fast::RandomState>);
+pub(super) struct Flights {
+    /// Each key's flights, the oldest first. Only the first few run.
+    by_key: HashMap<Text, SmallVec<Arc<Flight>, 1>, foldhash::fast::RandomState>,
+    /// New flights that may run. Whoever holds the lock must take these and have them fetched.
+    pub to_fetch: Vec<Arc<Flight>>,
+    batches_started: u64,
+}
 
 impl Flights {
     pub fn keys(&self) -> usize {
-        self.0.len()
+        self.by_key.len()
     }
 
     pub fn of(&self, key: &ErasedKey) -> impl Iterator<Item = &Arc<Flight>> {
-        let flights = self.0.get(&*key.text).into_iter().flatten();
+        let flights = self.by_key.get(&*key.text).into_iter().flatten();
         flights.filter(|flight| flight.key().fingerprint == key.fingerprint)
     }
 
@@ -126,50 +118,51 @@ impl Flights {
         self.of(key).find(|flight| !flight.is_invalidated())
     }
 
-    /// Adds a flight. If it returns one, the caller must have that fetched.
-    #[must_use]
-    pub fn add(&mut self, flight: Arc<Flight>) -> Option<Arc<Flight>> {
-        let flights = self.0.entry(flight.key().text.clone()).or_default();
-        flights.push(flight);
-        schedule_next(flights)
+    pub fn begin(&mut self, request: LoadRequest, purpose: Purpose, may_wait: bool) -> Arc<Flight> {
+        let flights = self.by_key.entry(request.key.text.clone()).or_default();
+        let flight = Arc::new(Flight {
+            request,
+            purpose,
+            may_wait,
+            outcome: SetOnce::new(),
+            batch: NOT_STARTED.into(),
+            is_invalidated: false.into(),
+        });
+        if flights.len() < MOST_RUNNING {
+            self.to_fetch.push(Arc::clone(&flight));
+        }
+        flights.push(Arc::clone(&flight));
+        flight
     }
 
     /// Removes a flight that has ended. If it returns another, the caller must have that fetched.
     #[must_use]
     pub fn remove(&mut self, flight: &Arc<Flight>) -> Option<Arc<Flight>> {
-        let (text, mut flights) = self.0.remove_entry(&*flight.key().text)?;
+        let (text, mut flights) = self.by_key.remove_entry(&*flight.key().text)?;
         flights.retain(|other| !Arc::ptr_eq(other, flight));
-        let next = schedule_next(&flights);
+        let next = flights.get(MOST_RUNNING - 1).cloned();
         if !flights.is_empty() {
-            self.0.insert(text, flights);
+            self.by_key.insert(text, flights);
         }
         next
     }
 
-    pub fn mark_started(&mut self, flight: &Flight, batch: u64) {
-        flight.batch.store(batch, Relaxed);
+    pub fn start_batch<'a>(&mut self, batch: impl Iterator<Item = &'a Flight>) {
+        batch.for_each(|flight| flight.batch.store(self.batches_started, Relaxed));
+        self.batches_started += 1;
+    }
+
+    pub fn batches_started(&self) -> u64 {
+        self.batches_started
     }
 
     pub fn invalidate(&mut self, text: &[u8]) {
-        self.0
-            .get(text)
-            .into_iter()
-            .flatten()
-            .for_each(|flight| flight.invalidate());
+        let flights = self.by_key.get(text).into_iter().flatten();
+        flights.for_each(|flight| flight.invalidate());
     }
 
     pub fn invalidate_all(&mut self) {
-        self.0
-            .values()
-            .flatten()
-            .for_each(|flight| flight.invalidate());
+        let flights = self.by_key.values().flatten();
+        flights.for_each(|flight| flight.invalidate());
     }
-}
-
-/// Flights are scheduled in their order, so only the first few can be running.
-fn schedule_next(flights: &[Arc<Flight>]) -> Option<Arc<Flight>> {
-    let mut first = flights.iter().take(MOST_RUNNING);
-    first
-        .find(|flight| !flight.is_scheduled.swap(true, Relaxed))
-        .cloned()
 }

@@ -11,6 +11,7 @@ mod heartbeat;
 mod inbox;
 mod log_reader;
 mod snapshot;
+mod sweep;
 mod tag_table;
 mod trust;
 mod waits;

@@ -52,6 +52,15 @@ impl Coherence {
         (!self.has_deferred()).then_some(LogPosition { position, ..stamp })
     }
 
+    /// A snapshot of the run that calls reach now.
+    pub(crate) async fn current_snapshot(
+        &self,
+        store: &dyn Store,
+        cache: &str,
+    ) -> StoreResult<LogSnapshot> {
+        self.log_snapshot(store, store.run().await?, cache).await
+    }
+
     pub(crate) async fn log_snapshot(
         &self,
         store: &dyn Store,

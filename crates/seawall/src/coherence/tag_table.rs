@@ -6,7 +6,7 @@
 //! latest invalidations, to check the time of the load against.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use foldhash::{HashMap, HashSet};
@@ -36,15 +36,33 @@ struct State {
 
 /// The tags of one value, each with its flag.
 #[derive(Default)]
-pub(crate) struct TagFlags(Box<[(Tag, Arc<AtomicBool>)]>);
+pub(crate) struct TagFlags {
+    flags: Box<[(Tag, Arc<AtomicBool>)]>,
+    /// The table's count of flag changes when none of these was set.
+    checked_at: AtomicU32,
+}
 
 impl TagFlags {
     pub(crate) fn tags(&self) -> impl Iterator<Item = Tag> {
-        self.0.iter().map(|(tag, _)| *tag)
+        self.flags.iter().map(|(tag, _)| *tag)
     }
 
     pub(crate) fn is_invalidated(&self) -> bool {
-        self.0.iter().any(|(_, flag)| flag.load(Acquire))
+        self.flags.iter().any(|(_, flag)| flag.load(Acquire))
+    }
+
+    /// The opposite of [`is_invalidated`](Self::is_invalidated), for a hit. It looks at the flags
+    /// only if some flag in the table has been set since it last did.
+    #[inline]
+    pub(crate) fn are_valid(&self, table: &TagTable) -> bool {
+        let flag_changes = table.flag_changes();
+        if self.checked_at.load(Relaxed) != flag_changes {
+            if self.is_invalidated() {
+                return false;
+            }
+            self.checked_at.store(flag_changes, Relaxed);
+        }
+        true
     }
 }
 
@@ -76,7 +94,10 @@ impl TagTable {
             true => (tag, Arc::clone(state.flags.entry(tag).or_default())),
             false => (tag, Arc::new(AtomicBool::new(true))),
         };
-        TagFlags(tags.iter().map(flag).collect())
+        TagFlags {
+            flags: tags.iter().map(flag).collect(),
+            checked_at: self.flag_changes().wrapping_sub(1).into(),
+        }
     }
 
     /// It changes whenever a held value may have been invalidated by a tag.

@@ -10,11 +10,12 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::Either;
 use tokio::sync::{SetOnce, oneshot};
+use tokio::time::{sleep, timeout};
 use tracing::{Instrument, Span};
 
 use super::breaker::{Breaker, Canary};
 use super::budget::{BudgetShare, Permit, Priority};
-use super::context::{CacheId, Dependencies, LoadContext};
+use super::context::{CacheId, LoadContext};
 use super::loader::{CallLoader, Loader, Row};
 use super::settings::OriginState;
 use crate::Error;
@@ -22,7 +23,8 @@ use crate::batch::{Batcher, Consumer};
 use crate::clock::Moment;
 use crate::codec::AnyValue;
 use crate::key::SharedKey;
-use crate::stats::{Count, Counters};
+use crate::stats::Counters;
+use crate::value::Loaded;
 
 /// The most keys in one query, which is within every database's limit on parameters.
 pub(crate) const MOST_BATCHED: usize = 1000;
@@ -49,26 +51,17 @@ pub(crate) struct LoadRequest {
 }
 
 impl LoadRequest {
-    pub(crate) fn background(key: &SharedKey) -> Self {
+    pub(crate) fn background(key: &SharedKey, is_strict: bool) -> Self {
         Self {
             key: Arc::clone(key),
             priority: Priority::Background,
             call_loader: None,
             expired: None,
             parent: None,
-            is_strict: false,
-            span: Span::none(),
+            is_strict,
+            span: Span::current(),
         }
     }
-}
-
-/// What the database said of one key.
-pub(crate) struct Loaded {
-    pub value: Option<AnyValue>,
-    pub took: Duration,
-    /// What the loader read from caches, if anything. All keys of a batch share it.
-    pub dependencies: Option<Arc<Dependencies>>,
-    pub batch_size: usize,
 }
 
 type LoadResult = Result<Loaded, Error>;
@@ -155,9 +148,8 @@ impl OriginClient {
 
     /// How long a load can take at worst, from its request.
     pub(crate) fn longest_load(&self) -> Duration {
-        self.cache
-            .load_timeout
-            .saturating_add(self.share.budget.limits.queue_timeout)
+        let queue_timeout = self.share.budget.limits.queue_timeout;
+        self.cache.load_timeout.saturating_add(queue_timeout)
     }
 
     /// How many keys one call should request at a time: as many as will be through the queue in a
@@ -170,9 +162,8 @@ impl OriginClient {
             return budget.background_share();
         }
         let allowed = limits.queue_timeout.as_secs_f64() / 10.0;
-        let rounds = (allowed * 1e6 / self.recent_micros.load(Relaxed).max(1) as f64)
-            .floor()
-            .max(1.0);
+        let query_micros = self.recent_micros.load(Relaxed).max(1) as f64;
+        let rounds = (allowed * 1e6 / query_micros).floor().max(1.0);
         let by_rate = limits
             .per_second
             .map_or(f64::MAX, |rate| f64::from(rate) * allowed);
@@ -188,10 +179,8 @@ impl OriginClient {
 
     async fn load_one(self: Arc<Self>, request: LoadRequest, since: Moment) -> LoadResult {
         let permit = self.admit(request.priority, since).await?;
-        self.query(permit, &[request])
-            .await?
-            .pop()
-            .unwrap_or(Err(Error::Closed))
+        let mut results = self.query(permit, &[request]).await?;
+        results.pop().unwrap_or(Err(Error::Closed))
     }
 
     async fn admit(&self, priority: Priority, since: Moment) -> Result<Permit, Error> {
@@ -217,7 +206,7 @@ impl OriginClient {
             if self.running_batches.load(Relaxed) > 0
                 && (1..MOST_BATCHED).contains(&self.queued.len())
             {
-                tokio::time::sleep(LINGER).await;
+                sleep(LINGER).await;
             }
             let Some(((priority, since), considered)) = consumer.peek(next_batch).flatten() else {
                 return;
@@ -301,22 +290,17 @@ impl OriginClient {
         let call_query = first.call_loader.as_ref().and_then(CallLoader::take);
         let is_repeatable = call_query.is_none();
         let query = async {
-            match call_query {
-                Some(query) => Ok(vec![Ok(query.await?)]),
-                None => {
-                    self.cache
-                        .loader
-                        .query(&keys, first.expired.as_ref().and_then(|expired| expired()))
-                        .await
-                }
+            if let Some(query) = call_query {
+                return Ok(vec![Ok(query.await?)]);
             }
+            let expired = first.expired.as_ref().and_then(|expired| expired());
+            self.cache.loader.query(&keys, expired).await
         };
         let (cache, origin) = (&*self.cache.name, self.origin_name());
         let span =
             tracing::info_span!(parent: &first.span, "load", cache, origin, keys = batch_size);
-        let (rows, took) = self
-            .run(context.run(&mut permit, query).instrument(span), batch_size)
-            .await;
+        let query = context.run(&mut permit, query).instrument(span);
+        let (rows, took) = self.run(query, batch_size).await;
 
         let rows = rows.inspect_err(|error| {
             let key = xxhash_rust::xxh3::xxh3_64(&first.key.text);
@@ -324,9 +308,8 @@ impl OriginClient {
                 let client = Arc::clone(self);
                 tokio::spawn(async move {
                     let context = Arc::<LoadContext>::default();
-                    client
-                        .breaker
-                        .note_canary(context.run(&mut permit, canary_query).await);
+                    let has_passed = context.run(&mut permit, canary_query).await;
+                    client.breaker.note_canary(has_passed);
                 });
             }
         })?;
@@ -349,35 +332,25 @@ impl OriginClient {
         query: impl Future<Output = Result<Vec<Row>, Error>>,
         keys: usize,
     ) -> (Result<Vec<Row>, Error>, Duration) {
-        let began = Moment::now();
-        let rows = match tokio::time::timeout(
-            self.cache.load_timeout,
-            AssertUnwindSafe(query).catch_unwind(),
-        )
-        .await
-        {
+        let (cache, began) = (&self.cache, Moment::now());
+        let query = AssertUnwindSafe(query).catch_unwind();
+        let rows = match timeout(cache.load_timeout, query).await {
             Ok(Ok(rows)) => rows,
             Ok(Err(_panic)) => Err(Error::Panicked),
-            Err(_) => Err(Error::TimedOut(self.cache.load_timeout)),
+            Err(_) => Err(Error::TimedOut(cache.load_timeout)),
         };
         let took = began.elapsed();
 
-        let (micros, recent) = (took.as_micros() as u64, self.recent_micros.load(Relaxed));
         // One slow query counts at once, and is forgotten gradually.
-        let decayed = if recent == u64::MAX {
-            0
-        } else {
-            recent - recent / 8
+        let decayed = match self.recent_micros.load(Relaxed) {
+            u64::MAX => 0,
+            recent => recent - recent / 8,
         };
-        self.recent_micros.store(micros.max(decayed), Relaxed);
-        self.cache.counters.add(Count::Queries, 1);
-        self.cache.counters.add(Count::Loads, keys as u64);
-        self.cache.counters.add(Count::QueryMicros, micros);
-        self.cache
-            .counters
-            .add(Count::FailedQueries, rows.is_err().into());
+        let micros = decayed.max(took.as_micros() as u64);
+        self.recent_micros.store(micros, Relaxed);
+        cache.counters.add_query(keys, took, rows.is_err());
         #[cfg(feature = "metrics")]
-        metrics::histogram!("seawall_query_seconds", "cache" => Arc::clone(&self.cache.name))
+        metrics::histogram!("seawall_query_seconds", "cache" => Arc::clone(&cache.name))
             .record(took);
         (rows, took)
     }
@@ -386,16 +359,10 @@ impl OriginClient {
         let (client, key) = (Arc::downgrade(self), Arc::clone(key));
         Arc::new(move || {
             let (client, keys) = (client.upgrade()?, [Arc::clone(&key)]);
-            Some(
-                async move {
-                    client
-                        .run(client.cache.loader.query(&keys, None), 1)
-                        .await
-                        .0
-                        .is_ok()
-                }
-                .boxed(),
-            )
+            Some(Box::pin(async move {
+                let (rows, _) = client.run(client.cache.loader.query(&keys, None), 1).await;
+                rows.is_ok()
+            }))
         })
     }
 }

@@ -1,7 +1,6 @@
 //! What a read needs to know when its caller is itself a loader, and what it tells that loader's
 //! load: that it is waiting, and what it has read (promise C7).
 
-use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -12,9 +11,9 @@ use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 
 use super::budget::Permit;
-use crate::clock::Moment;
 use crate::key::SharedKey;
 use crate::store::Tag;
+use crate::value::Dependencies;
 
 tokio::task_local! {
     static CURRENT: Arc<LoadContext>;
@@ -40,19 +39,6 @@ pub(crate) struct LoadContext {
     pub is_strict: bool,
     pub dependencies: Mutex<Dependencies>,
     pub(super) waits: Waits,
-}
-
-/// What a loader has read from caches.
-#[derive(Clone, Default)]
-pub(crate) struct Dependencies {
-    pub tags: BTreeSet<Tag>,
-    /// The earliest hard deadline of those values.
-    pub deadline: Option<Moment>,
-    /// How many reads have not given a current answer: they gave a stale value, a fallback or an
-    /// error, or the loader did not wait for them.
-    pub reads_without_fresh_answer: usize,
-    /// Whether one of the values had been invalidated by the time the loader got it.
-    pub has_invalidated_value: bool,
 }
 
 #[derive(Default)]
@@ -118,21 +104,14 @@ impl LoadContext {
             let waits_for_more =
                 Arc::strong_count(&counted) - 2 > waits.reads_holding_waker.load(SeqCst);
             if waits.reads.load(SeqCst) > 0 && !waits.was_woken.load(SeqCst) {
-                if waits_for_more {
-                    permit.pause()
-                } else {
-                    permit.release()
+                match waits_for_more {
+                    true => permit.pause(),
+                    false => permit.release(),
                 }
             }
-            let mut is_first_poll = true;
-            poll_fn(|_| {
-                if std::mem::take(&mut is_first_poll) {
-                    Poll::Pending
-                } else {
-                    Poll::Ready(())
-                }
-            })
-            .await;
+            // The loader's waker wakes this task.
+            let mut polls = [Poll::Pending].into_iter();
+            poll_fn(|_| polls.next().unwrap_or(Poll::Ready(()))).await;
         }
     }
 

@@ -11,9 +11,9 @@ mod loader;
 mod settings;
 
 pub(crate) use budget::Priority;
-pub(crate) use client::{CacheLoader, LoadRequest, Loaded, MOST_BATCHED, OriginClient};
+pub(crate) use client::{CacheLoader, LoadRequest, MOST_BATCHED, OriginClient};
 pub use context::as_part_of_this_load;
-pub(crate) use context::{CacheId, Dependencies, LoadContext};
+pub(crate) use context::{CacheId, LoadContext};
 pub(crate) use loader::{CallLoader, Loader};
 pub(crate) use settings::Origins;
 pub use settings::{Origin, OriginStats};

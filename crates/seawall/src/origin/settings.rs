@@ -57,54 +57,45 @@ impl Eq for Origin {}
 impl Origin {
     /// An origin with the default settings.
     pub fn new(name: impl AsRef<str>) -> Self {
-        Self::with(Limits {
+        let limits = Limits {
             name: name.as_ref().into(),
             max_concurrent: 16,
             max_queued: 10_000,
             queue_timeout: Duration::from_secs(5),
             per_second: None,
-        })
+        };
+        let state = Arc::default();
+        Self { limits, state }
     }
 
     /// How many loads run at once; a batch counts as one. The default is 16. If several caches
     /// share the origin, each takes at most three quarters. Background loads take at most half.
     pub fn max_concurrent(self, max_concurrent: usize) -> Self {
-        Self::with(Limits {
-            max_concurrent,
-            ..self.limits
-        })
+        self.change(|limits| limits.max_concurrent = max_concurrent)
     }
 
     /// How many more loads may wait; a batch counts as one. Further ones are refused at once.
     /// The default is 10,000.
     pub fn max_queued(self, max_queued: usize) -> Self {
-        Self::with(Limits {
-            max_queued,
-            ..self.limits
-        })
+        self.change(|limits| limits.max_queued = max_queued)
     }
 
     /// How long a load may wait before it is refused. The default is 5 s.
     pub fn queue_timeout(self, queue_timeout: Duration) -> Self {
-        Self::with(Limits {
-            queue_timeout,
-            ..self.limits
-        })
+        self.change(|limits| limits.queue_timeout = queue_timeout)
     }
 
     /// How many loads may begin each second, in bursts of up to a tenth of that. By default there
     /// is no limit.
     pub fn rate_limit(self, per_second: u32) -> Self {
-        let per_second = Some(per_second);
-        Self::with(Limits {
-            per_second,
-            ..self.limits
-        })
+        self.change(|limits| limits.per_second = Some(per_second))
     }
 
-    fn with(limits: Limits) -> Self {
-        let state = Arc::default();
-        Self { limits, state }
+    /// With other limits it is another budget than its earlier clones.
+    fn change(mut self, change: impl FnOnce(&mut Limits)) -> Self {
+        change(&mut self.limits);
+        self.state = Arc::default();
+        self
     }
 }
 
@@ -137,11 +128,8 @@ impl Origins {
         BuildError::require(name::is_valid(&limits.name), "origin", name::RULE)?;
         let is_in_range = (1..=1_000_000).contains(&limits.max_concurrent);
         BuildError::require(is_in_range, "max_concurrent", "it must be 1 to 1,000,000")?;
-        BuildError::require(
-            limits.per_second != Some(0),
-            "rate_limit",
-            "it must not be zero",
-        )?;
+        let has_rate = limits.per_second != Some(0);
+        BuildError::require(has_rate, "rate_limit", "it must not be zero")?;
 
         let mut origins = self.0.lock();
         let state = origins.entry(Arc::clone(&limits.name)).or_insert_with(|| {

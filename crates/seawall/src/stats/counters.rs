@@ -1,6 +1,7 @@
 //! Counts on each thread apart, so that threads never contend.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use thread_local::ThreadLocal;
 
@@ -49,6 +50,14 @@ impl Counters {
     #[inline]
     pub(crate) fn add(&self, count: Count, amount: u64) {
         self.threads.get_or_default().add(count, amount);
+    }
+
+    pub(crate) fn add_query(&self, keys: usize, took: Duration, has_failed: bool) {
+        let thread = self.threads.get_or_default();
+        thread.add(Count::Queries, 1);
+        thread.add(Count::Loads, keys as u64);
+        thread.add(Count::QueryMicros, took.as_micros() as u64);
+        thread.add(Count::FailedQueries, has_failed.into());
     }
 
     /// Adds one to each of `counts` for a read that has ended, and now and then samples its key.

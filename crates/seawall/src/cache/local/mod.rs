@@ -15,10 +15,10 @@ use papaya::Guard;
 use parking_lot::Mutex;
 use record::{Lookup, Map, Record, RecordKey};
 
-use super::value::CachedValue;
 use crate::clock::Moment;
 use crate::coherence::TagTable;
 use crate::key::ErasedKey;
+use crate::value::CachedValue;
 
 /// What a record takes, with its place in the map and in a queue.
 const RECORD_BYTES: usize = 140;
@@ -26,14 +26,14 @@ const RECORD_BYTES: usize = 140;
 const LARGE_BYTES: usize = 32 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Validity {
+pub(crate) enum Validity {
     Current,
     /// Redis has lost data since the value was fetched, and with it perhaps an invalidation.
     Unconfirmed,
     Invalidated,
 }
 
-pub(super) struct LocalTier {
+pub(crate) struct LocalTier {
     pub is_enabled: bool,
     map: Map,
     hasher: foldhash::fast::RandomState,
@@ -74,11 +74,8 @@ impl LocalTier {
             && now < cached.expires_at
             && cached.generation == self.generation()
             && fingerprint.is_none_or(|fingerprint| fingerprint == record.key_fingerprint)
-            && (cached.conditions.is_none() || has_valid_tags(record, tags));
-        is_hit.then(|| {
-            record.note_use();
-            take(cached)
-        })
+            && cached.has_valid_tags(tags);
+        is_hit.then(|| take(record.use_value()))
     }
 
     /// Whatever is held and has not been invalidated, expired or not.
@@ -86,46 +83,33 @@ impl LocalTier {
         let guard = self.map.guard();
         let record = self.map.get(&self.lookup(&key.text), &guard)?;
         let validity = self.validity(&record.cached);
-        (record.key_fingerprint == key.fingerprint && validity != Validity::Invalidated).then(
-            || {
-                record.note_use();
-                (record.cached.clone(), validity)
-            },
-        )
+        let is_held =
+            record.key_fingerprint == key.fingerprint && validity != Validity::Invalidated;
+        is_held.then(|| (record.use_value().clone(), validity))
     }
 
     /// Whether the value is due for a refresh. If so, it is not due again before `retry_at`.
-    pub fn take_refresh(&self, text: &[u8], now: Moment, retry_at: Moment) -> bool {
+    pub fn take_refresh(&self, key: &ErasedKey, now: Moment, retry_at: Moment) -> bool {
         let guard = self.map.guard();
         let postpone = |due| (due <= now.to_nanos()).then_some(retry_at.to_nanos());
-        let record = self.map.get(&self.lookup(text), &guard);
-        record.is_some_and(|record| {
-            record
-                .refresh_at
-                .try_update(Relaxed, Relaxed, postpone)
-                .is_ok()
-        })
+        let record = self.map.get(&self.lookup(&key.text), &guard);
+        let due = record.map(|record| &record.refresh_at);
+        due.is_some_and(|due| due.try_update(Relaxed, Relaxed, postpone).is_ok())
     }
 
     pub fn insert(
         &self,
         key: &ErasedKey,
-        cached: &CachedValue,
+        mut cached: CachedValue,
         refresh_at: Moment,
         kept_until: Moment,
-        tags: &TagTable,
     ) {
-        let weight = cached
-            .weight
-            .saturating_add((RECORD_BYTES + key.text.len()) as u32);
+        let own_bytes = (RECORD_BYTES + key.text.len()) as u32;
+        cached.weight = cached.weight.saturating_add(own_bytes);
         let record = Record {
-            cached: CachedValue {
-                weight,
-                ..cached.clone()
-            },
+            cached,
             key_fingerprint: key.fingerprint,
             refresh_at: refresh_at.to_nanos().into(),
-            tags_checked_at: tags.flag_changes().wrapping_sub(1).into(),
             uses: 0.into(),
             is_in_main: false.into(),
         };
@@ -136,10 +120,8 @@ impl LocalTier {
             return self.remove(&key.text);
         }
         let (lookup, guard) = (self.lookup(&key.text), self.map.guard());
-        let before = self
-            .map
-            .get_key_value(&lookup, &guard)
-            .map(|(key, old)| (key.id, old));
+        let before = self.map.get_key_value(&lookup, &guard);
+        let before = before.map(|(key, old)| (key.id, old));
         before.inspect(|(_, old)| eviction.count_out(old));
         let id = eviction.add(lookup.hash, &record, before);
         if before.is_some_and(|(old_id, _)| old_id != id) {
@@ -176,11 +158,8 @@ impl LocalTier {
                 continue;
             }
             let mut eviction = self.eviction.lock();
-            if self
-                .map
-                .get(key, &guard)
-                .is_some_and(|latest| std::ptr::eq(latest, record))
-            {
+            let latest = self.map.get(key, &guard);
+            if latest.is_some_and(|latest| std::ptr::eq(latest, record)) {
                 eviction.count_out(record);
                 self.map.remove(key, &guard);
             }
@@ -236,16 +215,4 @@ impl LocalTier {
         let hash = self.hasher.hash_one(text) as u32;
         Lookup { text, hash }
     }
-}
-
-#[inline]
-fn has_valid_tags(record: &Record, tags: &TagTable) -> bool {
-    let flag_changes = tags.flag_changes();
-    if record.tags_checked_at.load(Relaxed) != flag_changes {
-        if record.cached.has_invalidated_tag() {
-            return false;
-        }
-        record.tags_checked_at.store(flag_changes, Relaxed);
-    }
-    true
 }

@@ -1,12 +1,12 @@
 //! What the local tier's map holds, and the ways to look it up.
 
 use std::hash::{Hash, Hasher};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use papaya::Equivalent;
 
-use crate::cache::value::CachedValue;
 use crate::key::Text;
+use crate::value::CachedValue;
 
 const MOST_USES: u8 = 3;
 
@@ -18,8 +18,6 @@ pub(super) struct Record {
     pub key_fingerprint: u64,
     /// From this moment on, a read starts a refresh.
     pub refresh_at: AtomicU64,
-    /// The tag table's count of flag changes when none of the value's tags was invalidated.
-    pub tags_checked_at: AtomicU32,
     pub uses: AtomicU8,
     pub is_in_main: AtomicBool,
 }
@@ -29,13 +27,14 @@ impl Record {
         self.cached.weight as usize
     }
 
-    /// Stops writing once a key is hot, so that its readers share the cache line.
+    /// Counts a use. It stops writing once a key is hot, so that its readers share the cache line.
     #[inline]
-    pub fn note_use(&self) {
+    pub fn use_value(&self) -> &CachedValue {
         let uses = self.uses.load(Relaxed);
         if uses < MOST_USES {
             self.uses.store(uses + 1, Relaxed);
         }
+        &self.cached
     }
 }
 

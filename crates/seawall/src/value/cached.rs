@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::clock::Moment;
 use crate::codec::AnyValue;
-use crate::coherence::TagFlags;
+use crate::coherence::{TagFlags, TagTable};
 use crate::store::Tag;
 
 /// A value, with what is known of its freshness. Made by [`Cache::get_entry`](crate::Cache::get_entry).
@@ -29,7 +29,7 @@ impl<V> Clone for Entry<V> {
 }
 
 #[derive(Clone)]
-pub(super) struct CachedValue {
+pub(crate) struct CachedValue {
     /// `None` for an absence.
     pub value: Option<AnyValue>,
     pub loaded_at: Moment,
@@ -43,7 +43,7 @@ pub(super) struct CachedValue {
 }
 
 /// What can end a value, besides its lifetime and the invalidation of its key.
-pub(super) struct Conditions {
+pub(crate) struct Conditions {
     /// After this it is not served, not even as a stale value.
     pub deadline: Moment,
     pub tags: TagFlags,
@@ -81,6 +81,14 @@ impl CachedValue {
 
     pub fn has_dependencies(&self) -> bool {
         self.tags().any(Tag::is_whole_cache)
+    }
+
+    /// As [`has_invalidated_tag`](Self::has_invalidated_tag), negated and quick enough for a hit.
+    #[inline]
+    pub fn has_valid_tags(&self, table: &TagTable) -> bool {
+        self.conditions
+            .as_ref()
+            .is_none_or(|conditions| conditions.tags.are_valid(table))
     }
 
     pub fn has_invalidated_tag(&self) -> bool {

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 
-use super::read::Reader;
-use super::single_flight::{Flight, Outcome, Purpose};
+use crate::cache::{Outcome, Purpose, Reader};
 use crate::clock::Moment;
-use crate::key::{ErasedKey, SharedKey};
+use crate::key::{self, ErasedKey, SharedKey};
 use crate::origin::Priority;
-use crate::{Error, Key};
+use crate::stats::Samples;
+use crate::{Cache, Error, Key};
 
 /// How long to leave the budget to callers before trying again.
 const RETRY: Duration = Duration::from_millis(10);
@@ -49,19 +50,47 @@ struct WarmJob<'a> {
     progress: Progress<'a>,
 }
 
-impl<'a, K: Key, V> Warm<'a, K, V> {
-    pub(super) fn new(cache: &'a Reader, keys: impl Iterator<Item = K> + Send + 'a) -> Self {
+impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
+    /// Loads the keys that are missing or about to expire, on budget that callers don't need.
+    ///
+    /// Like any load, it cannot undo an invalidation. Dropping it stops it after the loads that
+    /// have begun. It doesn't fail: [`Warmed`] counts the keys that did.
+    pub fn warm<'a>(
+        &'a self,
+        keys: impl IntoIterator<Item = K, IntoIter: Send + 'a>,
+    ) -> Warm<'a, K, V> {
         let job = WarmJob {
-            cache,
-            keys: Box::new(keys.map(ErasedKey::new)),
+            cache: &self.reader,
+            keys: Box::new(keys.into_iter().map(ErasedKey::new)),
             per_second: u32::MAX,
             ttl: None,
             progress: Box::new(|_| ()),
         };
         let types = PhantomData;
-        Self { job, types }
+        Warm { job, types }
     }
 
+    /// The keys that the fleet has read most of late, the hottest first: up to 100 from each
+    /// process, those that ended in the last five minutes too. A new process can
+    /// [`warm`](Self::warm) itself with them.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Redis`] if Redis is away.
+    pub async fn hot_keys(&self) -> Result<Vec<K>, Error>
+    where
+        K: DeserializeOwned,
+    {
+        let fleet = self.invalidator().wall.fleet().await?;
+        let hottest = fleet.most_read(&self.invalidator().cache).into_iter();
+        let whole = hottest.filter(|hot| Samples::is_whole(&hot.key));
+        Ok(whole
+            .filter_map(|hot| key::from_text(hot.key.as_bytes()))
+            .collect())
+    }
+}
+
+impl<'a, K: Key, V> Warm<'a, K, V> {
     /// At most this many keys a second, and at least one. By default, what spare budget allows.
     pub fn rate(mut self, per_second: u32) -> Self {
         self.job.per_second = per_second.max(1);
@@ -84,7 +113,7 @@ impl<'a, K: Key, V> Warm<'a, K, V> {
 
 impl WarmJob<'_> {
     async fn run(mut self) -> Warmed {
-        let origins = self.cache.state.origins.iter();
+        let origins = self.cache.state().origins.iter();
         let width: usize = origins
             .map(|origin| origin.window(Priority::Background))
             .sum();
@@ -111,32 +140,18 @@ async fn warm_group(
     ttl: Option<Duration>,
     warmed: &mut Warmed,
 ) {
-    let (ready, purpose) = (cache.ready().await, Purpose::Warm(ttl));
+    let (is_open, purpose) = (cache.ready().await, Purpose::Warm(ttl));
     let mut pending = Vec::new();
     for key in keys {
-        match ready.clone().and(key) {
+        match key {
+            _ if !is_open => warmed.fail(Error::Closed),
             Ok(key) if is_warm_here(cache, &key, ttl) => warmed.found += 1,
             Ok(key) => pending.push(key),
             Err(error) => warmed.fail(error),
         }
     }
     while !pending.is_empty() {
-        let flights: Vec<_> = {
-            let mut planner = cache.planner();
-            let flight = |key: &SharedKey| {
-                let open = planner.flights.open(key).cloned();
-                open.unwrap_or_else(|| {
-                    planner.begin(Flight::new(
-                        cache.background_request(key, None),
-                        purpose,
-                        true,
-                    ))
-                })
-            };
-            let flights = pending.iter().map(flight).collect();
-            cache.launch(planner);
-            flights
-        };
+        let flights = cache.prefetch(&pending, purpose);
         for (key, flight) in std::mem::take(&mut pending).into_iter().zip(flights) {
             match flight.outcome.wait().await {
                 Outcome::Found { cached, .. } | Outcome::Loaded(cached)
@@ -172,7 +187,7 @@ async fn warm_group(
 
 /// With Redis the fetch decides, since other processes need the entry too.
 fn is_warm_here(cache: &Reader, key: &ErasedKey, ttl: Option<Duration>) -> bool {
-    let (state, now) = (&cache.state, Moment::now());
+    let (state, now) = (cache.state(), Moment::now());
     let needed = now + ttl.unwrap_or_default() / 10 * 9;
     let key = (&*key.text, Some(key.fingerprint));
     let lasts = || {
@@ -202,7 +217,7 @@ impl<'a, K, V> IntoFuture for Warm<'a, K, V> {
 impl<K, V> fmt::Debug for Warm<'_, K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Warm")
-            .field("cache", &self.job.cache.state.name)
+            .field("cache", &self.job.cache.state().name)
             .finish_non_exhaustive()
     }
 }

@@ -1,11 +1,15 @@
 //! How long entries live, when they are refreshed, and how long they serve after that.
 
+use std::any::Any;
 use std::ops::{Range, RangeInclusive};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use super::value::CachedValue;
+use super::OfValue;
+use super::cached::CachedValue;
 use crate::BuildError;
 use crate::clock::Moment;
+use crate::key::ErasedKey;
+use crate::store::{Header, ServerClock};
 
 /// Longer spans are cut to this, so that sums of them cannot overflow.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
@@ -45,9 +49,18 @@ impl From<Range<Duration>> for Jitter {
     }
 }
 
-#[derive(Clone)]
-pub(super) struct Expiry {
+#[derive(Clone, Copy)]
+pub(super) struct Lifetime {
+    pub loaded_at: Moment,
+    pub expires_at: Moment,
+    /// After this the value is not served, not even as a stale one.
+    pub deadline: Moment,
+}
+
+pub(crate) struct Expiry {
     pub ttl: Option<Duration>,
+    pub ttl_for: OfValue<Duration>,
+    pub expires_at: OfValue<SystemTime>,
     pub is_never: bool,
     pub absent_ttl: Duration,
     pub jitter: Jitter,
@@ -62,6 +75,8 @@ impl Default for Expiry {
     fn default() -> Self {
         Self {
             ttl: None,
+            ttl_for: None,
+            expires_at: None,
             is_never: false,
             absent_ttl: Duration::from_secs(30),
             jitter: Jitter::Share(0.1),
@@ -97,8 +112,53 @@ impl Expiry {
         BuildError::require(holds, "jitter", reason)
     }
 
-    /// The lifetime of a new value. `own` comes from `ttl_for`, and `warm_ttl` from `warm`.
-    pub fn of_value(&self, own: Option<Duration>, warm_ttl: Option<Duration>) -> Duration {
+    /// The lifetime of a row that has just been loaded. `deadline` is the earliest of the values that
+    /// it was built from, and `warm_ttl` comes from `warm`.
+    pub(super) fn new_lifetime(
+        &self,
+        key: &ErasedKey,
+        value: Option<&dyn Any>,
+        mut deadline: Moment,
+        warm_ttl: Option<Duration>,
+    ) -> Lifetime {
+        let loaded_at = Moment::now();
+        let ttl = match value {
+            Some(value) => {
+                let own = self.ttl_for.as_ref().map(|ttl_for| ttl_for(key, value));
+                let until = self.expires_at.as_ref().map(|until| until(key, value));
+                let left =
+                    until.map(|until| until.duration_since(SystemTime::now()).unwrap_or_default());
+                for span in own.into_iter().chain(left) {
+                    deadline = deadline.min(loaded_at + span);
+                }
+                self.ttl_of_value(own, warm_ttl)
+            }
+            None => self.shorten(self.absent_ttl),
+        };
+        Lifetime {
+            loaded_at,
+            expires_at: (loaded_at + ttl).min(deadline),
+            deadline,
+        }
+    }
+
+    /// The lifetime of an entry, on this machine's clock.
+    pub(super) fn stored_lifetime(&self, header: &Header, clock: ServerClock) -> Lifetime {
+        let expires_at = clock.local(header.expires_at);
+        // Format 1 does not say whether the lifetime was the value's own.
+        let deadline = match header.fingerprints.is_none() && self.ttl_for.is_some() {
+            true => expires_at,
+            false => clock.local(header.deadline),
+        };
+        Lifetime {
+            loaded_at: clock.local(header.loaded_at),
+            expires_at,
+            deadline,
+        }
+    }
+
+    /// `own` comes from `ttl_for`.
+    fn ttl_of_value(&self, own: Option<Duration>, warm_ttl: Option<Duration>) -> Duration {
         let default = own.is_none().then_some(Self::DEFAULT_TTL);
         let ttl = warm_ttl.or(self.ttl).or(default).filter(|_| !self.is_never);
         let spread = |ttl| match &self.jitter {
@@ -110,10 +170,6 @@ impl Expiry {
         };
         let own = own.map_or(Duration::MAX, |own| self.shorten(own));
         ttl.map_or(Duration::MAX, spread).min(own)
-    }
-
-    pub fn of_absence(&self) -> Duration {
-        self.shorten(self.absent_ttl)
     }
 
     /// Until when an expired value answers at once, while it is replaced.
@@ -156,7 +212,7 @@ fn after_expiry(cached: &CachedValue, span: Duration) -> Moment {
 }
 
 /// The last stretch of an entry's life, in which a read has it refreshed in the background.
-pub(super) fn refresh_window(ttl: Duration, load_took: Duration) -> Duration {
+pub(crate) fn refresh_window(ttl: Duration, load_took: Duration) -> Duration {
     if ttl < SHORTEST_REFRESHED || ttl > CENTURY {
         return Duration::ZERO;
     }
@@ -164,7 +220,7 @@ pub(super) fn refresh_window(ttl: Duration, load_took: Duration) -> Duration {
 }
 
 /// A random moment early in the window, so that one process refreshes and the rest find its entry.
-pub(super) fn refresh_moment(cached: &CachedValue, load_took: Duration) -> Moment {
+pub(crate) fn refresh_moment(cached: &CachedValue, load_took: Duration) -> Moment {
     let window = refresh_window(cached.ttl(), load_took).as_nanos() as u64;
     cached.expires_at - Duration::from_nanos(window - fastrand::u64(..=window / 3))
 }
