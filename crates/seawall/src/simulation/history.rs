@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use super::database::{BAD_ID, Row, Table, Value};
 use super::process::Nesting;
+use crate::Footing;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     /// There are no writes and no faults, and nothing expires.
     pub is_calm: bool,
-    /// One row is read all the time, and is outdated faster than it loads. There are no faults.
+    /// One row is read all the time, while tags, dependencies and `clear`s outdate it faster than it
+    /// loads. There are no faults, and its lease is never revoked.
     pub is_hot: bool,
     pub budget: usize,
     pub ttl: Duration,
@@ -44,7 +46,7 @@ pub struct Read {
     pub during: Range<Duration>,
     /// How many writes had returned when it began.
     pub writes_before: usize,
-    pub was_cut_off: bool,
+    pub footing: Footing,
     pub is_stale: bool,
     pub answer: Result<Option<Value>, String>,
     /// The versions of its row and of those inside it, when it ended.
@@ -133,10 +135,12 @@ impl History {
     }
 
     fn check_read(&self, read: &Read) -> Result<(), String> {
-        require(
-            !self.settings.is_hot || self.loads_waited_for(read) <= 2,
-            || "C8: a read waited for three loads".into(),
-        )?;
+        // Without trust a read learns the log's position only once its flight has had its turn.
+        let most_loads = 2 + usize::from(read.footing != Footing::Trusted);
+        let loads = self.loads_waited_for(read);
+        require(!self.settings.is_hot || loads <= most_loads, || {
+            format!("C8: a read waited for {loads} loads")
+        })?;
         let parts = match &read.answer {
             Err(_) if read.row == Row(Table::Customers, BAD_ID) => return Ok(()),
             Err(error) => return Err(format!("C8: a read failed on a healthy database: {error}")),
@@ -172,7 +176,7 @@ impl History {
                 && outage.start <= read.during.end
                 && read.during.start <= outage.end
         };
-        let is_in_touch = !read.was_cut_off && !self.outages.iter().any(overlaps);
+        let is_in_touch = read.footing != Footing::CutOff && !self.outages.iter().any(overlaps);
         let must_be_current = is_strict || (is_in_touch && !(read.is_stale && self.has_lost_data));
 
         for (depth, (&(row, version), &latest)) in

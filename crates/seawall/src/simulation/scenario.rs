@@ -9,8 +9,9 @@ use tokio::time::{sleep, timeout};
 use super::database::{Database, Row, Table};
 use super::history::{History, Read, Settings, Write};
 use super::process::{Nesting, Process, tag_of};
+use crate::Error;
+use crate::clock::Moment;
 use crate::testing::TestFleet;
-use crate::{Error, Footing};
 
 const STEPS: usize = 50;
 
@@ -70,8 +71,14 @@ pub async fn play(seed: u64) -> History {
         let row = Row(pick(Table::ALL), fastrand::u8(..ids));
         match fastrand::u8(..100) {
             _ if is_hot => {
-                let (process, database) = (Arc::clone(process), database.clone());
-                calls.spawn(write(process, database, Row(Table::Customers, 0), hot_row));
+                let ways = if hot_row.0 == Table::Customers { 4 } else { 10 };
+                let written = (Row(Table::Customers, 0), fastrand::u8(..ways));
+                calls.spawn(write(
+                    Arc::clone(process),
+                    database.clone(),
+                    written,
+                    hot_row,
+                ));
             }
             0..20 if has_writes => {
                 let outer = [
@@ -82,7 +89,13 @@ pub async fn play(seed: u64) -> History {
                     Row(Table::Teams, 2 * row.1),
                 ];
                 let then_read = pick([row, pick(outer)]);
-                calls.spawn(write(Arc::clone(process), database.clone(), row, then_read));
+                let written = (row, fastrand::u8(..10));
+                calls.spawn(write(
+                    Arc::clone(process),
+                    database.clone(),
+                    written,
+                    then_read,
+                ));
             }
             20..24 if has_faults => {
                 drop(calls.spawn(cut_off(Arc::clone(process), database.clone())))
@@ -135,11 +148,7 @@ async fn cancelled(after: Duration, call: impl Future<Output = ()>) {
 
 async fn read(process: Arc<Process>, database: Database, row: Row) {
     let (began, writes_before) = (database.now(), database.state().history.writes.len());
-    let was_cut_off = process
-        .wall
-        .coherence()
-        .footing(crate::clock::Moment::now())
-        == Footing::CutOff;
+    let footing = process.wall.coherence().footing(Moment::now());
     let answer = process.cache(row.0).get_entry(&row.1).await;
     let (during, state) = (began..database.now(), &mut *database.state());
     state.history.reads.push(Read {
@@ -147,7 +156,7 @@ async fn read(process: Arc<Process>, database: Database, row: Row) {
         row,
         during,
         writes_before,
-        was_cut_off,
+        footing,
         is_stale: matches!(&answer, Ok(Some(entry)) if entry.is_stale),
         answer: answer
             .map(|entry| entry.map(|entry| (*entry.value).clone()))
@@ -158,10 +167,10 @@ async fn read(process: Arc<Process>, database: Database, row: Row) {
     });
 }
 
-/// A reader that follows a write at once is the likeliest to find a race.
-async fn write(process: Arc<Process>, database: Database, row: Row, then_read: Row) {
+/// `way` picks how the row is invalidated. A read follows at once, which is the likeliest to find a race.
+async fn write(process: Arc<Process>, database: Database, (row, way): (Row, u8), then_read: Row) {
     let (cache, version) = (process.cache(row.0), database.write(row));
-    let outcome = match fastrand::u8(..10) {
+    let outcome = match way {
         0 => cache.clear().await,
         1 | 2 if row.0 == Table::Customers => cache.invalidate_tag(&tag_of(row.1)).await,
         3 if row.0 == Table::Customers => process.wall.invalidate_tag(&tag_of(row.1)).await,
