@@ -2,6 +2,9 @@
 
 use crate::{Row, SEAWALL, Target, Unit};
 
+/// A larger ratio only says that the two do different things.
+const LARGEST_RATIO: f64 = 1000.0;
+
 impl Row {
     /// What stands in the column with this title.
     pub(crate) fn cell(&self, column: &str) -> String {
@@ -12,7 +15,10 @@ impl Row {
             "Seawall" | "Usual" => self.figure_of(SEAWALL).map(|ours| self.unit.write(ours)),
             "Ten times" => self.tenfold().map(|ours| self.unit.write(ours)),
             "Best peer" => peers.next(),
-            "Ratio" => (self.ratio().filter(|ratio| ratio.is_normal())).map(times),
+            "Ratio" => (self
+                .ratio()
+                .filter(|ratio| ratio.is_normal() && *ratio < LARGEST_RATIO))
+            .map(times),
             "Limit" => self.limit().map(named),
             "Target" => self.verdict(),
             "Other peers" => Some(Vec::from_iter(peers.skip(1)).join("; ")),

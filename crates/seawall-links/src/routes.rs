@@ -98,7 +98,7 @@ pub fn cache(
         .local_capacity(capacity)
         .origin(origin)
         .gate(gate)
-        .build_batched(move |slugs| load(pool.clone(), slugs))
+        .build_batched_with(pool, load)
 }
 
 async fn load(pool: Pool, slugs: Vec<String>) -> sqlx::Result<HashMap<String, Routes>> {

@@ -14,6 +14,18 @@ use super::reentry::OwnerShare;
 /// Dropping the guard releases the lock in the background, without blocking. A process that is
 /// about to exit should call [`unlock`](Self::unlock) or
 /// [`Locks::shutdown`](super::Locks::shutdown), or others wait for the lease to run out.
+///
+/// ```
+/// # async fn write_report(_token: u64) {}
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let locks = seawall::Locks::connect("memory://").await?;
+/// let guard = locks.mutex("report").lock().await?;
+/// // If the lock is lost, the work is dropped and `run` fails.
+/// guard.run(write_report(guard.token())).await?;
+/// guard.unlock().await?;
+/// # Ok(()) }
+/// ```
 #[must_use = "the lock is released when the guard is dropped"]
 pub struct Guard {
     /// `None` only while the guard is being dropped or unlocked.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::error::{LockError, Result};
 use super::guard::Guard;
 use super::locks::Locks;
+use super::mutex::Mutex;
 use super::named_lock::check_name;
 use super::retry::{CALLER_RETRY_TIME, retry};
 use crate::backoff::Backoff;
@@ -40,39 +41,11 @@ impl Locks {
     ///
     /// # Errors
     ///
-    /// As [`Mutex::try_lock`](super::Mutex::try_lock), or [`Invalid`](LockError::Invalid) unless the
+    /// As [`Mutex::try_lock`], or [`Invalid`](LockError::Invalid) unless the
     /// period is a whole number of milliseconds, up to 366 days. After an error the period may be
     /// used up or not.
     pub async fn once_per(&self, name: impl AsRef<str>, period: Duration) -> Result<Option<Guard>> {
-        let (name, backend) = (name.as_ref(), self.engine.backend());
-        check_name(name)?;
-        let is_whole = period.subsec_nanos().is_multiple_of(1_000_000);
-        if !is_whole || !(SHORTEST_PERIOD..=LONGEST_PERIOD).contains(&period) {
-            return Err(LockError::Invalid(
-                "a period is a whole number of milliseconds, from one to 366 days",
-            ));
-        }
-        let read = || retry(CALLER_RETRY_TIME, || backend.read_period(name));
-
-        // A caller that comes just before a period begins must not take the mutex only to find the
-        // old period used up. That would turn away the caller who comes just after.
-        if read().await?.is_used() {
-            return Ok(None);
-        }
-        let Some(guard) = self.mutex(name).try_lock().await? else {
-            return Ok(None);
-        };
-        // Another process may have had its whole run since the first read.
-        let state = read().await?;
-        if state.is_used() {
-            _ = guard.unlock().await;
-            return Ok(None);
-        }
-        let period = period.as_millis() as u64;
-        let end = (state.now_ms / period + 1) * period;
-        let recorded = retry(CALLER_RETRY_TIME, || backend.use_period(name, end));
-        guard.run(recorded).await??;
-        Ok(Some(guard))
+        self.mutex(name).once_per(period).await
     }
 
     /// Runs `work` in one process at a time: the leader, which holds the [mutex](Self::mutex) of
@@ -96,16 +69,64 @@ impl Locks {
     ///
     /// # Errors
     ///
-    /// As [`Mutex::lock`](super::Mutex::lock), but never [`Unavailable`](LockError::Unavailable).
+    /// As [`Mutex::lock`], but never [`Unavailable`](LockError::Unavailable).
     pub async fn lead<T>(
         &self,
         name: impl AsRef<str>,
-        mut work: impl AsyncFnMut(u64) -> T,
+        work: impl AsyncFnMut(u64) -> T,
     ) -> Result<T> {
-        let mutex = self.mutex(name);
+        self.mutex(name).lead(work).await
+    }
+}
+
+impl Mutex {
+    /// As [`Locks::once_per`], with this handle's [`lease`](Self::lease) and [`max_hold`](Self::max_hold).
+    /// With a `max_hold`, a run that hangs doesn't keep later periods from having theirs.
+    ///
+    /// # Errors
+    ///
+    /// As [`Locks::once_per`].
+    pub async fn once_per(&self, period: Duration) -> Result<Option<Guard>> {
+        let (name, backend) = (&*self.0.name, self.0.engine.backend());
+        check_name(name)?;
+        let is_whole = period.subsec_nanos().is_multiple_of(1_000_000);
+        if !is_whole || !(SHORTEST_PERIOD..=LONGEST_PERIOD).contains(&period) {
+            return Err(LockError::Invalid(
+                "a period is a whole number of milliseconds, from one to 366 days",
+            ));
+        }
+        let read = || retry(CALLER_RETRY_TIME, || backend.read_period(name));
+
+        // A caller that comes just before a period begins must not take the mutex only to find the
+        // old period used up. That would turn away the caller who comes just after.
+        if read().await?.is_used() {
+            return Ok(None);
+        }
+        let Some(guard) = self.try_lock().await? else {
+            return Ok(None);
+        };
+        // Another process may have had its whole run since the first read.
+        let state = read().await?;
+        if state.is_used() {
+            _ = guard.unlock().await;
+            return Ok(None);
+        }
+        let period = period.as_millis() as u64;
+        let end = (state.now_ms / period + 1) * period;
+        let recorded = retry(CALLER_RETRY_TIME, || backend.use_period(name, end));
+        guard.run(recorded).await??;
+        Ok(Some(guard))
+    }
+
+    /// As [`Locks::lead`], with this handle's [`lease`](Self::lease) and [`max_hold`](Self::max_hold).
+    ///
+    /// # Errors
+    ///
+    /// As [`Locks::lead`].
+    pub async fn lead<T>(&self, mut work: impl AsyncFnMut(u64) -> T) -> Result<T> {
         let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
         loop {
-            match mutex.lock().await {
+            match self.lock().await {
                 Ok(guard) => {
                     backoff.reset();
                     if let Ok(output) = guard.run(work(guard.token())).await {
@@ -115,7 +136,7 @@ impl Locks {
                     }
                 }
                 Err(error) if error.is_transient() => {
-                    tracing::warn!(lock = ?mutex.0, %error, "cannot stand for leader");
+                    tracing::warn!(lock = ?self.0, %error, "cannot stand for leader");
                     backoff.wait().await;
                 }
                 Err(error) => return Err(error),

@@ -16,8 +16,8 @@ const MAX_NAME_BYTES: usize = 1024;
 /// A lock's name, with who asks for it and on what settings.
 #[derive(Clone)]
 pub(super) struct NamedLock {
-    engine: Arc<Engine>,
-    name: Arc<str>,
+    pub engine: Arc<Engine>,
+    pub name: Arc<str>,
     owner: Option<Arc<OwnedLocks>>,
     pub lease: Option<Duration>,
     pub max_hold: Option<Duration>,

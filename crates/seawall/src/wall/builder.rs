@@ -124,6 +124,8 @@ impl SeawallBuilder {
     /// The namespaces in which some handle is connected to this Redis now, in the order of their
     /// names. Redis's user needs the right to `PUBSUB CHANNELS`. Cancel safe.
     ///
+    /// *Needs the cargo feature `redis`.*
+    ///
     /// # Errors
     ///
     /// As [`connect`](Self::connect), and [`Unsupported`](ConnectError::Unsupported) if the server

@@ -81,6 +81,13 @@ impl Seawall {
         let Some((header, value)) = entry.as_deref().and_then(Header::decode) else {
             return Ok(None);
         };
+        let value = match header.is_compressed {
+            true => ValueFormat::decompress(value),
+            false => Ok(value.to_vec()),
+        };
+        let Ok(value) = value else {
+            return Ok(None);
+        };
         let (view, unchanged_since) = store.query(run, cache, &header.tags).await?;
         let now = view.clock.micros;
         let has_valid_tags = unchanged_since
@@ -97,10 +104,7 @@ impl Seawall {
         Ok(Some(StoredEntry {
             state,
             codec: header.codec,
-            value: match header.is_compressed {
-                true => ValueFormat::decompress(value).unwrap_or_default(),
-                false => value.to_vec(),
-            },
+            value,
             version: header.version,
             age: Duration::from_micros(now.saturating_sub(header.loaded_at)),
             expires_in: (header.expires_at != u64::MAX).then_some(left),

@@ -13,6 +13,7 @@ on_every_store![a_loader_is_shown_an_expired_value_but_no_invalidated_one];
 
 on_shared_stores![
     raw_bytes_are_stored_as_they_are,
+    raw_bytes_can_be_compressed,
     a_codec_of_your_own_needs_no_serde,
     any_process_reads_compressed_entries,
 ];
@@ -29,6 +30,26 @@ async fn raw_bytes_are_stored_as_they_are(fleet: Fleet) {
         wall.inspect("images", &1).await.unwrap().unwrap().value,
         image
     );
+}
+
+async fn raw_bytes_can_be_compressed(fleet: Fleet) {
+    for loads in [1, 0] {
+        let images = fleet.wall().await.cache::<u64, Vec<u8>>("images");
+        let images = images.codec(RawBytes).compress_over(1000);
+        let images = images
+            .build(async |_| Ok::<_, Down>(Some(vec![200; 200_000])))
+            .unwrap();
+        assert_eq!(*images.get(&1).await.unwrap().unwrap(), [200; 200_000]);
+        assert_eq!(images.stats().loads, loads);
+    }
+    if fleet.has_redis() {
+        assert!(
+            fleet
+                .redis()
+                .query::<u64>(&["STRLEN", &fleet.keys_of("entry")[0]])
+                < 5000
+        );
+    }
 }
 
 async fn a_codec_of_your_own_needs_no_serde(fleet: Fleet) {

@@ -7,6 +7,7 @@ use seawall::Guard;
 use testkit::{Child, Clock, Role};
 
 use crate::fixture::{Fixture, retry_while_unavailable};
+use crate::suite::jobs::long_period;
 
 pub fn spawn(fixture: &Fixture) -> Child {
     Child::spawn("child", &[&fixture.url, &fixture.name])
@@ -38,6 +39,7 @@ pub async fn run(mut role: Role) {
         let taken = match role.hear().await.as_str() {
             "lock" => retry_while_unavailable(|| mutex.lock()).await.map(Some),
             "try" => retry_while_unavailable(|| mutex.try_lock()).await,
+            "once" => retry_while_unavailable(|| mutex.once_per(long_period())).await,
             "read" => retry_while_unavailable(|| rwlock.read()).await.map(Some),
             "permits" => retry_while_unavailable(|| semaphore.acquire_many(2))
                 .await

@@ -8,6 +8,7 @@ use seawall::{Guard, Locks};
 use testkit::{eventually, in_time};
 use tokio::sync::mpsc;
 
+use crate::child_client;
 use crate::fixture::{Fixture, a_moment, retry_while_unavailable};
 
 const SHORT_PERIOD: Duration = Duration::from_millis(300);
@@ -111,4 +112,46 @@ pub async fn a_leader_that_loses_its_lock_is_stopped_and_stands_again(fixture: &
     candidates[leader].abort();
     let (last_leader, ..) = in_time("the other candidate", terms.recv()).await.unwrap();
     assert_ne!(last_leader, leader);
+}
+
+pub async fn a_run_that_hangs_ends_at_its_own_longest_hold(fixture: &Fixture) {
+    let locks = fixture.short_lease_client().await;
+    let job = locks.mutex(&fixture.name).max_hold(SHORT_PERIOD);
+    let hung = retry_while_unavailable(|| job.once_per(SHORT_PERIOD)).await;
+    let hung = hung.unwrap().unwrap();
+    let runs = async || once_per(fixture, &locks, SHORT_PERIOD).await.is_some();
+    eventually("a later period's run", runs).await;
+    assert!(!hung.is_valid());
+}
+
+pub async fn a_killed_run_has_used_its_period_up(fixture: &Fixture) {
+    let (locks, mut runner) = (fixture.client().await, child_client::spawn(fixture));
+    child_client::take(&mut runner, "once").await;
+    runner.kill();
+    fixture.lock(&locks).await.unlock().await.unwrap();
+    assert!(once_per(fixture, &locks, long_period()).await.is_none());
+}
+
+pub async fn a_leader_that_is_cut_off_stops_before_the_next_begins(fixture: &Fixture) {
+    let (proxied, proxy) = fixture.behind_proxy();
+    let (locks, name) = (proxied.short_lease_client().await, fixture.name.clone());
+    let (started, mut terms) = mpsc::unbounded_channel();
+    let work = async move |token| {
+        let (stopped, _working) = mpsc::channel::<()>(1);
+        started.send((token, stopped)).unwrap();
+        pending::<()>().await
+    };
+    let leader = tokio::spawn(async move { locks.lead(name, work).await });
+    let (first_token, first_work) = in_time("a leader", terms.recv()).await.unwrap();
+
+    proxy.black_hole();
+    let rival = fixture.client().await;
+    let term = rival.lead(&fixture.name, async |token| (token, first_work.is_closed()));
+    let (token, had_stopped) = in_time("the next leader", term).await.unwrap();
+    assert!(had_stopped && token > first_token);
+
+    proxy.heal();
+    let (last_token, _) = in_time("another term", terms.recv()).await.unwrap();
+    assert!(last_token > token);
+    leader.abort();
 }

@@ -48,7 +48,10 @@ macro_rules! conformance {
                 runs_never_outnumber_their_periods,
                 a_run_that_outlasts_its_period_is_not_joined_by_another,
                 a_leader_that_loses_its_lock_is_stopped_and_stands_again,
+                a_run_that_hangs_ends_at_its_own_longest_hold,
             }
+            [$processes] jobs::{ a_killed_run_has_used_its_period_up, }
+            [$network] jobs::{ a_leader_that_is_cut_off_stops_before_the_next_begins, }
             [yes] stress::{
                 cancelling_at_any_step_leaves_the_lock_free,
                 a_mutex_keeps_its_promises_under_random_cancellation,
