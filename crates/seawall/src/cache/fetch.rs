@@ -336,6 +336,12 @@ async fn claim(
                 }
             }
         }
+        if cache.expiry().shows_expired && !to_load.is_empty() {
+            // The loader is shown the expired value, which a writer may have invalidated since it was
+            // read. A writer from now on revokes the lease instead, so one more read settles that.
+            to_load.iter_mut().for_each(|fetch| fetch.expired = None);
+            note_failure(cache, read_part(cache, store, &mut to_load).await.map(drop));
+        }
         if batch.is_empty() {
             *batch = to_load;
             break;
@@ -485,7 +491,9 @@ impl Fetch {
         let mut request = flight.request.clone();
         if cache.expiry().shows_expired {
             let is_trusted = cache.coherence.footing(Moment::now()) == Footing::Trusted;
-            let held = || Some(cache.local.get(flight.key()).filter(|_| is_trusted)?.0);
+            // With a lease only Redis's entry counts, since news of a change may still be on its way here.
+            let may_use_held = is_trusted && self.lease.is_none();
+            let held = || Some(cache.local.get(flight.key()).filter(|_| may_use_held)?.0);
             // If what the value was built from had a deadline, the loader has to read that again.
             let has_no_inherited_deadline =
                 |old: &CachedValue| old.deadline() == Moment::NEVER || !old.has_dependencies();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use seawall::{BoxError, Error, RawBytes, Reloaded, ValueCodec};
+use tokio::sync::{Notify, mpsc};
 use tokio::time::sleep;
 
 use crate::database::Down;
@@ -14,6 +15,7 @@ on_every_store![a_loader_is_shown_an_expired_value_but_no_invalidated_one];
 on_shared_stores![
     raw_bytes_are_stored_as_they_are,
     raw_bytes_can_be_compressed,
+    a_loader_is_not_shown_a_value_that_was_invalidated_while_it_waited_for_the_lease,
     a_codec_of_your_own_needs_no_serde,
     any_process_reads_compressed_entries,
 ];
@@ -148,4 +150,51 @@ async fn a_loader_is_shown_an_expired_value_but_no_invalidated_one(fleet: Fleet)
         sleep(ms(30)).await;
     }
     assert_eq!(*shown.lock(), [None, Some(1), None, None, None, Some(5)]);
+}
+
+async fn a_loader_is_not_shown_a_value_that_was_invalidated_while_it_waited_for_the_lease(
+    fleet: Fleet,
+) {
+    // With no local tier, these processes hear of no invalidation.
+    let settings = async || {
+        fleet
+            .wall()
+            .await
+            .cache("rows")
+            .local_capacity(0)
+            .ttl_for(|_, _| ms(20))
+    };
+    let ((began, mut has_begun), may_fail) = (mpsc::unbounded_channel(), Arc::new(Notify::new()));
+    let holder: Rows = (settings().await)
+        .build_conditional(
+            (began, Arc::clone(&may_fail)),
+            async |(began, may_fail), _, expired| {
+                if expired.is_none() {
+                    return Ok(Reloaded::Value(1));
+                }
+                began.send(()).unwrap();
+                may_fail.notified().await;
+                Err(Down)
+            },
+        )
+        .unwrap();
+    let waiter: Rows = (settings().await)
+        .build_conditional((), async |(), _, expired| {
+            Ok::<_, Down>(expired.map_or(Reloaded::Value(2), |_| Reloaded::Unchanged))
+        })
+        .unwrap();
+    assert_eq!(get_marked(&holder, 1).await, (1, false));
+    sleep(ms(30)).await;
+
+    let writer = holder.clone();
+    let holding = tokio::spawn(async move { holder.get(&1).await });
+    has_begun.recv().await;
+    let write = async {
+        sleep(ms(200)).await;
+        writer.invalidate(&1).await.unwrap();
+        may_fail.notify_one();
+    };
+    let (read, ()) = tokio::join!(get_marked(&waiter, 1), write);
+    assert_eq!(read, (2, false));
+    assert!(holding.await.unwrap().is_err());
 }

@@ -89,7 +89,8 @@ impl NewRanges {
         if let [first, .., last] = &ranges[..]
             && ranges.len() > MOST_RANGES
         {
-            ranges = vec![*first.start()..=*last.end()];
+            let covering = *first.start()..=*last.end();
+            ranges = vec![covering];
         }
         let earlier = earlier.map(|count| count.to_string()).unwrap_or_default();
         for range in ranges {
