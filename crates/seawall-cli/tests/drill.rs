@@ -118,9 +118,10 @@ async fn with_nothing_installed_seawall_stops_what_cache_aside_lets_through() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_failover_to_a_lagging_replica_brings_no_old_value_and_no_flood() {
+async fn a_failover_to_a_lagging_replica_brings_no_old_value_no_error_and_no_flood() {
     let report = Report::of(&["failover"]).await;
     report.assert_promises_kept();
+    assert_eq!(report.figure("failover", "errors").1, 0);
     // A new epoch would have about 550 of the keys loaded again, beside those that are written.
     let written = report.figure("failover", "writes").1;
     assert!(report.figure("failover", "keys_queried").1 <= written + 200);

@@ -19,7 +19,8 @@ use super::worker::WorkerConfig;
 /// How long cache-aside may go on serving a row that was changed without its knowledge. It is
 /// several times what Seawall's follower takes.
 const GRACE: Duration = Duration::from_millis(100);
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+/// Just after a failover, a writer waits over a second for processes that may follow the old primary.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Kind {
@@ -78,14 +79,11 @@ impl Defence {
     pub async fn invalidate(&self, id: u64) -> Result<()> {
         match self {
             Self::CacheAside(cache) => cache.invalidate(id).await,
-            Self::Seawall { wall, cache, .. } => {
-                cache
-                    .invalidate(&id)
-                    .await
-                    .or_else(Error::accept_deferred)?;
+            Self::Seawall { wall, cache, .. } => match cache.invalidate(&id).await {
                 // Reads are judged from the moment that this returns, so it must hold everywhere.
-                Ok(timeout(FLUSH_TIMEOUT, wall.flush()).await??)
-            }
+                Err(Error::Deferred { .. }) => Ok(timeout(FLUSH_TIMEOUT, wall.flush()).await??),
+                outcome => Ok(outcome?),
+            },
         }
     }
 
