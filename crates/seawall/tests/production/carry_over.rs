@@ -137,6 +137,53 @@ async fn a_planned_failover_under_steady_writes_keeps_entries_and_gates() {
     assert_eq!(fleet.shop.scans(), scans, "a gate was opened");
 }
 
+/// Kills `primary` once its replica has every write, and returns how many entries that cost.
+async fn entries_lost_in_a_crash(
+    deployment: &mut Deployment,
+    fleet: &Fleet,
+    primary: usize,
+) -> usize {
+    fleet.write_and_leave(0..30).await;
+    fleet.shop.assert_current(&fleet.members[0]).await;
+    let replica = ready_replica_of(deployment, primary).await;
+    if primary != log_shard(deployment) {
+        // The changes after a shard's marker are deleted again, which would cost these rows.
+        until_marked_anew(deployment, primary).await;
+    }
+    let scans = fleet.shop.scans();
+    block_in_place(|| {
+        deployment.nodes[primary].redis.stop();
+        deployment.await_promotion(replica);
+        deployment.nodes[primary].redis.restart();
+        deployment.settle();
+    });
+    let lost = fleet.count_lost_entries().await;
+    assert_eq!(fleet.shop.scans(), scans, "a gate was opened");
+    lost
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn behind_sentinels_a_crash_costs_nothing_if_the_replica_kept_up() {
+    let mut deployment = Deployment::start(Topology::Sentinel, Access::Direct);
+    let fleet = Fleet::warm(deployment.url()).await;
+    assert_eq!(entries_lost_in_a_crash(&mut deployment, &fleet, 0).await, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn on_a_cluster_a_crash_costs_nothing_if_the_replica_kept_up() {
+    let mut deployment = Deployment::start(Topology::Cluster, Access::Direct);
+    let fleet = Fleet::warm(deployment.url()).await;
+    let log = log_shard(&deployment);
+    for primary in [log, (log + 1) % 3] {
+        assert_eq!(
+            entries_lost_in_a_crash(&mut deployment, &fleet, primary).await,
+            0
+        );
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs redis-server"]
 async fn a_crash_costs_only_the_entries_that_the_replica_missed_deleting() {
@@ -171,7 +218,7 @@ async fn a_cluster_keeps_its_entries_through_failovers_of_any_shard() {
     // The log has these changes, so only the shard's marker shows that its replica lacks them.
     let other = (log + 1) % 3;
     let replica = ready_replica_of(&deployment, other).await;
-    until_marked_since_carry_over(&deployment, other).await;
+    until_marked_anew(&deployment, other).await;
     deployment.stall(replica);
     fleet.write_and_leave(0..30).await;
     block_in_place(|| {
@@ -181,7 +228,7 @@ async fn a_cluster_keeps_its_entries_through_failovers_of_any_shard() {
     assert_eq!(fleet.count_lost_entries().await, 30);
 }
 
-async fn until_marked_since_carry_over(deployment: &Deployment, shard: usize) {
+async fn until_marked_anew(deployment: &Deployment, shard: usize) {
     let redis = &deployment.nodes[shard].redis;
     let name = redis
         .keys()
