@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use testkit::{Access, Deployment, MariaDb, Postgres, Profile, Service, Topology, ZooKeeper};
+use testkit::{
+    Access, Deployment, MariaDb, Postgres, Profile, Redis, Service, Topology, ZooKeeper,
+};
 
 use crate::check::Promise::{self, *};
 use crate::nemesis::Fault::{self, *};
@@ -43,6 +45,19 @@ pub enum Servers {
     Postgres(Postgres),
     MariaDb(MariaDb),
     None,
+}
+
+impl Servers {
+    pub fn redis_processes(&self) -> Vec<&Redis> {
+        match self {
+            Self::Redis(deployment) => {
+                let nodes = deployment.nodes.iter().chain(&deployment.sentinels);
+                nodes.map(|node| &node.redis).collect()
+            }
+            Self::Service(service) => vec![&service.primary, &service.replica],
+            _ => Vec::new(),
+        }
+    }
 }
 
 impl Backend {
@@ -167,8 +182,8 @@ impl Backend {
             Self::Sqlite => return vec![KillClient, PauseClient],
             Self::Ensemble => return vec![KillClient, PauseClient, PauseServer, Failover],
             // There a fault of one client's link disturbs all, which the checker doesn't allow for.
-            Self::Serverless => return vec![KillClient, Failover],
-            Self::Enterprise => return vec![KillClient, Failover, Takeover],
+            Self::Serverless => return vec![KillClient, Failover, Stall],
+            Self::Enterprise => return vec![KillClient, Failover, Takeover, Stall],
             Self::OneAddress | Self::Dragonfly => &[Failover, Takeover],
             Self::Postgres | Self::MariaDb => &[Restart],
             Self::ZooKeeper => &[PauseServer, Restart],
@@ -195,7 +210,7 @@ impl Backend {
                 MoveSlots,
             ],
         };
-        [&[KillClient, PauseClient], &links[..], servers].concat()
+        [&[KillClient, PauseClient, Stall], &links[..], servers].concat()
     }
 
     /// Whether `docs/faults.md` says that the promise may break.

@@ -9,6 +9,8 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+use crate::nemesis::FaultPeriod;
+
 /// The time on a clock that all of the machine's processes share.
 pub fn now() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap()
@@ -72,7 +74,10 @@ pub enum Operation {
         lock: Lock,
         is_exclusive: bool,
         token: u64,
-        was_lost: bool,
+    },
+    /// Spans the time from a grant until its guard was found invalid.
+    Loss {
+        lock: Lock,
     },
     /// A write with a guard's token, valid or not, and its place in the resource's order.
     Fenced {
@@ -81,6 +86,8 @@ pub enum Operation {
         place: u64,
         was_valid: bool,
     },
+    /// Spans a time in which the process did not run.
+    Stall,
 }
 
 #[derive(Clone)]
@@ -138,11 +145,14 @@ pub fn read(directory: &Path) -> Vec<Event> {
     events
 }
 
-/// Writes the events as text, to a file that stays.
-pub fn keep(events: &[Event]) -> PathBuf {
+/// Writes the faults and the events as text, to a file that stays.
+pub fn keep(periods: &[FaultPeriod], events: &[Event]) -> PathBuf {
     let file = tempfile::NamedTempFile::with_prefix("seawall-history-").unwrap();
     let (file, path) = file.keep().unwrap();
     let mut file = BufWriter::new(file);
+    for period in periods {
+        writeln!(file, "{period:?}").unwrap();
+    }
     for event in events {
         writeln!(file, "{event:?}").unwrap();
     }

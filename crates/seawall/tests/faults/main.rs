@@ -9,6 +9,7 @@ mod check;
 mod database;
 mod history;
 mod nemesis;
+mod stall;
 mod trial;
 mod worker;
 
@@ -75,6 +76,13 @@ fn elasticache_serverless_keeps_its_promises() {
 #[ignore = "needs redis-server"]
 fn dragonfly_keeps_its_promises() {
     keeps_its_promises(Backend::Dragonfly, &[Failover]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_stall_of_the_machine_is_no_violation() {
+    let report = run(Trial::new(Backend::Redis, &[Stall], 1));
+    assert!(report.has_seen(Stall) && report.is_clean());
 }
 
 #[test]

@@ -4,10 +4,11 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use fastrand::Rng;
-use testkit::{Deployment, Proxy, ZooKeeper};
+use testkit::{Child, Deployment, Proxy, ZooKeeper};
 
 use crate::backend::Servers;
 use crate::history::now;
+use crate::stall;
 use crate::trial::{Environment, WORKERS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,11 +38,13 @@ pub enum Fault {
     /// with the primary. Only those that missed the last writes are left.
     DoubleFailover,
     MoveSlots,
+    /// Every client and server stops, as if the machine had.
+    Stall,
 }
 
 impl Fault {
     pub fn pauses_a_client(self) -> bool {
-        matches!(self, Self::PauseClient | Self::DoubleFailover)
+        matches!(self, Self::PauseClient | Self::DoubleFailover | Self::Stall)
     }
 }
 
@@ -53,6 +56,12 @@ pub struct FaultPeriod {
     pub ended: Duration,
     /// The one worker that it affected; `None` for all.
     pub victim: Option<usize>,
+}
+
+impl FaultPeriod {
+    pub fn reaches(&self, worker: usize) -> bool {
+        self.victim.is_none_or(|victim| victim == worker)
+    }
 }
 
 pub fn inject(environment: &mut Environment, fault: Fault, random: &mut Rng) -> FaultPeriod {
@@ -89,6 +98,15 @@ pub fn inject(environment: &mut Environment, fault: Fault, random: &mut Rng) -> 
             inject_link_fault(proxy, fault, random);
             sleep(span);
             proxy.heal();
+        }
+        (Fault::Stall, servers) => {
+            let servers = servers.redis_processes();
+            servers.iter().for_each(|server| server.freeze());
+            environment.workers.iter().for_each(Child::freeze);
+            sleep(span.max(stall::LONG));
+            // The clients wake first, so their timeouts end before any answer can come.
+            environment.workers.iter().for_each(Child::thaw);
+            servers.iter().for_each(|server| server.thaw());
         }
         (Fault::DoubleFailover, Servers::Redis(redis)) => {
             let primary = a_primary(redis, shard);

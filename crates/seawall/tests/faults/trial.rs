@@ -1,6 +1,5 @@
 //! One run: servers, workers, a schedule of faults, and the check.
 
-use std::thread::sleep;
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -9,9 +8,9 @@ use url::Url;
 
 use crate::backend::{Backend, Servers};
 use crate::check::{self, RECOVERY, Report};
-use crate::history;
 use crate::nemesis::{self, Fault};
 use crate::worker::WorkerConfig;
+use crate::{history, stall};
 
 pub const WORKERS: usize = 3;
 /// Time without a fault, in which nothing is excused.
@@ -53,10 +52,14 @@ impl Trial {
         let mut environment = Environment::start(self.backend, self.seed);
         let mut random = fastrand::Rng::with_seed(self.seed);
         let mut periods = Vec::new();
-        sleep(QUIET_TIME);
+        stall::sleep_without_one(QUIET_TIME);
         for fault in self.schedule {
-            periods.push(nemesis::inject(&mut environment, fault, &mut random));
-            sleep(RECOVERY + QUIET_TIME);
+            let period = nemesis::inject(&mut environment, fault, &mut random);
+            // The checker must find a stall in the history, as it would one that nobody had planned.
+            if fault != Fault::Stall {
+                periods.push(period);
+            }
+            stall::sleep_without_one(RECOVERY + QUIET_TIME);
         }
 
         // Each finishes what it has begun, so one that is stuck for good fails the trial here.
@@ -74,7 +77,7 @@ impl Trial {
         let events = history::read(environment.directory.path());
         let report = check::check(self.backend, &events, &periods);
         if !report.is_clean() && self.backend != Backend::UsualRecipes {
-            println!("The history is in {:?}", history::keep(&events));
+            println!("The history is in {:?}", history::keep(&periods, &events));
         }
         report
     }

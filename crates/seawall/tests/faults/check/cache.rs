@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::Promise::*;
-use super::{Faults, Promise, Violation, overlaps};
+use super::disturbances::Disturbances;
+use super::stalls::Stalls;
+use super::{Promise, Violation, overlaps};
 use crate::history::{Event, Key, Operation};
-use crate::nemesis::Fault;
+use crate::nemesis::{Fault, FaultPeriod};
 use crate::worker::BUDGET;
 
 /// A cut-off process takes a value for fresh during `outage_ttl`. This allows for a slow load too.
@@ -14,9 +16,19 @@ const LONGEST_UNCHECKED: Duration = Duration::from_millis(1200);
 /// Well above the lease of a loader that was killed or paused.
 const LONGEST_READ: Duration = Duration::from_secs(8);
 
-pub fn check<'a>(events: &'a [Event], faults: Faults) -> Vec<Violation<'a>> {
+pub fn is_confirmed_write(operation: &Operation) -> bool {
+    matches!(operation, Operation::Write { is_confirmed, .. } if *is_confirmed)
+}
+
+pub fn check<'a>(
+    events: &'a [Event],
+    periods: &[FaultPeriod],
+    stalls: &Stalls,
+) -> Vec<Violation<'a>> {
+    let disturbances = Disturbances::of(events, periods, stalls, is_confirmed_write);
     let mut violations = Vec::new();
-    check_loads(events, faults, &mut violations);
+    check_budget(events, &mut violations);
+    check_second_loads(events, periods, &disturbances, &mut violations);
 
     let mut writes: HashMap<Key, Vec<(u64, &Event)>> = HashMap::new();
     for event in events {
@@ -39,15 +51,18 @@ pub fn check<'a>(events: &'a [Event], faults: Faults) -> Vec<Violation<'a>> {
                     .take(64)
                     .filter(|(_, write)| write.ended < event.began);
                 violations.extend(missed.find_map(|(_, write)| {
-                    Some((broken_promise(event, write, faults)?, event, Some(*write)))
+                    let promise = broken_promise(event, write, &disturbances, stalls)?;
+                    Some((promise, event, Some(*write)))
                 }));
-                if event.ended - event.began > LONGEST_READ {
+                if stalls.running_time(event.began, event.ended) > LONGEST_READ {
                     violations.push((C1, event, None));
                 }
             }
             // The database never fails, so reads go on whatever happens to Redis.
             Operation::FailedRead
-                if !faults.affecting(event).any(|e| e.fault.pauses_a_client()) =>
+                if !disturbances
+                    .during(event)
+                    .any(|it| it.fault.pauses_a_client()) =>
             {
                 violations.push((C4, event, None));
             }
@@ -58,7 +73,12 @@ pub fn check<'a>(events: &'a [Event], faults: Faults) -> Vec<Violation<'a>> {
 }
 
 /// Judges a read that began after the write's invalidation had returned, and missed the write.
-fn broken_promise(read: &Event, write: &Event, faults: Faults) -> Option<Promise> {
+fn broken_promise(
+    read: &Event,
+    write: &Event,
+    disturbances: &Disturbances,
+    stalls: &Stalls,
+) -> Option<Promise> {
     let (
         Operation::Read {
             version, is_stale, ..
@@ -74,49 +94,64 @@ fn broken_promise(read: &Event, write: &Event, faults: Faults) -> Option<Promise
     if !is_confirmed {
         return None;
     }
-    let was_cut_off = faults.affecting(read).any(|period| {
-        let cuts_off = !matches!(period.fault, Fault::PauseClient | Fault::Flush);
-        cuts_off && period.began < write.ended
+    let was_cut_off = disturbances.during(read).any(|it| {
+        let cuts_off = !matches!(
+            it.fault,
+            Fault::PauseClient | Fault::Flush | Fault::MoveSlots
+        );
+        cuts_off && it.began < write.ended
     });
+    let is_overdue = || stalls.running_time(write.ended, read.began) >= LONGEST_UNCHECKED;
     match (was_cut_off, version) {
-        (true, _) if is_stale || read.began < write.ended + LONGEST_UNCHECKED => None,
+        (true, _) if is_stale || !is_overdue() => None,
         (_, 0) => Some(C5),
         (true, _) => Some(C4),
         (false, _) => Some(C2),
     }
 }
 
-fn check_loads<'a>(events: &'a [Event], faults: Faults, violations: &mut Vec<Violation<'a>>) {
-    // A process bypasses Redis until it has sent what it deferred, and its later writes wait behind that.
-    let is_catching_up = |load: &Event| {
-        let mut earlier = events.iter().take_while(|event| event.began < load.began);
-        earlier.any(|write| {
-            matches!(write.operation, Operation::Write { .. })
-                && write.process == load.process
-                && write.ended > load.began
-                && !faults.are_absent(write.began, write.began)
-        })
-    };
-    let mut first_loads = HashMap::new();
+fn check_budget<'a>(events: &'a [Event], violations: &mut Vec<Violation<'a>>) {
     let loads = events
         .iter()
         .filter(|event| matches!(event.operation, Operation::Load(_)));
     for (load, running) in overlaps(loads) {
-        if running
-            .iter()
-            .filter(|other| other.process == load.process)
-            .count()
-            >= BUDGET
-        {
+        let own = running.iter().filter(|other| other.process == load.process);
+        if own.count() >= BUDGET {
             violations.push((C3, load, None));
         }
-        if let Operation::Load(key @ Key::Cold(_)) = load.operation
-            && let Some(first) = first_loads.insert(key, load)
-            && faults.are_absent(first.began, load.began)
-            && !is_catching_up(first)
-            && !is_catching_up(load)
-        {
-            violations.push((C1, load, Some(first)));
+    }
+}
+
+/// A key that is never written is loaded again only if the earlier loader could not store it, or
+/// if the later one could not ask for it. A fault of any third worker is no excuse.
+fn check_second_loads<'a>(
+    events: &'a [Event],
+    periods: &[FaultPeriod],
+    disturbances: &Disturbances,
+    violations: &mut Vec<Violation<'a>>,
+) {
+    let mut earlier_loads: HashMap<Key, Vec<&Event>> = HashMap::new();
+    for load in events {
+        let Operation::Load(key @ Key::Cold(_)) = load.operation else {
+            continue;
+        };
+        let has_excuse = |earlier: &Event| {
+            let (from, until) = (earlier.began, load.began);
+            let was_disturbed = |worker| disturbances.between(worker, from, until).count() > 0;
+            let killed_it = |period: &FaultPeriod| {
+                period.fault == Fault::KillClient
+                    && period.reaches(earlier.worker)
+                    && period.began <= until
+                    && from <= period.ended
+            };
+            was_disturbed(earlier.worker)
+                || was_disturbed(load.worker)
+                || periods.iter().any(killed_it)
+        };
+        let earlier = earlier_loads.entry(key).or_default();
+        if let Some(earlier) = earlier.iter().find(|earlier| !has_excuse(earlier)) {
+            violations.push((C1, load, Some(earlier)));
         }
+        earlier.push(load);
     }
 }

@@ -4,19 +4,29 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::Promise::*;
-use super::{Faults, Violation, overlaps};
+use super::disturbances::Disturbances;
+use super::stalls::Stalls;
+use super::{Violation, overlaps};
 use crate::history::{Event, Lock, Operation, PERMITS};
+use crate::nemesis::{Fault, FaultPeriod};
 use crate::trial::WORKERS;
 use crate::worker::LEASE;
 
 /// A request that began this much earlier than another has surely arrived first.
 const HEAD_START: Duration = Duration::from_millis(500);
 
-pub fn check<'a>(events: &'a [Event], faults: Faults) -> Vec<Violation<'a>> {
+pub fn check<'a>(
+    events: &'a [Event],
+    periods: &[FaultPeriod],
+    stalls: &Stalls,
+) -> Vec<Violation<'a>> {
+    let is_grant = |operation: &Operation| matches!(operation, Operation::Wait { is_granted, .. } if *is_granted);
+    let disturbances = Disturbances::of(events, periods, stalls, is_grant);
     let mut by_lock: HashMap<Lock, Vec<&Event>> = HashMap::new();
     for event in events {
         if let Operation::Wait { lock, .. }
         | Operation::Hold { lock, .. }
+        | Operation::Loss { lock }
         | Operation::Fenced { lock, .. } = event.operation
         {
             by_lock.entry(lock).or_default().push(event);
@@ -24,26 +34,21 @@ pub fn check<'a>(events: &'a [Event], faults: Faults) -> Vec<Violation<'a>> {
     }
     let mut violations = Vec::new();
     for (&lock, events) in &by_lock {
-        check_holds(lock, events, faults, &mut violations);
+        check_holds(lock, events, &mut violations);
+        check_losses(events, &disturbances, &mut violations);
         check_fenced_writes(events, &mut violations);
-        check_waits(events, faults, &mut violations);
+        check_waits(events, periods, &disturbances, stalls, &mut violations);
     }
     violations
 }
 
-fn check_holds<'a>(
-    lock: Lock,
-    events: &[&'a Event],
-    faults: Faults,
-    violations: &mut Vec<Violation<'a>>,
-) {
+fn check_holds<'a>(lock: Lock, events: &[&'a Event], violations: &mut Vec<Violation<'a>>) {
     let hold_of = |event: &Event| match event.operation {
         Operation::Hold {
             is_exclusive,
             token,
-            was_lost,
             ..
-        } => Some((is_exclusive, token, was_lost)),
+        } => Some((is_exclusive, token)),
         _ => None,
     };
     let token_of = |event: &&Event| hold_of(event).unwrap().1;
@@ -55,7 +60,7 @@ fn check_holds<'a>(
             .copied()
             .filter(|event| hold_of(event).is_some()),
     ) {
-        let (is_exclusive, token, was_lost) = hold_of(hold).unwrap();
+        let (is_exclusive, token) = hold_of(hold).unwrap();
         let is_full = lock == Lock::Semaphore && others.len() >= PERMITS;
         let rival = others
             .iter()
@@ -77,13 +82,22 @@ fn check_holds<'a>(
                 .chain([hold])
                 .max_by_key(token_of);
         }
+    }
+}
 
-        let last_seen = Event {
-            ended: hold.ended + LEASE,
-            ..*hold
-        };
-        if was_lost && faults.affecting(&last_seen).next().is_none() {
-            violations.push((L3, hold, None));
+/// Slots that move take their locks with them, so that is the one fault which excuses no loss.
+fn check_losses<'a>(
+    events: &[&'a Event],
+    disturbances: &Disturbances,
+    violations: &mut Vec<Violation<'a>>,
+) {
+    for &event in events {
+        if matches!(event.operation, Operation::Loss { .. })
+            && disturbances
+                .during(event)
+                .all(|it| it.fault == Fault::MoveSlots)
+        {
+            violations.push((L3, event, None));
         }
     }
 }
@@ -111,17 +125,24 @@ fn check_fenced_writes<'a>(events: &[&'a Event], violations: &mut Vec<Violation<
     }
 }
 
-fn check_waits<'a>(events: &[&'a Event], faults: Faults, violations: &mut Vec<Violation<'a>>) {
+fn check_waits<'a>(
+    events: &[&'a Event],
+    periods: &[FaultPeriod],
+    disturbances: &Disturbances,
+    stalls: &Stalls,
+    violations: &mut Vec<Violation<'a>>,
+) {
     let longest_wait = LEASE * 2 * WORKERS as u32;
     let waits = events
         .iter()
         .copied()
         .filter(|event| matches!(event.operation, Operation::Wait { .. }));
     for (wait, earlier) in overlaps(waits) {
-        let disturbed_until = faults
-            .within(wait.began, wait.ended)
+        // Another worker's fault counts too, since that worker may hold the lock.
+        let earlier_faults = periods.iter().filter(|period| period.began <= wait.ended);
+        let calm_from = earlier_faults
             .map(|period| period.ended)
-            .max();
+            .fold(wait.began, Ord::max);
         let has_failed = matches!(
             wait.operation,
             Operation::Wait {
@@ -129,8 +150,8 @@ fn check_waits<'a>(events: &[&'a Event], faults: Faults, violations: &mut Vec<Vi
                 ..
             }
         );
-        if wait.ended > wait.began.max(disturbed_until.unwrap_or_default()) + longest_wait
-            || (has_failed && faults.affecting(wait).next().is_none())
+        if stalls.running_time(calm_from, wait.ended) > longest_wait
+            || (has_failed && disturbances.during(wait).next().is_none())
         {
             violations.push((L3, wait, None));
         }
@@ -142,9 +163,9 @@ fn check_waits<'a>(events: &[&'a Event], faults: Faults, violations: &mut Vec<Vi
                     lock: Lock::Slow,
                     is_granted: true
                 }
-            ) && first.began + HEAD_START < wait.began
+            ) && stalls.running_time(first.began, wait.began) > HEAD_START
                 && wait.ended < first.ended
-                && faults.affecting(first).next().is_none()
+                && disturbances.during(first).next().is_none()
         };
         violations.extend(
             earlier

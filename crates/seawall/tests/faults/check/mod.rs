@@ -1,20 +1,21 @@
 //! Reads a history for broken promises.
 
 mod cache;
+mod disturbances;
 mod locks;
 mod report;
+mod stalls;
 mod tests;
 
 use std::time::Duration;
 
+pub use disturbances::RECOVERY;
 pub use report::Report;
+use stalls::Stalls;
 
 use crate::backend::Backend;
 use crate::history::{Event, Operation};
-use crate::nemesis::{Fault, FaultPeriod};
-
-/// How long after a fault a client may take to notice that it is over, and leases to run out.
-pub const RECOVERY: Duration = Duration::from_secs(3);
+use crate::nemesis::FaultPeriod;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
@@ -46,71 +47,26 @@ pub fn check(backend: Backend, events: &[Event], periods: &[FaultPeriod]) -> Rep
         at_last(|operation| matches!(operation, Operation::Hold { .. })),
         "no lock was held after the faults"
     );
-    let was_confirmed = at_last(|operation| {
-        matches!(
-            operation,
-            Operation::Write {
-                is_confirmed: true,
-                ..
-            }
-        )
-    });
+    let was_confirmed = at_last(cache::is_confirmed_write);
     assert!(
         was_confirmed || !backend.has_cache(),
         "no invalidation went through after the faults"
     );
 
-    let mut periods = periods.to_vec();
-    if matches!(backend, Backend::Serverless | Backend::Enterprise) {
-        periods.extend(unplanned_outages(events, Faults(&periods)));
-        periods.sort_by_key(|period| period.began);
-    }
-    Report::of(backend, events, &periods, &violations(events, &periods))
+    let (periods, violations) = judge(events, periods);
+    Report::of(backend, events, &periods, &violations)
 }
 
-/// Behind hidden shards, one call that times out on a busy machine makes every process assume a
-/// failover. The history shows that as deferred invalidations outside any fault.
-fn unplanned_outages(events: &[Event], faults: Faults) -> Vec<FaultPeriod> {
-    let is_deferred = |event: &&Event| matches!(event.operation, Operation::Write { is_confirmed, .. } if !is_confirmed);
-    let deferred = events.iter().filter(is_deferred);
-    let unplanned = deferred.filter(|write| faults.are_absent(write.began, write.ended));
-    let outage = |write: &Event| FaultPeriod {
-        fault: Fault::Failover,
-        victim: None,
-        began: write.began,
-        ended: write.ended,
-    };
-    unplanned.map(outage).collect()
-}
-
-fn violations<'a>(events: &'a [Event], periods: &[FaultPeriod]) -> Vec<Violation<'a>> {
-    let faults = Faults(periods);
-    [cache::check(events, faults), locks::check(events, faults)].concat()
-}
-
-#[derive(Clone, Copy)]
-struct Faults<'a>(&'a [FaultPeriod]);
-
-impl<'a> Faults<'a> {
-    /// The faults that were in force, or being recovered from, at some time in the span.
-    fn within(self, from: Duration, until: Duration) -> impl Iterator<Item = &'a FaultPeriod> {
-        self.0
-            .iter()
-            .filter(move |period| period.began <= until && from <= period.ended + RECOVERY)
-    }
-
-    fn are_absent(self, from: Duration, until: Duration) -> bool {
-        self.within(from, until).next().is_none()
-    }
-
-    /// The faults that may have kept the event's worker from its servers or its processor.
-    fn affecting(self, event: &Event) -> impl Iterator<Item = &'a FaultPeriod> {
-        let affects = |period: &&FaultPeriod| {
-            period.fault != Fault::KillClient
-                && period.victim.is_none_or(|victim| victim == event.worker)
-        };
-        self.within(event.began, event.ended).filter(affects)
-    }
+/// Returns the faults, with the long stalls among them, and the violations.
+fn judge<'a>(
+    events: &'a [Event],
+    injected: &[FaultPeriod],
+) -> (Vec<FaultPeriod>, Vec<Violation<'a>>) {
+    let stalls = Stalls::of(events, injected);
+    let mut periods = Vec::from_iter(injected.iter().cloned().chain(stalls.as_faults()));
+    periods.sort_by_key(|period| period.began);
+    let violations = [cache::check, locks::check].map(|check| check(events, &periods, &stalls));
+    (periods, violations.concat())
 }
 
 /// For each event, the earlier ones that had not ended when it began.

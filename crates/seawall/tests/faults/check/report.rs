@@ -35,7 +35,8 @@ impl Report {
         violations: &[Violation],
     ) -> Self {
         let is_call = |event: &&Event| {
-            !matches!(event.operation, Operation::Load(_) | Operation::Hold { .. })
+            use Operation::{Hold, Load, Loss, Stall};
+            !matches!(event.operation, Load(_) | Hold { .. } | Loss { .. } | Stall)
         };
         let mut report = Self {
             operations: events.iter().filter(is_call).count(),
@@ -77,6 +78,10 @@ impl Report {
         self.cells
             .values()
             .any(|cell| cell.broken.contains(&promise))
+    }
+
+    pub fn has_seen(&self, fault: Fault) -> bool {
+        self.cells.keys().any(|(_, seen)| *seen == Some(fault))
     }
 
     /// A line for each backend and fault, and the totals.

@@ -93,23 +93,23 @@ async fn hold(
     };
     // The time is read before the guard, so the guard was valid until then.
     let mut valid_until = None;
-    let was_lost = loop {
+    loop {
         let time = now();
         if !is_valid() {
-            break true;
+            worker.recorder.record(began, Operation::Loss { lock });
+            break;
         }
         let is_over = valid_until.replace(time).is_some() && time > began + span;
         if is_over || worker.finishing.is_cancelled() {
-            break false;
+            break;
         }
         sleep(span.min(Duration::from_millis(10))).await;
-    };
+    }
     if let Some(ended) = valid_until {
         let operation = Operation::Hold {
             lock,
             is_exclusive,
             token,
-            was_lost,
         };
         worker.recorder.record_span(began, ended, operation);
     }

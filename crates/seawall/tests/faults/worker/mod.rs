@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::backend::Backend;
 use crate::history::Recorder;
+use crate::stall;
 
 pub const BUDGET: usize = 3;
 pub const LEASE: Duration = Duration::from_secs(2);
@@ -41,6 +42,7 @@ pub fn run(mut role: Role) -> ! {
         config,
         finishing: CancellationToken::new(),
     };
+    stall::record_all(worker.recorder.clone());
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
