@@ -40,7 +40,7 @@ mod error;
 mod feed;
 mod follower;
 mod held;
-mod key_format;
+mod key_shape;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod peers;

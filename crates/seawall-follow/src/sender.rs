@@ -12,23 +12,23 @@ use crate::changes::{Change, Changes, Values};
 use crate::column::{ColumnType, ColumnTypes};
 use crate::error::{Error, Result};
 use crate::feed::Feed;
-use crate::key_format::{KeyFormat, can_grow, combinations};
+use crate::key_shape::{self, can_grow};
 use crate::rule::{Action, EVERY_CACHE, Rule, fill};
 use crate::source::Mapping;
 
 /// How often the shapes of the caches' keys are read again. A cache shows its shape only once it is
 /// used, and a deploy may change it.
 const SHAPE_INTERVAL: Duration = Duration::from_secs(1);
-/// A longer key is refused by every cache, and so is in none.
-const MOST_KEY_BYTES: usize = 16 * 1024;
+/// A row has more tags than this only if many of its columns have several spellings.
+const MOST_SPELLINGS: usize = 256;
 
 pub(crate) struct Sender {
     wall: Seawall,
     replica_lag: Duration,
     caches: Vec<KnownCache>,
     column_types: Arc<ColumnTypes>,
-    /// For each rule of a key that fits its cache. Changes of one that doesn't clear the cache.
-    formats: Vec<Option<KeyFormat>>,
+    /// How keys are written, for each rule that fits its cache. One that doesn't clears the cache.
+    formats: Vec<Option<KeyShape>>,
     /// The rules for which this follower has sent keys or tags.
     sent_rules: BTreeSet<usize>,
 }
@@ -117,11 +117,11 @@ impl Sender {
         cache.map(|cache| &cache.key)
     }
 
-    fn fit_formats(&self, mapping: &Mapping) -> impl Iterator<Item = Result<Option<KeyFormat>>> {
+    fn fit_formats(&self, mapping: &Mapping) -> impl Iterator<Item = Result<Option<KeyShape>>> {
         let rules = mapping.rules.iter().zip(&*self.column_types);
         rules.map(|(rule, types)| {
             let shape = self.shape(rule).unwrap_or(&KeyShape::Unknown);
-            let fit = || KeyFormat::new(rule, shape, types);
+            let fit = || key_shape::for_rule(rule, shape, types);
             (rule.action == Action::Key).then(fit).transpose()
         })
     }
@@ -205,12 +205,11 @@ impl Sender {
         let (types, mut texts) = (&self.column_types[index], Vec::with_capacity(rows.len()));
         for values in rows {
             texts.extend(match &rule.action {
-                Action::Key => self.formats[index].as_ref()?.keys(values, types)?,
+                Action::Key => keys(self.formats[index].as_ref()?, values, types)?,
                 Action::Tag(template) => tags(template, values, types)?,
                 Action::Clear => return None,
             });
         }
-        texts.retain(|text| rule.action != Action::Key || text.len() <= MOST_KEY_BYTES);
         Some(texts)
     }
 
@@ -232,6 +231,15 @@ impl Sender {
     }
 }
 
+/// Every key by which a reader may ask for the row. `None` if there are too many.
+fn keys(shape: &KeyShape, values: &Values, types: &[ColumnType]) -> Option<Vec<String>> {
+    let columns = values.iter().zip(types).map(|(value, column)| match value {
+        Some(value) => column.spellings(value).into_iter().map(Some).collect(),
+        None => vec![None],
+    });
+    shape.parse_stored_columns(&Vec::from_iter(columns))
+}
+
 /// A row with a NULL among its values has no tag. `None` if it has too many.
 fn tags(template: &[String], values: &Values, types: &[ColumnType]) -> Option<Vec<String>> {
     let spellings = |(value, column): (&Option<Box<str>>, &ColumnType)| match (value, column) {
@@ -245,4 +253,20 @@ fn tags(template: &[String], values: &Values, types: &[ColumnType]) -> Option<Ve
     };
     let picks = combinations(values.iter().zip(types).map(spellings).collect())?;
     Some(picks.iter().map(|values| fill(template, values)).collect())
+}
+
+/// Each way to pick one text for each part, or `None` if there are too many.
+fn combinations(parts: Vec<Vec<String>>) -> Option<Vec<Vec<String>>> {
+    let mut picks = vec![Vec::new()];
+    for texts in parts {
+        if picks.len() * texts.len() > MOST_SPELLINGS {
+            return None;
+        }
+        let extended = |pick: &Vec<String>| {
+            let with = |text: &String| [pick, std::slice::from_ref(text)].concat();
+            texts.iter().map(with).collect::<Vec<_>>()
+        };
+        picks = picks.iter().flat_map(extended).collect();
+    }
+    Some(picks)
 }

@@ -5,6 +5,7 @@
 //! carries its key's *fingerprint*, and answers only a key that has the same one.
 
 mod borrowed;
+mod columns;
 mod fingerprint;
 mod notation;
 mod parse;

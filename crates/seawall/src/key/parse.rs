@@ -1,11 +1,12 @@
-//! Finds the text forms that typed text or a row's columns can mean, given the shape of the keys.
+//! Finds the text forms that typed text can mean, given the shape of the keys.
 
 use super::notation::Part;
 use super::{KeyShape, MAX_KEY_BYTES};
 
 /// Input that could mean more keys than this is taken to mean none.
 const MOST_KEYS: usize = 1024;
-const NONE: &str = "()";
+pub(super) const NONE: &str = "()";
+pub(super) const NAME_SEPARATORS: [char; 3] = ['_', '-', ' '];
 
 impl KeyShape {
     /// The text forms of the keys of this shape that `text` can mean. There are none if it cannot
@@ -29,49 +30,7 @@ impl KeyShape {
         })
     }
 
-    /// The text forms of the keys of this shape that a row can mean, which has one column for each
-    /// part of the key. A column lists each value that it may stand for, with `None` for NULL.
-    ///
-    /// ```
-    /// use seawall::KeyShape::{Integer, Text, Tuple};
-    ///
-    /// let row = [vec![Some("7")], vec![Some("en")]];
-    /// assert_eq!(Tuple(vec![Integer, Text]).parse_columns(&row), [r#"(7,"en")"#]);
-    /// ```
-    pub fn parse_columns<S: AsRef<str>>(&self, columns: &[Vec<Option<S>>]) -> Vec<String> {
-        possible(match (self, columns) {
-            (Self::Untagged(all), _) => {
-                let variants = all.values();
-                variants.flat_map(|v| v.parse_columns(columns)).collect()
-            }
-            (Self::Unknown | Self::Text, [values]) => {
-                let values = values.iter().flatten();
-                values.map(|value| value.as_ref().to_owned()).collect()
-            }
-            _ => {
-                let mut rest = columns;
-                let keys = self.take_columns(&mut rest);
-                if rest.is_empty() { keys } else { Vec::new() }
-            }
-        })
-    }
-
-    fn take_columns<S: AsRef<str>>(&self, rest: &mut &[Vec<Option<S>>]) -> Vec<String> {
-        if let Some(shapes) = self.parts() {
-            return join("", shapes.iter().map(|shape| shape.take_columns(rest)));
-        }
-        let fit = |value: &Option<S>| match value.as_ref().map(S::as_ref) {
-            None => self.null_forms(),
-            Some(text) => match self.fit(&Part::Quoted(text.to_owned())) {
-                forms if forms.is_empty() => self.parse_text(text),
-                forms => forms,
-            },
-        };
-        let values = rest.split_off_first().into_iter().flatten();
-        possible(values.flat_map(fit).collect())
-    }
-
-    fn parts(&self) -> Option<Vec<&Self>> {
+    pub(super) fn parts(&self) -> Option<Vec<&Self>> {
         match self {
             Self::Unit => Some(Vec::new()),
             Self::Tuple(parts) => Some(parts.iter().collect()),
@@ -80,16 +39,8 @@ impl KeyShape {
         }
     }
 
-    /// A struct may skip a field that is `None`, which the shape does not show.
-    fn null_forms(&self) -> Vec<String> {
-        match self {
-            Self::Optional(_) | Self::Unknown => vec![NONE.to_owned(), String::new()],
-            _ => Vec::new(),
-        }
-    }
-
     /// The forms that a part can have inside a key, where strings are quoted.
-    fn fit(&self, part: &Part<'_>) -> Vec<String> {
+    pub(super) fn fit(&self, part: &Part<'_>) -> Vec<String> {
         match (self, part) {
             (Self::Integer, _) => Vec::from_iter(part.text().and_then(integer)),
             (Self::Bool, _) => Vec::from_iter(part.text().and_then(boolean)),
@@ -163,22 +114,29 @@ fn fit_optional(inner: &KeyShape, part: &Part<'_>) -> Vec<String> {
     forms
 }
 
-/// Each list that has one of the forms of each part.
 fn join(label: &str, parts: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+    try_join(label, parts).unwrap_or_default()
+}
+
+/// Each list that has one of the forms of each part, or `None` if there are too many.
+pub(super) fn try_join(
+    label: &str,
+    parts: impl IntoIterator<Item = Vec<String>>,
+) -> Option<Vec<String>> {
     let mut lists = vec![format!("{label}(")];
     for (index, forms) in parts.into_iter().enumerate() {
         if lists.len() * forms.len() > MOST_KEYS {
-            return Vec::new();
+            return None;
         }
         let comma = if index == 0 { "" } else { "," };
         let extend = |list| forms.iter().map(move |form| format!("{list}{comma}{form}"));
         lists = lists.iter().flat_map(extend).collect();
     }
-    lists.into_iter().map(|list| list + ")").collect()
+    Some(lists.into_iter().map(|list| list + ")").collect())
 }
 
 /// Leaves out repeats, and forms that are too long for any key.
-fn possible(mut forms: Vec<String>) -> Vec<String> {
+pub(super) fn possible(mut forms: Vec<String>) -> Vec<String> {
     forms.retain(|form| form.len() <= MAX_KEY_BYTES);
     forms.sort_unstable();
     forms.dedup();
@@ -206,7 +164,7 @@ fn quote(text: &str) -> String {
 
 /// A database's `in_stock` is `InStock` in Rust, unless serde renames it.
 fn is_same_name(a: &str, b: &str) -> bool {
-    let letters = |name: &str| name.replace(['_', '-', ' '], "").to_lowercase();
+    let letters = |name: &str| name.replace(NAME_SEPARATORS, "").to_lowercase();
     letters(a) == letters(b)
 }
 
@@ -254,18 +212,6 @@ mod tests {
             let text = String::from_utf8(crate::key::text(&page).unwrap().to_vec()).unwrap();
             assert!(shape.parse_text(&text).contains(&text), "{text} as {shape}");
         }
-    }
-
-    #[test]
-    fn a_row_gives_the_key_that_its_columns_make() {
-        let shape = KeyShape::of_key_or_text(&(1, ("a", true), Some(1), Owner::NoOne));
-        let row = |id, last| [id, Some("e\"n"), Some("t"), last, Some("no_one")].map(|v| vec![v]);
-        let keys = shape.parse_columns(&row(Some("+07"), Some("5")));
-        assert_eq!(keys, [r#"(7,("e\"n",true),(5),NoOne)"#]);
-        let keys = shape.parse_columns(&row(Some("7"), None));
-        assert!(keys.contains(&r#"(7,("e\"n",true),(),NoOne)"#.to_owned()));
-        assert_eq!(shape.parse_columns(&row(None, None)), [""; 0]);
-        assert_eq!(shape.parse_columns(&row(Some("7"), None)[..4]), [""; 0]);
     }
 
     #[test]
