@@ -8,6 +8,7 @@ use testkit::{
 
 use crate::check::Promise::{self, *};
 use crate::nemesis::Fault::{self, *};
+use crate::shard;
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
@@ -86,6 +87,9 @@ impl Backend {
     pub fn start(self, directory: &Path) -> (Servers, String) {
         let redis = |topology, access| {
             let deployment = Deployment::start(topology, access);
+            if self == Self::Cluster {
+                shard::add_users(&deployment);
+            }
             let url = match self {
                 Self::Redisson | Self::RedissonSentinel | Self::RedissonCluster => {
                     deployment.url() + "?layout=redisson"
@@ -210,7 +214,11 @@ impl Backend {
                 MoveSlots,
             ],
         };
-        [&[KillClient, PauseClient, Stall], &links[..], servers].concat()
+        let shards = match self {
+            Self::Cluster => Fault::OF_A_SHARD,
+            _ => &[],
+        };
+        [&[KillClient, PauseClient, Stall], &links[..], servers, shards].concat()
     }
 
     /// Whether `docs/faults.md` says that the promise may break.

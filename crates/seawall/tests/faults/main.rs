@@ -1,5 +1,5 @@
 //! Separate processes read, write and lock while a seeded schedule breaks things; a checker then
-//! reads their history for promises C1 to C5 and L1 to L4. See `docs/faults.md`.
+//! reads their history for promises C1 to C5, C9 and L1 to L4. See `docs/faults.md`.
 //!
 //! A `trial` starts a `backend` and some `worker`s, and has the `nemesis` bring on one fault
 //! after another. The workers share a `database` of files, and each writes a `history` to `check`.
@@ -9,6 +9,7 @@ mod check;
 mod database;
 mod history;
 mod nemesis;
+mod shard;
 mod stall;
 mod trial;
 mod worker;
@@ -52,6 +53,12 @@ fn sentinels_keep_their_promises() {
 #[ignore = "needs redis-server"]
 fn a_cluster_keeps_its_promises() {
     keeps_its_promises(Backend::Cluster, &[MoveSlots, Failover]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_cluster_keeps_its_promises_while_a_shard_is_away() {
+    keeps_its_promises(Backend::Cluster, &[DenyShard, PauseShard]);
 }
 
 #[test]

@@ -8,8 +8,8 @@ use testkit::{Child, Deployment, Proxy, ZooKeeper};
 
 use crate::backend::Servers;
 use crate::history::now;
-use crate::stall;
 use crate::trial::{Environment, WORKERS};
+use crate::{shard, stall};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -38,11 +38,34 @@ pub enum Fault {
     /// with the primary. Only those that missed the last writes are left.
     DoubleFailover,
     MoveSlots,
+    /// A shard without the log is away for a while, and then back.
+    PauseShard,
+    SilenceShard,
+    /// It is killed, and comes back from a snapshot that lacks the last second or more.
+    RestartShard,
+    /// It is killed, and only later replaced by a replica that lacks as much.
+    ReplaceShard,
+    /// It turns one client away, and serves the others.
+    DenyShard,
     /// Every client and server stops, as if the machine had.
     Stall,
 }
 
 impl Fault {
+    pub const OF_A_SHARD: &[Self] = &[
+        Self::PauseShard,
+        Self::SilenceShard,
+        Self::RestartShard,
+        Self::ReplaceShard,
+        Self::DenyShard,
+    ];
+
+    /// Whether a client that it reaches may be out of touch with Redis, where C2 ends.
+    pub fn cuts_off(self) -> bool {
+        !matches!(self, Self::PauseClient | Self::Flush | Self::MoveSlots)
+            && !Self::OF_A_SHARD.contains(&self)
+    }
+
     pub fn pauses_a_client(self) -> bool {
         matches!(self, Self::PauseClient | Self::DoubleFailover | Self::Stall)
     }
@@ -107,6 +130,9 @@ pub fn inject(environment: &mut Environment, fault: Fault, random: &mut Rng) -> 
             // The clients wake first, so their timeouts end before any answer can come.
             environment.workers.iter().for_each(Child::thaw);
             servers.iter().for_each(|server| server.thaw());
+        }
+        (_, Servers::Redis(cluster)) if Fault::OF_A_SHARD.contains(&fault) => {
+            return shard::inject(cluster, fault, (shard, worker), lag);
         }
         (Fault::DoubleFailover, Servers::Redis(redis)) => {
             let primary = a_primary(redis, shard);

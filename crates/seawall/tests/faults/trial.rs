@@ -10,7 +10,7 @@ use crate::backend::{Backend, Servers};
 use crate::check::{self, RECOVERY, Report};
 use crate::nemesis::{self, Fault};
 use crate::worker::WorkerConfig;
-use crate::{history, stall};
+use crate::{history, shard, stall};
 
 pub const WORKERS: usize = 3;
 /// Time without a fault, in which nothing is excused.
@@ -107,11 +107,15 @@ impl Environment {
     }
 
     pub fn spawn(&self, worker: usize) -> Child {
-        let url = self.proxies.get(worker).map_or(self.url.clone(), |proxy| {
-            let mut url = Url::parse(&self.url).unwrap();
-            url.set_port(Some(proxy.port())).unwrap();
-            url.into()
-        });
+        let url = match self.proxies.get(worker) {
+            Some(proxy) => {
+                let mut url = Url::parse(&self.url).unwrap();
+                url.set_port(Some(proxy.port())).unwrap();
+                url.into()
+            }
+            None if self.backend == Backend::Cluster => shard::url_for(worker, &self.url),
+            None => self.url.clone(),
+        };
         let config = WorkerConfig {
             backend: self.backend,
             url,

@@ -1,4 +1,4 @@
-//! Promises C1 to C5.
+//! Promises C1 to C5, and C9 for a shard that is away.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -9,6 +9,8 @@ use super::stalls::Stalls;
 use super::{Promise, Violation, overlaps};
 use crate::history::{Event, Key, Operation};
 use crate::nemesis::{Fault, FaultPeriod};
+use crate::shard::ABSENCE;
+use crate::trial::WORKERS;
 use crate::worker::BUDGET;
 
 /// A cut-off process takes a value for fresh during `outage_ttl`. This allows for a slow load too.
@@ -29,6 +31,7 @@ pub fn check<'a>(
     let mut violations = Vec::new();
     check_budget(events, &mut violations);
     check_second_loads(events, periods, &disturbances, &mut violations);
+    check_missing_shards(events, periods, &mut violations);
 
     let mut writes: HashMap<Key, Vec<(u64, &Event)>> = HashMap::new();
     for event in events {
@@ -94,13 +97,9 @@ fn broken_promise(
     if !is_confirmed {
         return None;
     }
-    let was_cut_off = disturbances.during(read).any(|it| {
-        let cuts_off = !matches!(
-            it.fault,
-            Fault::PauseClient | Fault::Flush | Fault::MoveSlots
-        );
-        cuts_off && it.began < write.ended
-    });
+    let was_cut_off = disturbances
+        .during(read)
+        .any(|it| it.fault.cuts_off() && it.began < write.ended);
     let is_overdue = || stalls.running_time(write.ended, read.began) >= LONGEST_UNCHECKED;
     match (was_cut_off, version) {
         (true, _) if is_stale || !is_overdue() => None,
@@ -153,5 +152,39 @@ fn check_second_loads<'a>(
             violations.push((C1, load, Some(earlier)));
         }
         earlier.push(load);
+    }
+}
+
+/// Each worker's invalidations are confirmed while a shard is away. If they were all deferred, C2
+/// would ask nothing of that time.
+fn check_missing_shards<'a>(
+    events: &'a [Event],
+    periods: &[FaultPeriod],
+    violations: &mut Vec<Violation<'a>>,
+) {
+    let is_of_a_shard = |period: &&FaultPeriod| Fault::OF_A_SHARD.contains(&period.fault);
+    for period in periods.iter().filter(is_of_a_shard) {
+        // The first quarter is left out, since the fault takes a moment to strike.
+        let (from, until) = (period.began + ABSENCE / 4, period.began + ABSENCE);
+        let stalled = |other: &FaultPeriod| {
+            other.fault == Fault::Stall && other.began < until && period.began < other.ended
+        };
+        if periods.iter().any(stalled) {
+            continue;
+        }
+        for worker in 0..WORKERS {
+            let writes = events.iter().filter(|event| {
+                matches!(event.operation, Operation::Write { .. })
+                    && event.worker == worker
+                    && event.began < until
+                    && from < event.ended
+            });
+            let went_through = |write: &Event| {
+                is_confirmed_write(&write.operation) && from <= write.began && write.ended <= until
+            };
+            if !writes.clone().any(went_through) {
+                violations.extend(writes.take(1).map(|write| (C9, write, None)));
+            }
+        }
     }
 }

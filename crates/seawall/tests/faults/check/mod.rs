@@ -24,6 +24,7 @@ pub enum Promise {
     C3,
     C4,
     C5,
+    C9,
     L1,
     L2,
     L3,

@@ -120,6 +120,18 @@ fn an_old_value_is_judged_by_when_and_where_it_was_read() {
 }
 
 #[test]
+fn a_shard_that_is_away_excuses_no_old_value_and_no_waiting_writer() {
+    let away = |steps: &[Step]| broken(steps, Some(Fault::PauseShard));
+    assert_eq!(away(&[(0, 10, 20, WRITE), (1, 21, 30, OLD_READ)]), [C2]);
+
+    let waiting = (1, 10, 4500, WRITE);
+    assert_eq!(away(&[waiting]), [C9]);
+    assert_eq!(away(&[waiting, (0, 2000, 2010, WRITE)]), [C9]);
+    assert_eq!(away(&[waiting, (1, 2000, 2010, WRITE)]), []);
+    assert_eq!(away(&[waiting, (2, 1000, 3000, STALL)]), []);
+}
+
+#[test]
 fn no_fault_excuses_a_load_past_the_budget() {
     let loads = [(1, 0, 9, Operation::Load(Key::Row(0))); 4];
     assert_eq!(broken(&loads[1..], None), []);
