@@ -218,7 +218,13 @@ impl Backend {
             Self::Cluster => Fault::OF_A_SHARD,
             _ => &[],
         };
-        [&[KillClient, PauseClient, Stall], &links[..], servers, shards].concat()
+        [
+            &[KillClient, PauseClient, Stall],
+            &links[..],
+            servers,
+            shards,
+        ]
+        .concat()
     }
 
     /// Whether `docs/faults.md` says that the promise may break.

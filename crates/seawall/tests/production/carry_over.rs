@@ -11,14 +11,14 @@ use crate::shop::{Rows, Shop};
 const ROWS: usize = 300;
 
 /// Two members that have filled Redis with all rows.
-struct Fleet {
-    shop: Shop,
+pub struct Fleet {
+    pub shop: Shop,
     url: String,
-    members: [Rows; 2],
+    pub members: [Rows; 2],
 }
 
 impl Fleet {
-    async fn warm(url: String) -> Self {
+    pub async fn warm(url: String) -> Self {
         let shop = Shop::with_rows(ROWS);
         let members = [shop.member(&url).await, shop.member(&url).await];
         shop.assert_shared(&members[0], &members[1]).await;
@@ -26,7 +26,7 @@ impl Fleet {
     }
 
     /// Updates some rows from a process that then leaves, and so cannot send anything again.
-    async fn write_and_leave(&self, ids: impl Iterator<Item = usize>) {
+    pub async fn write_and_leave(&self, ids: impl Iterator<Item = usize>) {
         let writer = self.shop.member(&self.url).await;
         for id in ids {
             self.shop.write(&writer, id).await.unwrap();
@@ -34,7 +34,7 @@ impl Fleet {
     }
 
     /// Checks every row in every process, and returns how many Redis no longer had.
-    async fn count_lost_entries(&self) -> usize {
+    pub async fn count_lost_entries(&self) -> usize {
         // This invalidates a key that no row has. Once it succeeds, the failover is over.
         for member in &self.members {
             let invalidates = async || member.invalidate(&usize::MAX).await.is_ok();

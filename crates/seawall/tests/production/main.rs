@@ -5,6 +5,7 @@ mod carry_over;
 mod commands;
 mod connecting;
 mod damage;
+mod double_faults;
 mod lock_failover;
 mod services;
 mod shard_away;
