@@ -1,5 +1,6 @@
 //! Seawall's cache beside its peers. `docs/benchmarks.md` has the method and the figures.
 
+mod calls;
 mod cluster;
 mod cold_start;
 mod composed;
@@ -57,6 +58,7 @@ async fn main() -> ExitCode {
     runner.run("redis-callers", 1, redis_hit::callers).await;
     runner.run("redis-link", 1, redis_hit::over_a_link).await;
     runner.run("compression", 1, compression::round).await;
+    runner.run("calls", 3, calls::round).await;
     runner.run("composed-hit", 3, composed::hits).await;
     runner
         .run("composed-writes", 1, composed::unrelated_writes)

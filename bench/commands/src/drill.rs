@@ -7,6 +7,7 @@ use testkit::Redis;
 
 use crate::seawall;
 
+const ATTACKS: &str = "penetration breakdown avalanche race bypass outage failover";
 const READS_A_SECOND: usize = 4000;
 const DETAILS: [(&str, &str, Unit, f64); 4] = [
     ("… queries at once", "peak_queries", Unit::Count, 1.0),
@@ -42,7 +43,10 @@ pub async fn round(sheet: &mut Sheet) {
 
 fn attacks(size: Size) -> Vec<Value> {
     let (redis, rate) = (Redis::start(), READS_A_SECOND * size as usize);
-    let words = format!("drill --json --rate {rate} --redis {}", redis.url());
+    let words = format!(
+        "drill {ATTACKS} --json --rate {rate} --redis {}",
+        redis.url()
+    );
     let report: Value = serde_json::from_str(&output(&mut seawall(&words))).unwrap();
     report["attacks"].as_array().unwrap().clone()
 }

@@ -47,4 +47,13 @@ impl Fleet {
             redis,
         }
     }
+
+    /// Has a process use a cache whose keys are pairs, and then end.
+    pub async fn leave_a_cache(&self, name: &str) {
+        let wall = Seawall::connect(&self.redis.url()).await.unwrap();
+        let load = async |(id, _): (u64, String)| Ok::<_, Infallible>(Some(id));
+        let cache = wall.cache(name).build(load).unwrap();
+        cache.get(&(1, "en")).await.unwrap();
+        wall.shutdown().await.unwrap();
+    }
 }

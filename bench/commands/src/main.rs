@@ -2,6 +2,8 @@
 
 mod drill;
 mod fleet;
+mod follow;
+mod namespaces;
 
 use std::fs::{self, File};
 use std::process::{Command, ExitCode};
@@ -11,7 +13,7 @@ use harness::{Runner, Sheet, Size, Target, Unit, bare};
 
 use crate::fleet::Fleet;
 
-const ON_REDIS: [&str; 13] = [
+const ON_REDIS: [&str; 15] = [
     "doctor",
     "top --once",
     "top --json",
@@ -21,7 +23,9 @@ const ON_REDIS: [&str; 13] = [
     "cache invalidate cache-1 42",
     "cache invalidate-tag cache-1 shop-7",
     "cache clear cache-1",
+    "cache forget doomed",
     "lock run report -- true",
+    "lock run doomed-job --once-per 1day -- true",
     "lock list",
     "lock inspect lock-0",
     "lock force-unlock doomed",
@@ -34,7 +38,9 @@ async fn main() -> ExitCode {
     runner.run("drill", 1, drill::round).await;
     runner.run("local", 21, local).await;
     runner.run("fleet", 1, on_redis).await;
+    runner.run("namespaces", 1, namespaces::round).await;
     runner.run("feed", 1, feed).await;
+    runner.run("follow", 1, follow::round).await;
     runner.finish()
 }
 
@@ -73,6 +79,7 @@ async fn on_redis(sheet: &mut Sheet) {
         for round in 0..11 {
             let doomed = format!("doomed-{round}");
             let _guard = fleet.locks.mutex(&doomed).lock().await.unwrap();
+            fleet.leave_a_cache(&doomed).await;
             for words in ON_REDIS {
                 let row = sheet.row(&format!("`{words}`"), Unit::Seconds, Target::None);
                 row.record_at(size, timed(seawall(&words.replace("doomed", &doomed))));
@@ -94,13 +101,25 @@ async fn feed(sheet: &mut Sheet) {
         Target::None,
     );
     let keys = |size| Vec::from_iter((0..PIPED_KEYS * size as usize).map(|id| id.to_string()));
-    for size in [Size::Usual, Size::Tenfold] {
+    let pipe = |cache: &str, text: String| {
         let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, keys(size).join("\n")).unwrap();
-        let mut feed = seawall("cache invalidate cache-1");
+        fs::write(&file, text).unwrap();
+        let mut feed = seawall(&format!("cache invalidate {cache}"));
         feed.env("SEAWALL_URL", fleet.redis.url());
-        row.record_at(size, seconds(feed.stdin(File::open(&file).unwrap())));
+        seconds(feed.stdin(File::open(&file).unwrap()))
+    };
+    for size in [Size::Usual, Size::Tenfold] {
+        row.record_at(size, pipe("cache-1", keys(size).join("\n")));
     }
     let deletion = [vec!["DEL".to_owned()], keys(Size::Usual)].concat();
     row.record_limit("one `DEL`", bare::exchange(fleet.redis.port(), &[deletion]));
+
+    fleet.leave_a_cache("pages").await;
+    let label = "… as a table from `psql`, with two columns";
+    let row = sheet.row(label, Unit::Seconds, Target::None);
+    for size in [Size::Usual, Size::Tenfold] {
+        let lines = keys(size).into_iter().map(|id| format!("{id:>7} | en\n"));
+        let table = "     id | language\n--------+---------\n".to_owned();
+        row.record_at(size, pipe("pages", table + &String::from_iter(lines)));
+    }
 }

@@ -6,6 +6,7 @@ mod redirects;
 mod routes;
 mod service;
 mod traffic;
+mod upgrade;
 
 use std::cell::LazyCell;
 use std::process::ExitCode;
@@ -27,6 +28,9 @@ async fn main() -> ExitCode {
         .run("commands", 1, async |sheet| {
             commands::round(sheet, [&usual, &large])
         })
+        .await;
+    runner
+        .run("upgrade", 1, async |sheet| upgrade::round(sheet))
         .await;
     for (name, rounds, mix) in [
         ("hot", 3, Mix::Hot),

@@ -24,17 +24,19 @@ const PAGES: [(&str, u16); 8] = [
     ("GET /no-such-slug", 404),
 ];
 /// Under `/api/v1`, with remarks for their labels.
-const READS: [(&str, &str); 12] = [
+const READS: [(&str, &str); 14] = [
     ("/links/1", ""),
     ("/links/1/stats", ""),
     ("/links", ""),
     ("/links?limit=500", ""),
     ("/links?q=harbour+guide", ", with many matches"),
+    ("/links?q=h%C3%A1rbour", ", with an accent"),
     ("/links?q=nowhere", ", with no match"),
     ("/links?q=nowhere&group=group-7", ""),
     ("/groups", ""),
     ("/groups/1", ""),
     ("/groups/1/stats", ""),
+    ("/groups/1/stats?days=366", ""),
     ("/key", ""),
     ("/openapi.json", ""),
 ];
@@ -45,6 +47,7 @@ pub fn round(sheet: &mut Sheet, services: [&Service; 2], nginx: &Daemon) {
             sheet,
             service,
             nginx,
+            headers: String::new(),
         };
         client.visit();
         client.read();
@@ -57,6 +60,8 @@ struct Client<'a> {
     sheet: &'a mut Sheet,
     service: &'a Service,
     nginx: &'a Daemon,
+    /// Further lines for the head of each request.
+    headers: String,
 }
 
 impl Client<'_> {
@@ -84,6 +89,9 @@ impl Client<'_> {
                 200,
             );
         }
+        let slug = &self.service.links.slugs[0];
+        let search = format!("GET /api/v1/links?q=http://go.example.org/{slug}/");
+        self.time("`GET /links?q=SHORT_URL`", &search, None, 200);
     }
 
     fn write_links(&mut self) {
@@ -94,6 +102,11 @@ impl Client<'_> {
             Some(link.clone()),
             201,
         );
+        self.headers = format!("Idempotency-Key: {}\r\n", fastrand::u64(..));
+        for label in ["… with an `Idempotency-Key`", "… sent again"] {
+            self.time(label, "POST /api/v1/links", Some(link.clone()), 201);
+        }
+        self.headers.clear();
         let batch = json!({"links": vec![link; 100 * self.service.size as usize]});
         self.time(
             "`POST /links/batch`, of 100",
@@ -162,8 +175,9 @@ impl Client<'_> {
     fn send(&self, port: u16, request: &str, body: &str, status: u16) -> (f64, Value) {
         let text = format!(
             "{request} HTTP/1.0\r\nHost: go.example.org\r\nUser-Agent: {BROWSER}\r\n\
-             Authorization: Bearer {}\r\nContent-Length: {}\r\n\r\n{body}",
+             Authorization: Bearer {}\r\n{}Content-Length: {}\r\n\r\n{body}",
             self.service.key,
+            self.headers,
             body.len()
         );
         let (began, mut reply) = (Instant::now(), String::new());

@@ -1,6 +1,6 @@
 //! The servers under test. Each has the first processor, and so has Redis.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -12,7 +12,7 @@ use testkit::{Daemon, Redis};
 
 use crate::links::Links;
 
-const USUAL_LINKS: usize = 100_000;
+pub const USUAL_LINKS: usize = 100_000;
 
 /// A SQLite file.
 pub struct Database(TempDir);
@@ -24,6 +24,14 @@ pub struct Cost {
 }
 
 impl Database {
+    pub fn empty() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn file(&self) -> PathBuf {
+        self.0.path().join("links.db")
+    }
+
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(ours("seawall-links"));
         command.env_clear().current_dir(&self.0).args(args);
@@ -67,22 +75,19 @@ pub struct Service {
 impl Service {
     pub fn start(size: Size) -> Self {
         let links = Links::generate(USUAL_LINKS * size as usize);
-        let (redis, database) = (Redis::start(), Database(TempDir::new().unwrap()));
+        let (redis, database) = (Redis::start(), Database::empty());
         let import = database.measure(&["import", links.file.path().to_str().unwrap()]);
         let key = output(&mut database.command(&["key", "create", "bench"]));
         let redis_id = redis.info("process_id").unwrap();
         output(Command::new("taskset").args(["-apc", "0", &redis_id]));
 
-        let (url, directory) = (redis.url(), database.0.path().to_owned());
+        let (url, file) = (redis.url(), database.file());
         let began = Instant::now();
         let process = Daemon::start("listening on", move |_, port| {
             let mut command = on_first_processor(ours("seawall-links"));
             command.args(["serve", "--trusted-proxies=127.0.0.1", "--redis", &url]);
             command.arg(format!("--listen=127.0.0.1:{port}"));
-            command.arg(format!(
-                "--database=sqlite://{}/links.db",
-                directory.display()
-            ));
+            command.arg(format!("--database=sqlite://{}", file.display()));
             command
         });
         let service = Self {

@@ -5,6 +5,7 @@
 mod clients;
 mod contender;
 mod failover;
+mod jobs;
 mod many_held;
 mod scenarios;
 mod worker;
@@ -29,6 +30,7 @@ async fn main() -> ExitCode {
             in_other_layouts(&runner, &redis).await;
             on_zookeeper(&runner, &redis).await;
             in_databases(&runner, &redis).await;
+            runner.run("jobs", 1, jobs::round).await;
             return runner.finish();
         }
     }
