@@ -60,10 +60,13 @@ impl Fault {
         Self::DenyShard,
     ];
 
+    pub fn is_of_a_shard(self) -> bool {
+        Self::OF_A_SHARD.contains(&self)
+    }
+
     /// Whether a client that it reaches may be out of touch with Redis, where C2 ends.
     pub fn cuts_off(self) -> bool {
-        !matches!(self, Self::PauseClient | Self::Flush | Self::MoveSlots)
-            && !Self::OF_A_SHARD.contains(&self)
+        !matches!(self, Self::PauseClient | Self::Flush | Self::MoveSlots) && !self.is_of_a_shard()
     }
 
     pub fn pauses_a_client(self) -> bool {
@@ -131,7 +134,7 @@ pub fn inject(environment: &mut Environment, fault: Fault, random: &mut Rng) -> 
             environment.workers.iter().for_each(Child::thaw);
             servers.iter().for_each(|server| server.thaw());
         }
-        (_, Servers::Redis(cluster)) if Fault::OF_A_SHARD.contains(&fault) => {
+        (_, Servers::Redis(cluster)) if fault.is_of_a_shard() => {
             return shard::inject(cluster, fault, (shard, worker), lag);
         }
         (Fault::DoubleFailover, Servers::Redis(redis)) => {

@@ -122,7 +122,8 @@ fn check_budget<'a>(events: &'a [Event], violations: &mut Vec<Violation<'a>>) {
 }
 
 /// A key that is never written is loaded again only if the earlier loader could not store it, or
-/// if the later one could not ask for it. A fault of any third worker is no excuse.
+/// if the later one could not ask for it. A third worker's fault is no excuse, unless it has lost a
+/// shard: each deletion that it misses there makes the shard's entries misses for all.
 fn check_second_loads<'a>(
     events: &'a [Event],
     periods: &[FaultPeriod],
@@ -137,6 +138,9 @@ fn check_second_loads<'a>(
         let has_excuse = |earlier: &Event| {
             let (from, until) = (earlier.began, load.began);
             let was_disturbed = |worker| disturbances.between(worker, from, until).count() > 0;
+            let lacked_a_shard = |worker| {
+                (disturbances.between(worker, from, until)).any(|it| it.fault.is_of_a_shard())
+            };
             let killed_it = |period: &FaultPeriod| {
                 period.fault == Fault::KillClient
                     && period.reaches(earlier.worker)
@@ -145,6 +149,7 @@ fn check_second_loads<'a>(
             };
             was_disturbed(earlier.worker)
                 || was_disturbed(load.worker)
+                || (0..WORKERS).any(lacked_a_shard)
                 || periods.iter().any(killed_it)
         };
         let earlier = earlier_loads.entry(key).or_default();
@@ -162,8 +167,7 @@ fn check_missing_shards<'a>(
     periods: &[FaultPeriod],
     violations: &mut Vec<Violation<'a>>,
 ) {
-    let is_of_a_shard = |period: &&FaultPeriod| Fault::OF_A_SHARD.contains(&period.fault);
-    for period in periods.iter().filter(is_of_a_shard) {
+    for period in periods.iter().filter(|it| it.fault.is_of_a_shard()) {
         // The first quarter is left out, since the fault takes a moment to strike.
         let (from, until) = (period.began + ABSENCE / 4, period.began + ABSENCE);
         let stalled = |other: &FaultPeriod| {

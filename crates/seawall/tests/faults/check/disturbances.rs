@@ -36,6 +36,8 @@ impl Disturbances {
             let earliest = match period.fault {
                 // An attempt to connect that began in the silence hangs for 2 s.
                 Fault::Silence => return latest,
+                // The shard must be found again, and then wait a second for its repair.
+                fault if fault.is_of_a_shard() => return latest,
                 _ => stalls.after(period.ended, RECONNECTION),
             };
             let later = &events[events.partition_point(|event| event.began < earliest)..];

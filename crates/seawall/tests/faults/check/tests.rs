@@ -55,6 +55,7 @@ fn a_second_load_of_a_cold_key_needs_a_fault_of_one_of_the_loaders() {
     assert_eq!(broken(&by(0, 1), Some(Fault::Silence)), []);
     assert_eq!(broken(&by(1, 0), Some(Fault::Silence)), []);
     assert_eq!(broken(&by(0, 2), Some(Fault::Silence)), [C1]);
+    assert_eq!(broken(&by(0, 2), Some(Fault::DenyShard)), []);
     assert_eq!(broken(&by(1, 0), Some(Fault::KillClient)), []);
     assert_eq!(broken(&by(0, 1), Some(Fault::KillClient)), [C1]);
 
