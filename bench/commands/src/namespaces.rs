@@ -26,7 +26,7 @@ pub async fn round(sheet: &mut Sheet) {
             let has_reported = async || !wall.fleet().await.unwrap().processes.is_empty();
             testkit::eventually("the member's report", has_reported).await;
         }
-        for words in ["top --once", "cache list"].repeat(5) {
+        for words in ["top --once", "cache list"].repeat(3) {
             let label = format!("`{words}`, finding 10 namespaces");
             let seconds = seconds(seawall(words).env("SEAWALL_URL", redis.url()));
             let row = sheet.row(&label, Unit::Seconds, Target::None);

@@ -1,8 +1,9 @@
 //! The fleets that `top` and `cache list` show, and how the output says which is which.
 
 use anyhow::Result;
+use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::server::Server;
+use crate::server::{CONNECTIONS_AT_ONCE, Server};
 
 pub enum Fleets {
     /// The one that was asked for, or the default one if no other is in use.
@@ -40,11 +41,12 @@ impl Fleets {
             Self::Expected(server) => return tables(server).await,
             Self::Found(servers) => servers,
         };
-        let mut sections = Vec::new();
-        for server in servers {
-            sections.push(format!("Namespace {}", server.namespace()));
-            sections.push(tables(server).await?);
-        }
+        let section = async |server: &Server| {
+            let tables = tables(server).await?;
+            anyhow::Ok(format!("Namespace {}\n\n{tables}", server.namespace()))
+        };
+        let sections = stream::iter(servers).map(section);
+        let sections: Vec<_> = sections.buffered(CONNECTIONS_AT_ONCE).try_collect().await?;
         Ok(sections.join("\n\n"))
     }
 }

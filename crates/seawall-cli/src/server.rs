@@ -10,7 +10,7 @@ use crate::fleets::Fleets;
 /// An operator's machine may be far from the server, and has no database to fall back on.
 const TIMEOUT: Duration = Duration::from_secs(5);
 const DEFAULT_NAMESPACE: &str = "seawall";
-const CONNECTIONS_AT_ONCE: usize = 8;
+pub const CONNECTIONS_AT_ONCE: usize = 8;
 
 #[derive(Clone, clap::Args)]
 pub struct Server {
