@@ -11,7 +11,7 @@ use crate::trial::WORKERS;
 pub const RECOVERY: Duration = Duration::from_secs(3);
 /// A client has several connections. One that works again says nothing of the others, until each
 /// has had the time to fail its last call and to reconnect.
-const RECONNECTION: Duration = Duration::from_secs(1);
+pub const RECONNECTION: Duration = Duration::from_secs(1);
 
 /// A time in which a fault may have kept one worker from its servers or its processor.
 pub struct Disturbance {

@@ -12,7 +12,7 @@ use crate::nemesis::{Fault, FaultPeriod};
 use crate::trial::WORKERS;
 use crate::worker::LEASE;
 
-/// A request that began this much earlier than another has surely arrived first.
+/// A request that began this much earlier than another must be served first, if it had arrived.
 const HEAD_START: Duration = Duration::from_millis(500);
 
 pub fn check<'a>(
@@ -20,7 +20,6 @@ pub fn check<'a>(
     periods: &[FaultPeriod],
     stalls: &Stalls,
 ) -> Vec<Violation<'a>> {
-    let is_grant = |operation: &Operation| matches!(operation, Operation::Wait { is_granted, .. } if *is_granted);
     let disturbances = Disturbances::of(events, periods, stalls, is_grant);
     let mut by_lock: HashMap<Lock, Vec<&Event>> = HashMap::new();
     for event in events {
@@ -39,7 +38,22 @@ pub fn check<'a>(
         check_fenced_writes(events, &mut violations);
         check_waits(events, periods, &disturbances, stalls, &mut violations);
     }
+    violations.retain(|&(promise, wait, first)| {
+        promise != L4 || first.is_some_and(|first| had_arrived(first, wait.began, events))
+    });
     violations
+}
+
+fn is_grant(operation: &Operation) -> bool {
+    matches!(operation, Operation::Wait { is_granted, .. } if *is_granted)
+}
+
+/// A server that is short of processor time answers late, and no worker stalls. So a request counts
+/// as having arrived only once a later one of the same process has been granted.
+fn had_arrived(request: &Event, by: Duration, events: &[Event]) -> bool {
+    let later = &events[events.partition_point(|event| event.began <= request.began)..];
+    let mut in_time = later.iter().take_while(|event| event.began < by);
+    in_time.any(|e| e.process == request.process && e.ended < by && is_grant(&e.operation))
 }
 
 fn check_holds<'a>(lock: Lock, events: &[&'a Event], violations: &mut Vec<Violation<'a>>) {

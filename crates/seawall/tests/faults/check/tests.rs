@@ -16,6 +16,10 @@ const GRANT: Operation = Operation::Wait {
     lock: Lock::Slow,
     is_granted: true,
 };
+const OTHER_GRANT: Operation = Operation::Wait {
+    lock: Lock::Busy,
+    is_granted: true,
+};
 const WRITE: Operation = Operation::Write {
     key: Key::Row(0),
     version: 2,
@@ -27,15 +31,18 @@ const OLD_READ: Operation = Operation::Read {
     is_stale: false,
 };
 
-/// The fault strikes worker 1, for the first five seconds.
-fn broken(steps: &[Step], fault: Option<Fault>) -> Vec<Promise> {
-    let event = |&(worker, began, ended, operation): &Step| Event {
+fn event(&(worker, began, ended, operation): &Step) -> Event {
+    Event {
         worker,
         process: worker as u32,
         began: Duration::from_millis(began),
         ended: Duration::from_millis(ended),
         operation,
-    };
+    }
+}
+
+/// The fault strikes worker 1, for the first five seconds.
+fn broken(steps: &[Step], fault: Option<Fault>) -> Vec<Promise> {
     let period = fault.map(|fault| FaultPeriod {
         fault,
         began: Duration::ZERO,
@@ -167,15 +174,18 @@ fn a_lost_lock_needs_a_fault_of_its_holder() {
 }
 
 #[test]
-fn a_waiter_is_not_overtaken() {
-    assert_eq!(
-        broken(&[(1, 0, 2000, GRANT), (0, 900, 3000, GRANT)], None),
-        []
-    );
-    assert_eq!(
-        broken(&[(1, 0, 3000, GRANT), (0, 900, 2000, GRANT)], None),
-        [L4]
-    );
+fn a_waiter_whose_request_has_arrived_is_not_overtaken() {
+    let granted_at = |first, its_next| {
+        let steps = [
+            (1, 0, first, GRANT),
+            (1, 10, its_next, OTHER_GRANT),
+            (0, 900, 2500, GRANT),
+        ];
+        broken(&steps, None)
+    };
+    assert_eq!(granted_at(2000, 20), []);
+    assert_eq!(granted_at(3000, 20), [L4]);
+    assert_eq!(granted_at(3000, 1000), []);
 }
 
 #[test]
@@ -210,6 +220,7 @@ fn time_limits_count_only_while_the_machine_runs() {
     let overtaken = |at| {
         [
             (1, 0, 3000, GRANT),
+            (1, 2, 5, OTHER_GRANT),
             (0, at, 2000, GRANT),
             (2, 10, 310, STALL),
         ]
@@ -251,4 +262,28 @@ fn the_pause_of_one_worker_is_no_stall_of_the_machine() {
     let seen_by = |worker| [(worker, 10, 4990, STALL), (0, 0, 4000, LOSS)];
     assert_eq!(broken(&seen_by(1), Some(Fault::PauseClient)), [L3]);
     assert_eq!(broken(&seen_by(2), Some(Fault::PauseClient)), []);
+}
+
+#[test]
+fn only_writes_that_are_deferred_outside_a_fault_show_an_assumed_failover() {
+    let deferred = Operation::Write {
+        key: Key::Row(0),
+        version: 2,
+        is_confirmed: false,
+    };
+    let fault = FaultPeriod {
+        fault: Fault::Failover,
+        began: Duration::ZERO,
+        ended: Duration::from_secs(1),
+        victim: None,
+    };
+    let steps = [
+        (0, 100, 200, deferred),
+        (0, 3000, 3100, WRITE),
+        (0, 5000, 5100, deferred),
+        (1, 5500, 5600, deferred),
+    ];
+    let found = super::assumed_failovers(&steps.each_ref().map(event), &[fault]);
+    let millis = |period: &FaultPeriod| (period.began.as_millis(), period.ended.as_millis());
+    assert_eq!(Vec::from_iter(found.iter().map(millis)), [(5000, 5600)]);
 }
