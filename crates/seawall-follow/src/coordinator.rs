@@ -128,6 +128,7 @@ impl Coordinator {
         self.feed.end();
     }
 
+    /// It backs off by itself, because this crate uses only Seawall's public API.
     async fn read_log(&self) -> Infallible {
         const FIRST_PAUSE: Duration = Duration::from_millis(100);
         const LONGEST_PAUSE: Duration = Duration::from_secs(2);
