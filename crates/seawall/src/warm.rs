@@ -14,6 +14,7 @@ use crate::clock::Moment;
 use crate::key::{self, ErasedKey, SharedKey};
 use crate::origin::Priority;
 use crate::stats::Samples;
+use crate::value::CachedValue;
 use crate::{Cache, Error, Key};
 
 /// How long to leave the budget to callers before trying again.
@@ -190,12 +191,10 @@ fn is_warm_here(cache: &Reader, key: &ErasedKey, ttl: Option<Duration>) -> bool 
     let (state, now) = (cache.state(), Moment::now());
     let needed = now + ttl.unwrap_or_default() / 10 * 9;
     let key = (&*key.text, Some(key.fingerprint));
-    let lasts = || {
-        state.local.hit(key, now, &state.coherence.tags, |cached| {
-            cached.value.is_some() && needed < cached.expires_at
-        })
-    };
-    !state.coherence.has_store() && lasts() == Some(true)
+    let guard = state.local.guard();
+    let lasts = |cached: &CachedValue| cached.value.is_some() && needed < cached.expires_at;
+    let held = || state.local.hit(key, now, &state.coherence.tags, &guard);
+    !state.coherence.has_store() && held().is_some_and(lasts)
 }
 
 impl Warmed {

@@ -89,7 +89,7 @@ struct Fetch {
     cache: Arc<CacheState>,
     flight: Arc<Flight>,
     start: FetchStart,
-    /// The key's fingerprint in Redis. It covers the order of the key's fields too.
+    /// The key's fingerprint in Redis.
     fingerprint: u64,
     /// The position of the last change that a writer could not delete on the key's shard.
     missed_through: LogPosition,
@@ -170,7 +170,7 @@ async fn check_key_shapes(cache: &CacheState, store: &dyn Store, batch: &mut Vec
     let mut last_fitting = None;
     for fetch in batch.iter_mut() {
         let shape = fetch.flight.key().shape();
-        fetch.fingerprint = fetch.flight.key().fingerprint ^ shape.field_order();
+        fetch.fingerprint = fetch.flight.key().stored_fingerprint(&shape);
         if last_fitting.as_ref() != Some(&shape) {
             match cache.invalidator.registration.register(store, &shape).await {
                 Ok(()) => last_fitting = Some(shape),
@@ -419,7 +419,7 @@ fn request_loads(cache: &CacheState, mut batch: Vec<Fetch>) -> Vec<BoxFuture<'st
         results.extend(origin.load(same_origin.iter_mut().map(Fetch::load_request).collect()));
     }
     let load_and_fill =
-        |(fetch, result): (Fetch, _)| async move { fetch.fill(result.await).await }.boxed();
+        |(mut fetch, result): (Fetch, _)| async move { fetch.fill(result.await).await }.boxed();
     batch.into_iter().zip(results).map(load_and_fill).collect()
 }
 
@@ -512,7 +512,7 @@ impl Fetch {
 
     /// Completes with the loader's result. Redis is told first, so that a process which exits as
     /// soon as it has its answer leaves no lease behind.
-    async fn fill(mut self, loaded: Result<Loaded, Error>) {
+    async fn fill(&mut self, loaded: Result<Loaded, Error>) {
         let (cache, key, lease) = (&self.cache, self.flight.key(), self.lease.take());
         let warm_ttl = match self.flight.purpose {
             Purpose::Warm(ttl) => ttl,
@@ -563,9 +563,13 @@ impl Fetch {
             && !cached.has_invalidated_tag()
         {
             let (key, kept_until) = (flight.key(), cache.expiry().kept_until(cached));
-            cache
+            if cache
                 .local
-                .insert(key, cached.clone(), refresh_at, kept_until);
+                .insert(key, cached.clone(), refresh_at, kept_until)
+            {
+                let (runtime, cache) = (cache.invalidator.wall.runtime(), Arc::clone(cache));
+                runtime.spawn_blocking(move || cache.local.grow());
+            }
         }
         let next = flights.remove(flight);
         drop(flights);

@@ -12,12 +12,12 @@ use futures_util::future::BoxFuture;
 use super::read::{Read, ReadResult, Reader};
 use crate::clock::Moment;
 use crate::codec::{AnyValue, typed};
-use crate::key::{self, ErasedKey, KeyShape};
+use crate::key::{self, BorrowedText, ErasedKey, KeyShape, SharedKey};
 use crate::monitor::MonitoredCache;
 use crate::origin::{CallLoader, LoadContext, MOST_BATCHED};
 use crate::stats::{Count, ReadKind};
 use crate::value::CachedValue;
-use crate::{AsKey, BoxError, CacheStats, Entry, Error, Invalidator, Key};
+use crate::{AsKey, BoxError, CacheStats, Entry, Error, Invalidation, Invalidator, Key};
 
 /// A cache in front of a loader, in this process's memory and in Redis. Made by
 /// [`Seawall::cache`](crate::Seawall::cache); clone it freely.
@@ -76,7 +76,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     {
         match self.hit(key, |cached| cached.value.clone()) {
             Some(value) => Ok(value.map(downcast)),
-            None => value_of(self.read(key, None)?.await),
+            None => value_of(self.read(key, None).await),
         }
     }
 
@@ -98,7 +98,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         if let Some(seen) = self.hit(key, &mut look) {
             return Ok(seen);
         }
-        Ok(look(&self.read(key, None)?.await?.0))
+        Ok(look(&self.read(key, None).await?.0))
     }
 
     /// As [`get`](Self::get), with the value's age and whether it is stale.
@@ -112,7 +112,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     {
         let (cached, is_stale) = match self.hit(key, CachedValue::clone) {
             Some(cached) => (cached, false),
-            None => self.read(key, None)?.await?,
+            None => self.read(key, None).await?,
         };
         let age = cached.loaded_at.elapsed();
         Ok(cached.value.map(|value| Entry {
@@ -145,7 +145,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             let value = loader().await.map_err(Error::load)?;
             Ok(value.map(|value| Arc::new(value) as AnyValue))
         };
-        value_of(self.read(key, Some(CallLoader::new(query.boxed())))?.await)
+        value_of(self.read(key, Some(CallLoader::new(query.boxed()))).await)
     }
 
     /// What [`get`](Self::get) gives for each key, in order.
@@ -218,9 +218,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         Q: AsKey<K> + ?Sized + 'a,
     {
         let invalidation = self.invalidator().wall.invalidation();
-        invalidation
-            .own_keys(self.invalidator(), keys, KeyShape::of_key)
-            .send()
+        send(invalidation.own_keys(self.invalidator(), keys, KeyShape::of_key))
     }
 
     /// As [`invalidate`](Self::invalidate), for every value that has this
@@ -282,6 +280,28 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         key: &Q,
         take: impl FnOnce(&CachedValue) -> R,
     ) -> Option<R> {
+        // Beside writing a key that has parts, a call costs little, and it saves code at each caller.
+        match key::has_unique_text::<K>() || size_of::<K>() <= size_of::<u64>() {
+            true => self.hit_inline(key, take),
+            false => self.hit_out_of_line(key, take),
+        }
+    }
+
+    #[inline(never)]
+    fn hit_out_of_line<Q: AsKey<K> + ?Sized, R>(
+        &self,
+        key: &Q,
+        take: impl FnOnce(&CachedValue) -> R,
+    ) -> Option<R> {
+        self.hit_inline(key, take)
+    }
+
+    #[inline]
+    fn hit_inline<Q: AsKey<K> + ?Sized, R>(
+        &self,
+        key: &Q,
+        take: impl FnOnce(&CachedValue) -> R,
+    ) -> Option<R> {
         let (cache, now) = (&*self.reader.state, Moment::soon());
         // The slow path records a loader's dependency, and starts an audit that is due.
         if !cache.coherence.trust.holds(now)
@@ -290,35 +310,27 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         {
             return None;
         }
-        let fingerprint = (!key::has_unique_text::<K>()).then(|| key::fingerprint(key));
-        let with_text = |text: &[u8]| {
-            let mut take = Some(take);
-            let lend = |cached: &CachedValue| Some((cached.value.is_some(), take.take()?(cached)));
-            let found = cache
-                .local
-                .hit((text, fingerprint), now, &cache.coherence.tags, lend);
-            let (counts, kind, answer): (&[Count], _, _) = match found.flatten() {
-                Some((true, answer)) => (&[Count::LocalHits], ReadKind::Hit, answer),
-                Some((false, answer)) => (
-                    &[Count::LocalHits, Count::Absences],
-                    ReadKind::Unknown,
-                    answer,
-                ),
-                None if cache.gates.denies_unchecked(text, now) => (
-                    &[Count::GateDenials],
-                    ReadKind::Unknown,
-                    take?(&CachedValue::uncached(None, now)),
-                ),
-                None => return None,
-            };
-            cache.counters.add_read(counts, kind, text);
-            Some(answer)
+        let fingerprint = (!key::has_unique_text::<K>()).then(|| key::local_fingerprint(key));
+        let written;
+        let text = match key.as_plain_string() {
+            Some(text) if text.len() <= key::MAX_KEY_BYTES => text.as_bytes(),
+            Some(_) => return None,
+            None => {
+                written = BorrowedText::of(key).ok()?;
+                written.as_bytes()
+            }
         };
-        match key.as_plain_string() {
-            Some(text) if text.len() <= key::MAX_KEY_BYTES => with_text(text.as_bytes()),
-            Some(_) => None,
-            None => key::with_text(key, with_text).ok()?,
-        }
+        let (tier, tags, guard) = (&cache.local, &cache.coherence.tags, cache.local.guard());
+        let Some(cached) = tier.hit((text, fingerprint), now, tags, &guard) else {
+            let is_denied = cache.is_denied_unchecked(text, now);
+            return is_denied.then(|| take(&CachedValue::uncached(None, now)));
+        };
+        let (counts, kind): (&[Count], _) = match cached.value {
+            Some(_) => (&[Count::LocalHits], ReadKind::Hit),
+            None => (&[Count::LocalHits, Count::Absences], ReadKind::Unknown),
+        };
+        cache.counters.add_read(counts, kind, text);
+        Some(take(cached))
     }
 
     #[cold]
@@ -326,16 +338,25 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         &self,
         key: &Q,
         loader: Option<CallLoader>,
-    ) -> Result<BoxFuture<'_, ReadResult>, Error> {
-        let read = Read::new(ErasedKey::new(key.to_key())?, loader);
-        Ok(read_one(&self.reader, read))
+    ) -> BoxFuture<'_, ReadResult> {
+        read_one(&self.reader, ErasedKey::new(key.to_key()), loader)
     }
 }
 
-// These two box their futures, so that the code is not compiled again for each caller.
+// These three box their futures, so that the code is not compiled again for each caller.
 #[inline(never)]
-fn read_one(reader: &Reader, mut read: Read) -> BoxFuture<'_, ReadResult> {
+fn send(invalidation: Invalidation) -> BoxFuture<'static, Result<(), Error>> {
+    Box::pin(invalidation.send())
+}
+
+#[inline(never)]
+fn read_one(
+    reader: &Reader,
+    key: Result<SharedKey, Error>,
+    loader: Option<CallLoader>,
+) -> BoxFuture<'_, ReadResult> {
     Box::pin(async move {
+        let mut read = Read::new(key?, loader);
         reader.read(std::slice::from_mut(&mut read)).await;
         read.result.unwrap_or(Err(Error::Closed))
     })

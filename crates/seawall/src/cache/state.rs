@@ -9,12 +9,13 @@ use parking_lot::Mutex;
 use super::local::LocalTier;
 use super::single_flight::Flights;
 use crate::Invalidator;
+use crate::clock::Moment;
 use crate::codec::AnyValue;
 use crate::coherence::{Coherence, Subscriber};
 use crate::gate::Gates;
 use crate::key::ErasedKey;
 use crate::origin::{CacheId, OriginClient};
-use crate::stats::Counters;
+use crate::stats::{Count, Counters, ReadKind};
 use crate::store::Subject;
 use crate::value::{Converter, Expiry, OfKey};
 
@@ -55,6 +56,18 @@ impl CacheState {
 
     pub fn origin(&self, key: &ErasedKey) -> &Arc<OriginClient> {
         &self.origins[self.origin_index(key)]
+    }
+
+    /// Whether the gate denies the key with no check due, which then counts as a read. It is not
+    /// inlined, so that the filter's code is not repeated for each type of cache.
+    #[inline(never)]
+    pub fn is_denied_unchecked(&self, text: &[u8], now: Moment) -> bool {
+        let is_denied = self.gates.denies_unchecked(text, now);
+        if is_denied {
+            self.counters
+                .add_read(&[Count::GateDenials], ReadKind::Unknown, text);
+        }
+        is_denied
     }
 
     pub fn expiry(&self) -> &Expiry {

@@ -1,8 +1,9 @@
 //! Tells apart keys that have the same text form, by what their `Hash` implementation writes.
 
 use std::any::TypeId;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 
+use foldhash::fast::FixedState;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// The same in every process, and for integers of any width.
@@ -14,6 +15,12 @@ pub(crate) fn fingerprint(key: &(impl Hash + ?Sized)) -> u64 {
     let mut hasher = StableHasher(0);
     key.hash(&mut hasher);
     hasher.finish()
+}
+
+/// A quicker one for hits, which means nothing outside this process.
+#[inline]
+pub(crate) fn local_fingerprint(key: &(impl Hash + ?Sized)) -> u64 {
+    FixedState::default().hash_one(key)
 }
 
 /// Whether no two keys of this type share a text form, so that a hit need not compare fingerprints.

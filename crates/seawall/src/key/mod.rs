@@ -18,11 +18,12 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 pub use borrowed::AsKey;
-pub(crate) use fingerprint::{fingerprint, has_unique_text};
+use fingerprint::fingerprint;
+pub(crate) use fingerprint::{has_unique_text, local_fingerprint};
 pub(crate) use reader::from_text;
 use serde::Serialize;
 pub use shape::KeyShape;
-pub(crate) use text::{MAX_KEY_BYTES, Text, text, with_text};
+pub(crate) use text::{BorrowedText, MAX_KEY_BYTES, Text, text, with_text};
 
 use crate::Error;
 
@@ -41,6 +42,7 @@ impl<T: Serialize + Hash + Eq + Clone + Send + Sync + 'static> Key for T {}
 /// A key of any type, with its text form and its fingerprint.
 pub(crate) struct ErasedKey<T: ?Sized = dyn AnyKey> {
     pub text: Text,
+    /// Its [`local_fingerprint`].
     pub fingerprint: u64,
     typed: T,
 }
@@ -49,11 +51,16 @@ pub(crate) type SharedKey = Arc<ErasedKey>;
 
 pub(crate) trait AnyKey: Any + Send + Sync {
     fn shape(&self) -> KeyShape;
+    fn stored_fingerprint(&self) -> u64;
 }
 
 impl<K: Key> AnyKey for K {
     fn shape(&self) -> KeyShape {
         KeyShape::of_key(self)
+    }
+
+    fn stored_fingerprint(&self) -> u64 {
+        fingerprint(self)
     }
 }
 
@@ -62,7 +69,7 @@ impl ErasedKey {
     pub(crate) fn new<K: Key>(typed: K) -> Result<SharedKey, Error> {
         Ok(Arc::new(ErasedKey {
             text: text(&typed)?,
-            fingerprint: fingerprint(&typed),
+            fingerprint: local_fingerprint(&typed),
             typed,
         }))
     }
@@ -74,6 +81,11 @@ impl ErasedKey {
 
     pub(crate) fn shape(&self) -> KeyShape {
         self.typed.shape()
+    }
+
+    /// The fingerprint for Redis, which also covers the order of the fields in the key's `shape`.
+    pub(crate) fn stored_fingerprint(&self, shape: &KeyShape) -> u64 {
+        self.typed.stored_fingerprint() ^ shape.field_order()
     }
 
     /// The text form for a message, in quotes and with special characters escaped.

@@ -17,9 +17,46 @@ pub(crate) const MAX_KEY_BYTES: usize = 16 * 1024;
 /// An owned text form. Short ones need no allocation.
 pub(crate) type Text = SmallVec<u8, 16>;
 
+type Buffer = Box<[u8; MAX_KEY_BYTES]>;
+
 thread_local! {
     /// Each thread reuses one buffer for all keys, so that a read allocates nothing.
-    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    static BUFFER: Cell<Option<Buffer>> = const { Cell::new(None) };
+}
+
+/// A key's text form in this thread's buffer, which it gives back when it is dropped.
+pub(crate) struct BorrowedText {
+    buffer: Option<Buffer>,
+    length: usize,
+}
+
+impl BorrowedText {
+    #[inline]
+    pub(crate) fn of(key: &(impl Serialize + ?Sized)) -> Result<Self, TextError> {
+        let buffer = BUFFER.try_with(Cell::take).unwrap_or_default();
+        let mut writer = Writer {
+            buffer: buffer.unwrap_or_else(new_buffer),
+            length: 0,
+            nested: false,
+        };
+        key.serialize(&mut writer)?;
+        let (buffer, length) = (Some(writer.buffer), writer.length);
+        Ok(Self { buffer, length })
+    }
+
+    #[inline]
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        self.buffer
+            .as_ref()
+            .map_or(&[], |buffer| &buffer[..self.length])
+    }
+}
+
+impl Drop for BorrowedText {
+    #[inline]
+    fn drop(&mut self) {
+        _ = BUFFER.try_with(|buffer| buffer.set(self.buffer.take()));
+    }
 }
 
 /// Calls `then` with the key's text form.
@@ -28,32 +65,38 @@ pub(crate) fn with_text<R>(
     key: &(impl Serialize + ?Sized),
     then: impl FnOnce(&[u8]) -> R,
 ) -> Result<R, Error> {
-    let mut writer = Writer {
-        text: BUFFER.try_with(Cell::take).unwrap_or_default(),
-        nested: false,
-    };
-    writer.text.clear();
-    match key
-        .serialize(&mut writer)
-        .and_then(|()| writer.check_length(0))
-    {
-        Ok(()) => {
-            let outcome = then(&writer.text);
-            _ = BUFFER.try_with(|buffer| buffer.set(writer.text));
-            Ok(outcome)
-        }
-        Err(TextError(reason)) => Err(Error::BadKey(reason.into_string())),
-    }
+    let text = BorrowedText::of(key).map_err(TextError::into_error)?;
+    Ok(then(text.as_bytes()))
+}
+
+#[cold]
+#[inline(never)]
+fn new_buffer() -> Buffer {
+    Box::new([0; MAX_KEY_BYTES])
 }
 
 #[inline(never)]
 pub(crate) fn text(key: &(impl Serialize + ?Sized)) -> Result<Text, Error> {
-    with_text(key, |text| Text::from(text))
+    to_owned(BorrowedText::of(key))
+}
+
+/// It is apart from [`text`], so that it is not compiled again for each type of key.
+#[inline(never)]
+fn to_owned(text: Result<BorrowedText, TextError>) -> Result<Text, Error> {
+    Ok(Text::from(text.map_err(TextError::into_error)?.as_bytes()))
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct TextError(Box<str>);
+pub(crate) struct TextError(Box<str>);
+
+impl TextError {
+    #[cold]
+    #[inline(never)]
+    fn into_error(self) -> Error {
+        Error::BadKey(self.0.into_string())
+    }
+}
 
 impl ser::Error for TextError {
     fn custom<T: Display>(message: T) -> Self {
@@ -64,37 +107,49 @@ impl ser::Error for TextError {
 type Written = Result<(), TextError>;
 
 struct Writer {
-    text: Vec<u8>,
+    buffer: Buffer,
+    length: usize,
     nested: bool,
 }
 
 impl Writer {
-    /// It is called for each string and each part of a list, so that a huge key is refused early.
+    /// The next `count` bytes of the text, for the caller to fill.
     #[inline]
-    fn check_length(&self, more: usize) -> Written {
-        match self.text.len() + more {
-            ..=MAX_KEY_BYTES => Ok(()),
-            _ => Err(too_long()),
-        }
+    fn extend(&mut self, count: usize) -> Result<&mut [u8], TextError> {
+        let rest = self.buffer.get_mut(self.length..);
+        let room = rest
+            .and_then(|rest| rest.get_mut(..count))
+            .ok_or_else(too_long)?;
+        self.length += count;
+        Ok(room)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, bytes: &[u8]) -> Written {
-        self.text.extend_from_slice(bytes);
+        copy(bytes, self.extend(bytes.len())?);
         Ok(())
     }
 
     #[inline]
     fn quote(&mut self, bytes: &[u8]) -> Written {
-        let is_special = |byte: &u8| matches!(byte, b'"' | b'\\');
-        self.text.push(b'"');
-        if bytes.iter().any(is_special) {
-            for byte in bytes {
-                self.text.extend(is_special(byte).then_some(b'\\'));
-                self.text.push(*byte);
+        if needs_escapes(bytes) {
+            return self.quote_with_escapes(bytes);
+        }
+        if let [open, inside @ .., close] = self.extend(bytes.len() + 2)? {
+            (*open, *close) = (b'"', b'"');
+            copy(bytes, inside);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn quote_with_escapes(&mut self, bytes: &[u8]) -> Written {
+        self.write(b"\"")?;
+        for &byte in bytes {
+            if is_special(byte) {
+                self.write(b"\\")?;
             }
-        } else {
-            self.text.extend_from_slice(bytes);
+            self.write(&[byte])?;
         }
         self.write(b"\"")
     }
@@ -118,6 +173,45 @@ impl Writer {
     }
 }
 
+/// Most parts of a key are short, and for those a call of `memcpy` costs more than the copy.
+#[inline(always)]
+fn copy(from: &[u8], to: &mut [u8]) {
+    #[inline(always)]
+    fn both_ends<const N: usize>(from: &[u8], to: &mut [u8]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..][..N].copy_from_slice(&from[last..]);
+    }
+    match from.len() {
+        0 => {}
+        1 => to[0] = from[0],
+        2..4 => both_ends::<2>(from, to),
+        4..8 => both_ends::<4>(from, to),
+        8..=16 => both_ends::<8>(from, to),
+        _ => to.copy_from_slice(from),
+    }
+}
+
+#[inline]
+fn is_special(byte: u8) -> bool {
+    (byte == b'"') | (byte == b'\\')
+}
+
+/// It looks at a fixed number of bytes where it can, which the compiler does in one step.
+#[inline]
+fn needs_escapes(bytes: &[u8]) -> bool {
+    let any = |bytes: &[u8]| {
+        bytes
+            .iter()
+            .fold(false, |found, &byte| found | is_special(byte))
+    };
+    match bytes.len() {
+        length @ 4..8 => any(&bytes[..4]) | any(&bytes[length - 4..]),
+        length @ 8..=16 => any(&bytes[..8]) | any(&bytes[length - 8..]),
+        _ => any(bytes),
+    }
+}
+
 #[cold]
 fn too_long() -> TextError {
     TextError(format!("its text form has over {MAX_KEY_BYTES} bytes").into())
@@ -134,7 +228,6 @@ impl List<'_> {
         if std::mem::take(&mut self.is_empty) {
             return Ok(());
         }
-        self.writer.check_length(1)?;
         self.writer.write(b",")
     }
 
@@ -197,7 +290,6 @@ impl<'a> ser::Serializer for &'a mut Writer {
 
     #[inline]
     fn serialize_bytes(self, value: &[u8]) -> Written {
-        self.check_length(value.len())?;
         if self.nested {
             self.quote(value)
         } else {
@@ -358,6 +450,20 @@ mod tests {
         assert_eq!(shown(&(7, "e\"n\\")), r#"(7,"e\"n\\")"#);
         assert_eq!(shown(&(Some(-1), None::<u8>)), "((-1),())");
         assert_eq!(shown(&[Owner::Nobody, Owner::Shop(3)]), "(Nobody,Shop(3))");
+    }
+
+    #[test]
+    fn a_string_of_any_length_is_copied_whole_and_escaped_anywhere() {
+        for length in 0..40 {
+            let plain: String = ('A'..='Z').cycle().take(length).collect();
+            assert_eq!(shown(&plain), plain);
+            assert_eq!(shown(&[&plain]), format!("({plain:?})"));
+            for place in 0..=length {
+                let mut special = plain.clone();
+                special.insert(place, ['"', '\\'][place % 2]);
+                assert_eq!(shown(&[&special]), format!("({special:?})"));
+            }
+        }
     }
 
     #[test]

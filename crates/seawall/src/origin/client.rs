@@ -289,18 +289,21 @@ impl OriginClient {
         });
         let call_query = first.call_loader.as_ref().and_then(CallLoader::take);
         let is_repeatable = call_query.is_none();
-        let query = async {
+        // Each layer around a future would hold it twice, so they get it pinned.
+        let query = pin!(async {
             if let Some(query) = call_query {
                 return Ok(vec![Ok(query.await?)]);
             }
             let expired = first.expired.as_ref().and_then(|expired| expired());
             self.cache.loader.query(&keys, expired).await
-        };
+        });
         let (cache, origin) = (&*self.cache.name, self.origin_name());
         let span =
             tracing::info_span!(parent: &first.span, "load", cache, origin, keys = batch_size);
-        let query = context.run(&mut permit, query).instrument(span);
-        let (rows, took) = self.run(query, batch_size).await;
+        let (rows, took) = {
+            let query = pin!(context.run(&mut permit, query).instrument(span));
+            self.run(query, batch_size).await
+        };
 
         let rows = rows.inspect_err(|error| {
             let key = xxhash_rust::xxh3::xxh3_64(&first.key.text);

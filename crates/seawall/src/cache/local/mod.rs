@@ -8,7 +8,7 @@ mod record;
 
 use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use eviction::Eviction;
 use papaya::Guard;
@@ -24,6 +24,11 @@ use crate::value::CachedValue;
 const RECORD_BYTES: usize = 140;
 /// The map frees removed records in batches. Those this large should not wait for theirs.
 const LARGE_BYTES: usize = 32 * 1024;
+/// Nor should a table that the map has outgrown, so every so many records the batch is freed anyway.
+const RECORDS_BETWEEN_FLUSHES: u32 = 1024;
+/// From this many records on, the map is enlarged ahead of need. That is when a table is three
+/// quarters full, which is the most that `reserve` leaves it.
+const FIRST_GROWTH: usize = 3 << 14;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Validity {
@@ -43,6 +48,7 @@ pub(crate) struct LocalTier {
     cleared_at: AtomicU32,
     /// No record is useless before this moment, unless it has been invalidated.
     next_expiry: AtomicU64,
+    next_growth: AtomicUsize,
 }
 
 impl LocalTier {
@@ -55,27 +61,33 @@ impl LocalTier {
             generation: AtomicU32::new(0),
             cleared_at: AtomicU32::new(0),
             next_expiry: AtomicU64::new(u64::MAX),
+            next_growth: AtomicUsize::new(FIRST_GROWTH),
         }
+    }
+
+    /// While it lives, no record is freed.
+    #[inline]
+    pub fn guard(&self) -> impl Guard {
+        self.map.guard()
     }
 
     /// The quick case: a value that is fresh, current, and not due for a refresh.
     #[inline]
-    pub fn hit<R>(
+    pub fn hit<'g>(
         &self,
         (text, fingerprint): (&[u8], Option<u64>),
         now: Moment,
         tags: &TagTable,
-        take: impl FnOnce(&CachedValue) -> R,
-    ) -> Option<R> {
-        let guard = self.map.guard();
-        let record = self.map.get(&self.lookup(text), &guard)?;
+        guard: &'g impl Guard,
+    ) -> Option<&'g CachedValue> {
+        let record = self.map.get(&self.lookup(text), guard)?;
         let cached = &record.cached;
         let is_hit = now.to_nanos() < record.refresh_at.load(Relaxed)
             && now < cached.expires_at
             && cached.generation == self.generation()
             && fingerprint.is_none_or(|fingerprint| fingerprint == record.key_fingerprint)
             && cached.has_valid_tags(tags);
-        is_hit.then(|| take(record.use_value()))
+        is_hit.then(|| record.use_value())
     }
 
     /// Whatever is held and has not been invalidated, expired or not.
@@ -97,13 +109,15 @@ impl LocalTier {
         due.is_some_and(|due| due.try_update(Relaxed, Relaxed, postpone).is_ok())
     }
 
+    /// Returns whether the caller should have [`grow`](Self::grow) called.
+    #[must_use]
     pub fn insert(
         &self,
         key: &ErasedKey,
         mut cached: CachedValue,
         refresh_at: Moment,
         kept_until: Moment,
-    ) {
+    ) -> bool {
         let own_bytes = (RECORD_BYTES + key.text.len()) as u32;
         cached.weight = cached.weight.saturating_add(own_bytes);
         let record = Record {
@@ -117,7 +131,8 @@ impl LocalTier {
         let mut eviction = self.eviction.lock();
         if !eviction.fits(&record) {
             drop(eviction);
-            return self.remove(&key.text);
+            self.remove(&key.text);
+            return false;
         }
         let (lookup, guard) = (self.lookup(&key.text), self.map.guard());
         let before = self.map.get_key_value(&lookup, &guard);
@@ -132,9 +147,22 @@ impl LocalTier {
         self.note_expiry(kept_until);
 
         let replaced = before.map_or(0, |(_, old)| old.weight());
-        if replaced + eviction.make_room(&self.map, &guard) >= LARGE_BYTES {
+        let freed = replaced + eviction.make_room(&self.map, &guard);
+        if freed >= LARGE_BYTES || id.serial.is_multiple_of(RECORDS_BETWEEN_FLUSHES) {
             guard.flush();
         }
+        let (records, _) = eviction.records_and_bytes();
+        let next = |due| (due < records).then_some(2 * due);
+        self.next_growth.try_update(Relaxed, Relaxed, next).is_ok()
+    }
+
+    /// Moves the records to a larger table, which blocks this thread and no other. Left to itself, the
+    /// map would fill its table to the brim, and then have one unlucky load set up the next.
+    pub fn grow(&self) {
+        let guard = self.map.guard();
+        // Any margin will do, since a table doubles.
+        self.map.reserve(1024, &guard);
+        guard.flush();
     }
 
     pub fn remove(&self, text: &[u8]) {
@@ -214,5 +242,30 @@ impl LocalTier {
     fn lookup<'a>(&self, text: &'a [u8]) -> Lookup<'a> {
         let hash = self.hasher.hash_one(text) as u32;
         Lookup { text, hash }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn the_map_grows_beside_inserts_and_loses_none() {
+        let (tier, records) = (LocalTier::new(usize::MAX), FIRST_GROWTH + 20_000);
+        let cached = CachedValue::uncached(Some(Arc::new(())), Moment::PAST);
+        let key = |number: usize| ErasedKey::new(number).unwrap();
+        let mut grown_at = Vec::new();
+        std::thread::scope(|scope| {
+            for number in 0..records {
+                if tier.insert(&key(number), cached.clone(), Moment::NEVER, Moment::NEVER) {
+                    grown_at.push(number);
+                    scope.spawn(|| tier.grow());
+                }
+            }
+        });
+        assert_eq!(grown_at, [FIRST_GROWTH]);
+        assert!((0..records).all(|number| tier.get(&key(number)).is_some()));
     }
 }
