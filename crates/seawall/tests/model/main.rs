@@ -15,7 +15,7 @@ use stateright::{Checker, HasDiscoveries, Model};
 const C2: &str = "no old value after Ok";
 
 fn c2_holds_when(failing: Failing) {
-    let on_a_cluster = Some(ShardAway).filter(|_| failing != OnlyPrimary);
+    let on_a_cluster = (failing != OnlyPrimary).then_some(ShardAway);
     for scenario in [Load, LateReplies, TwoMembers]
         .into_iter()
         .chain(on_a_cluster)
