@@ -83,3 +83,18 @@ async fn version_2_opens() {
     shop.products.invalidate(&3).await.unwrap();
     assert!(!is_saved(3).await, "its product was invalidated after");
 }
+
+/// A cluster's head cannot be moved to another server, so its fields are written here.
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_log_that_was_carried_over_or_has_missed_a_shard_opens() {
+    let dump = sample::saved("tests/formats/v2/entries.redis", fill).await;
+    let dump = dump.replace(r#""run" "<run>""#, r#""run" "0.2:<run>""#);
+    for (missed, is_kept) in [("0-1:0:1", true), ("0-1:0:1 2-16383::1", false)] {
+        let redis = server::start_with(&dump).await;
+        redis.run(&["HSET", "seawall:{70abc}log:head", "missed", missed]);
+        let shop = Shop::open(&redis, false).await;
+        let product = shop.products.get(&1).await.unwrap().unwrap();
+        assert_eq!(product.is_saved, is_kept, "{missed}");
+    }
+}
