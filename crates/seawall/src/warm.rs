@@ -24,7 +24,7 @@ const RETRY: Duration = Duration::from_millis(10);
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Warmed {
-    /// Keys whose value is now cached.
+    /// Keys whose value is now cached, unless it was invalidated meanwhile.
     pub found: u64,
     /// Keys that don't exist.
     pub absent: u64,
@@ -114,13 +114,9 @@ impl<'a, K: Key, V> Warm<'a, K, V> {
 
 impl WarmJob<'_> {
     async fn run(mut self) -> Warmed {
-        let origins = self.cache.state().origins.iter();
-        let width: usize = origins
-            .map(|origin| origin.window(Priority::Background))
-            .sum();
-        let width = width.min(self.per_second.div_ceil(10) as usize);
         let (mut warmed, mut next_group) = (Warmed::default(), Moment::PAST);
         loop {
+            let width = keys_at_once(self.cache).min(self.per_second.div_ceil(10) as usize);
             let keys: Vec<_> = self.keys.by_ref().take(width).collect();
             if keys.is_empty() {
                 return warmed;
@@ -133,6 +129,14 @@ impl WarmJob<'_> {
             (self.progress)(&warmed);
         }
     }
+}
+
+/// It falls if a cache with a batch loader turns out to be recursive.
+fn keys_at_once(cache: &Reader) -> usize {
+    let origins = cache.state().origins.iter();
+    origins
+        .map(|origin| origin.window(Priority::Background))
+        .sum()
 }
 
 async fn warm_group(
@@ -152,10 +156,13 @@ async fn warm_group(
         }
     }
     while !pending.is_empty() {
-        let flights = cache.prefetch(&pending, purpose);
-        for (key, flight) in std::mem::take(&mut pending).into_iter().zip(flights) {
+        let keys = pending.split_off(pending.len().saturating_sub(keys_at_once(cache)));
+        let (flights, untried) = (cache.prefetch(&keys, purpose), pending.len());
+        for (key, flight) in keys.into_iter().zip(flights) {
             match flight.outcome.wait().await {
-                Outcome::Found { cached, .. } | Outcome::Loaded(cached)
+                Outcome::Found { cached, .. }
+                | Outcome::Loaded(cached)
+                | Outcome::Outdated { cached, .. }
                     if cached.value.is_none() =>
                 {
                     warmed.absent += 1
@@ -180,7 +187,7 @@ async fn warm_group(
                 _ => pending.push(key),
             }
         }
-        if !pending.is_empty() {
+        if pending.len() > untried {
             sleep(RETRY).await;
         }
     }

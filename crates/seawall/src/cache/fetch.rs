@@ -31,6 +31,11 @@
 //! 3. The shard is repaired, and the record is removed.
 //! 4. F still goes by its first snapshot, and takes the old entry for a miss.
 //!
+//! **A conditional loader**, which is shown the expired value and may answer that it is unchanged.
+//! 1. F reads the expired entry, and waits for the lease.
+//! 2. W deletes the entry.
+//! 3. F takes the lease, reads again, and finds nothing to show. A later W would revoke the lease.
+//!
 //! **A process without trust**, which may have missed W altogether.
 //! 1. F sends its read, and Redis replies with the old row.
 //! 2. W deletes the entry, and returns without waiting for this process.
@@ -64,7 +69,7 @@ use crate::value::{CachedValue, FetchStart, Loaded, refresh_moment, refresh_wind
 use crate::{Error, Footing};
 
 /// If a fetch has waited this often for another process's load and could use none of the results,
-/// it loads the key without the lease. This happens while two `version`s run.
+/// it loads the key without the lease. This happens while two `version`s run, and seldom otherwise.
 pub(super) const MOST_UNUSABLE_RESULTS: u8 = 3;
 /// A batch reads in parts, so that Redis and several threads work on it at once.
 const USUAL_PARTS: usize = 2;
@@ -271,10 +276,10 @@ async fn validate(
         .await?;
     let now = Moment::now();
     for ((fetch, header, encoded), is_valid) in candidates.into_iter().zip(are_valid) {
-        let is_of_use = is_valid || fetch.first_wait.is_some();
+        let is_worth_decoding = is_valid || fetch.first_wait.is_some();
         let (key, start) = (fetch.flight.key(), fetch.start);
         let decode = || converter.decode_entry(key, (&header, encoded), snapshot.clock, start);
-        match is_of_use.then(decode).flatten() {
+        match is_worth_decoding.then(decode).flatten() {
             Some(cached) if is_valid => {
                 let load_took = Duration::from_micros(header.load_micros.into());
                 fetch.use_entry(cached, load_took, source, now);
@@ -324,12 +329,14 @@ async fn claim(
                 _ if fetch.unusable_results >= MOST_UNUSABLE_RESULTS => to_load.push(fetch),
                 Claimed::Busy(_) if !fetch.flight.may_wait => to_load.push(fetch),
                 Claimed::Busy(lease) => {
-                    let needed = cache.coherence.past_own_changes(snapshot.stamp);
+                    let needed = cache
+                        .coherence
+                        .past_own_changes(snapshot.stamp, snapshot.clock.sent);
                     let (since, _) = *fetch.first_wait.get_or_insert((Moment::now(), needed));
                     cache.spawn(wait(fetch, lease, since));
                 }
                 Claimed::Entry(entry) => {
-                    // It counts only if this fetch has rejected an entry before.
+                    // If the fetch had rejected an entry, another process has loaded once more since.
                     fetch.unusable_results += u8::from(!fetch.rejected.is_empty());
                     batch.push(fetch);
                     entries.push(Some(entry));
@@ -337,9 +344,10 @@ async fn claim(
             }
         }
         if cache.expiry().shows_expired && !to_load.is_empty() {
-            // The loader is shown the expired value, which a writer may have invalidated since it was
-            // read. A writer from now on revokes the lease instead, so one more read settles that.
-            to_load.iter_mut().for_each(|fetch| fetch.expired = None);
+            // The loader is shown the expired entry, so that is read again now that the lease is held.
+            for fetch in &mut to_load {
+                (fetch.expired, fetch.first_wait) = (None, None);
+            }
             note_failure(cache, read_part(cache, store, &mut to_load).await.map(drop));
         }
         if batch.is_empty() {
@@ -463,7 +471,7 @@ impl Fetch {
     /// Completes with a valid entry, if enough of its life is left for the flight's purpose.
     fn use_entry(&mut self, cached: CachedValue, load_took: Duration, source: Source, now: Moment) {
         let is_for_a_reader = matches!(self.flight.purpose, Purpose::Miss | Purpose::Peek);
-        let needed = match self.flight.purpose {
+        let least_life = match self.flight.purpose {
             Purpose::Miss | Purpose::Peek | Purpose::Recheck => Duration::ZERO,
             Purpose::Warm(Some(ttl)) if cached.value.is_some() => ttl / 10 * 9,
             _ => refresh_window(cached.ttl(), load_took),
@@ -472,7 +480,7 @@ impl Fetch {
         let refresh_at = refresh_moment(&cached, load_took);
         if source == Source::Pushed {
             self.complete(Outcome::Loaded(cached), Some(refresh_at));
-        } else if now + needed < cached.expires_at
+        } else if now + least_life < cached.expires_at
             || (may_be_stale && now < self.cache.expiry().revalidating_until(&cached))
         {
             let needs_refresh = refresh_at <= now;
@@ -545,7 +553,9 @@ impl Fetch {
 
     fn fail(&mut self, error: Error) {
         let outcome = match (self.flight.purpose, error) {
-            (Purpose::Peek, _) | (_, Error::Cycle { .. }) => Outcome::Skipped,
+            // The origin gives this error if the key's batch turned out to be recursive. The readers
+            // then ask again, and the key is loaded alone.
+            (_, Error::Cycle { .. }) | (Purpose::Peek, _) => Outcome::Skipped,
             (purpose, Error::Overloaded { .. }) if purpose != Purpose::Miss => Outcome::Skipped,
             (_, error) => Outcome::Failed(error, self.expired.take()),
         };

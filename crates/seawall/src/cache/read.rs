@@ -53,7 +53,7 @@ struct Progress {
     has_peeked: bool,
     has_rechecked: bool,
     /// A read that could not use a flight's result joins only one that started after the read began.
-    /// So however often the key is written, it waits for two loads at most.
+    /// So however often the key is written, it waits for two loads in this process at most.
     needs_new_flight: bool,
     /// A load that began at this position of the log is new enough, whatever has come after it.
     needed_position: Option<LogPosition>,

@@ -50,7 +50,7 @@ pub(crate) enum Outcome {
     Outdated {
         cached: CachedValue,
         stamp: LogPosition,
-        /// The position that the readers from before the flight's start need at most.
+        /// A position that is new enough for every reader who began before the flight started.
         needed: Option<LogPosition>,
     },
     /// The loader built it from a stale value, so it was not cached.

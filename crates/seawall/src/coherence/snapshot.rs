@@ -41,15 +41,21 @@ impl Coherence {
     /// the store. A load that began there is new enough for a read that begins now.
     pub(crate) fn known_position(&self) -> Option<LogPosition> {
         let is_trusted = self.has_store() && self.trust.holds(Moment::now());
-        let stamp = is_trusted.then(|| self.view.read().stamp)?;
-        self.past_own_changes(stamp)
+        let view = is_trusted.then(|| self.view.read())?;
+        let (stamp, asked) = (view.stamp, view.clock.sent);
+        drop(view);
+        self.past_own_changes(stamp, asked)
     }
 
-    /// A snapshot's stamp can be behind this process's own changes, which return without a sync.
-    /// This moves it past them, unless some have no position in that epoch.
-    pub(crate) fn past_own_changes(&self, stamp: LogPosition) -> Option<LogPosition> {
-        let position = self.writer.last_position(stamp.epoch)?.max(stamp.position);
-        (!self.has_deferred()).then_some(LogPosition { position, ..stamp })
+    /// The log's end, as a request sent at `asked` found it, can be behind this process's own later
+    /// changes. This moves it past them, unless some have no position in its epoch.
+    pub(crate) fn past_own_changes(&self, end: LogPosition, asked: Moment) -> Option<LogPosition> {
+        match self.writer.last_append() {
+            _ if self.has_deferred() => None,
+            Some((own, at)) if own.epoch != end.epoch => (at < asked).then_some(end),
+            Some((own, _)) if end.is_before(own) => Some(own),
+            _ => Some(end),
+        }
     }
 
     /// A snapshot of the run that calls reach now.

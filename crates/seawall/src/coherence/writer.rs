@@ -11,7 +11,9 @@ use tokio::time::sleep;
 use super::Coherence;
 use super::backlog::Backlog;
 use crate::clock::Moment;
-use crate::store::{Appended, Change, Durability, MEMBERSHIP_TIME, ServerRun, Store, StoreResult};
+use crate::store::{
+    Appended, Change, Durability, LogPosition, MEMBERSHIP_TIME, ServerRun, Store, StoreResult,
+};
 use crate::{Error, SharedError};
 
 /// One append takes changes until it has this much.
@@ -51,8 +53,8 @@ struct Queues {
     unreplicated: Backlog,
     run: ServerRun,
     epoch: u64,
-    /// The position of this process's last append in that epoch.
-    last_position: u64,
+    /// Where this process last appended, and when it had the reply.
+    last_append: Option<(LogPosition, Moment)>,
     /// The append that sent the last deferred change, and when.
     caught_up: Option<(Appended, Moment)>,
     has_ended: bool,
@@ -78,12 +80,8 @@ impl Writer {
             .map_or(0, |_| self.queues.lock().pending.len())
     }
 
-    /// Where this process last appended, or zero if it never has. It is `None` if the log was last
-    /// seen in another epoch.
-    pub(super) fn last_position(&self, epoch: u64) -> Option<u64> {
-        let queues = self.queues.lock();
-        let has_not_seen_the_log = queues.run == ServerRun::default() && queues.epoch == 0;
-        (queues.epoch == epoch || has_not_seen_the_log).then_some(queues.last_position)
+    pub(super) fn last_append(&self) -> Option<(LogPosition, Moment)> {
+        self.queues.lock().last_append
     }
 
     /// Sends recent changes again if the store may have lost them before every member saw them.
@@ -95,7 +93,6 @@ impl Writer {
         let mut unsure = std::mem::take(&mut queues.unreplicated);
         if queues.epoch != epoch {
             unsure = std::mem::take(&mut queues.sent);
-            queues.last_position = 0;
         }
         (queues.run, queues.epoch) = (run, epoch);
         for change in unsure.into_merged() {
@@ -347,7 +344,7 @@ impl Coherence {
 
         let now = Moment::now();
         let mut queues = self.writer.queues.lock();
-        queues.last_position = appended.stamp.position;
+        queues.last_append = Some((appended.stamp, now));
         while queues.sent.pop_due(now - REMEMBERED).is_some() {}
         if queues.pending.next_due().is_none() && self.writer.deferral.write().take().is_some() {
             tracing::info!("the deferred invalidations have been sent");

@@ -31,7 +31,8 @@ pub(crate) const MOST_BATCHED: usize = 1000;
 /// How long a batch waits for more keys, if the database is busy with an earlier one anyway.
 const LINGER: Duration = Duration::from_millis(1);
 
-/// This is enough halvings to isolate one bad key of a full batch twice over.
+/// A cache that has never had a good query stops halving a batch after this many failures. Isolating
+/// one bad key of a full batch takes ten.
 const MOST_FAILURES_BEFORE_A_SUCCESS: usize = 20;
 
 /// One key to load.
@@ -231,7 +232,8 @@ impl OriginClient {
         let (mut parts, mut first_permit) = (vec![batch], Some(permit));
         let mut failures = 0;
         while let Some(mut part) = parts.pop() {
-            // A neighbour's canary can keep the breaker closed for a cache that has never worked.
+            // The breaker cannot be relied on to stop a cache that has never worked, since a neighbour's
+            // canary may keep it closed.
             let may_halve = failures < MOST_FAILURES_BEFORE_A_SUCCESS || self.breaker.has_canary();
             let permit = match first_permit.take() {
                 Some(permit) => Ok(permit),
@@ -239,6 +241,9 @@ impl OriginClient {
             };
             let requests: Vec<_> = part.iter().map(|key| key.request.clone()).collect();
             let mut query = pin!(async { self.query(permit?, &requests).await });
+            // Once the cache is known to be recursive, no further part begins, and a running query may be
+            // waiting for another key of this batch. So all keys are handed back, to be loaded alone.
+            // A query for the batch's only remaining key is such a load already.
             let may_begin = self.is_batched();
             let results = tokio::select! {
                 biased;

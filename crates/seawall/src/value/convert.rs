@@ -162,7 +162,10 @@ impl Converter {
 
         let mut tags = settings.tagging.tags(&self.cache, key, value)?;
         tags.extend(read.bounded_tags(loaded.batch_size));
-        start.tag_sequence.take_if(|_| read.has_invalidated_value);
+        if read.has_invalidated_value {
+            // Without this record, the value counts as invalidated from the start.
+            start.tag_sequence = None;
+        }
         let has_other_wall = tags.contains(&Tag::UNTRACKED);
         if has_other_wall {
             let cause = "its loader read a cache of another `Seawall`";

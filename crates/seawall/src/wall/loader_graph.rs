@@ -41,13 +41,17 @@ pub(crate) struct LoaderGraph {
 #[derive(Default)]
 struct State {
     edges: Edges,
-    recursion_flags: BTreeMap<Tag, Arc<SetOnce<()>>>,
+    recursion_flags: BTreeMap<Tag, (Arc<str>, Arc<SetOnce<()>>)>,
 }
 
 impl LoaderGraph {
     /// Returns a flag that is set once the cache is known to be recursive.
-    pub(crate) fn add_cache(&self, cache: Tag) -> Arc<SetOnce<()>> {
-        Arc::clone(self.state.lock().recursion_flags.entry(cache).or_default())
+    pub(crate) fn add_cache(&self, cache: Tag, name: &Arc<str>) -> Arc<SetOnce<()>> {
+        let flags = &mut self.state.lock().recursion_flags;
+        let (_, flag) = flags
+            .entry(cache)
+            .or_insert((Arc::clone(name), Arc::default()));
+        Arc::clone(flag)
     }
 
     pub(super) fn remove_cache(&self, cache: Tag) {
@@ -100,9 +104,12 @@ impl LoaderGraph {
 
 impl State {
     fn flag_cycles(&self, edges: &Edges) {
-        for (&cache, flag) in &self.recursion_flags {
-            if is_in_cycle(edges, cache) {
-                let _ = flag.set(());
+        for (&cache, (name, flag)) in &self.recursion_flags {
+            if is_in_cycle(edges, cache) && flag.set(()).is_ok() {
+                tracing::info!(
+                    cache = &**name,
+                    "its loader reads this same cache, so it loads one key at a time"
+                );
             }
         }
     }
@@ -124,7 +131,7 @@ mod tests {
     #[test]
     fn only_the_caches_on_a_cycle_are_recursive() {
         let graph = LoaderGraph::default();
-        let flags = [0, 1, 2, 3, 4].map(|cache| graph.add_cache(Tag(cache)));
+        let flags = [0, 1, 2, 3, 4].map(|cache| graph.add_cache(Tag(cache), &"rows".into()));
         let are_recursive = || flags.each_ref().map(|flag| flag.initialized());
         for (reader, cache) in [(0, 1), (1, 2), (2, 3), (1, 3), (3, 4)] {
             graph.add_edge(Tag(reader), Tag(cache));
