@@ -56,7 +56,8 @@ pub async fn play(seed: u64) -> History {
         )
     };
     let mut processes: Vec<_> = (0..fastrand::usize(1..=8)).map(|_| start()).collect();
-    let ids = pick([2, 4, 16]);
+    // A batch of several keys may be repeated, which would count as more loads of the hot row.
+    let ids = pick([2, 4, 16]).min(if is_hot { 1 } else { u8::MAX });
     let hot_row = Row(pick([Table::Customers, Table::Orders, Table::Pages]), 0);
 
     for _ in 0..STEPS {
