@@ -3,20 +3,20 @@
 mod cache;
 mod disturbances;
 mod locks;
+mod outages;
 mod report;
 mod stalls;
 mod tests;
 
 use std::time::Duration;
 
-use disturbances::RECONNECTION;
 pub use disturbances::RECOVERY;
 pub use report::Report;
 use stalls::Stalls;
 
 use crate::backend::Backend;
 use crate::history::{Event, Operation};
-use crate::nemesis::{Fault, FaultPeriod};
+use crate::nemesis::FaultPeriod;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
@@ -55,37 +55,14 @@ pub fn check(backend: Backend, events: &[Event], periods: &[FaultPeriod]) -> Rep
         "no invalidation went through after the faults"
     );
 
-    let mut periods = periods.to_vec();
-    if matches!(backend, Backend::Serverless | Backend::Enterprise) {
-        periods.extend(assumed_failovers(events, &periods));
-    }
+    let has_hidden_shards = matches!(backend, Backend::Serverless | Backend::Enterprise);
+    let periods = [
+        periods,
+        &outages::unplanned(events, periods, has_hidden_shards),
+    ]
+    .concat();
     let (periods, violations) = judge(events, &periods);
     Report::of(backend, events, &periods, &violations)
-}
-
-/// Behind hidden shards, any connection that breaks counts as a failover for every process. A slow
-/// server can break one between the faults, and the history shows that as deferred invalidations.
-fn assumed_failovers(events: &[Event], injected: &[FaultPeriod]) -> Vec<FaultPeriod> {
-    let is_unexplained = |event: &&Event| {
-        let covers = |period: &FaultPeriod| (period.began..period.ended).contains(&event.ended);
-        matches!(event.operation, Operation::Write { is_confirmed, .. } if !is_confirmed)
-            && !injected.iter().any(covers)
-    };
-    let mut failovers: Vec<FaultPeriod> = Vec::new();
-    for write in events.iter().filter(is_unexplained) {
-        match failovers.last_mut() {
-            Some(last) if write.began < last.ended + RECONNECTION => {
-                last.ended = last.ended.max(write.ended);
-            }
-            _ => failovers.push(FaultPeriod {
-                fault: Fault::Failover,
-                began: write.began,
-                ended: write.ended,
-                victim: None,
-            }),
-        }
-    }
-    failovers
 }
 
 /// Returns the faults, with the long stalls among them, and the violations.

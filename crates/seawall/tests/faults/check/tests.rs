@@ -265,7 +265,7 @@ fn the_pause_of_one_worker_is_no_stall_of_the_machine() {
 }
 
 #[test]
-fn only_writes_that_are_deferred_outside_a_fault_show_an_assumed_failover() {
+fn a_write_deferred_between_faults_is_an_outage_behind_hidden_shards_or_if_starved() {
     let deferred = Operation::Write {
         key: Key::Row(0),
         version: 2,
@@ -280,10 +280,17 @@ fn only_writes_that_are_deferred_outside_a_fault_show_an_assumed_failover() {
     let steps = [
         (0, 100, 200, deferred),
         (0, 3000, 3100, WRITE),
+        (0, 4900, 4904, LOAD),
         (0, 5000, 5100, deferred),
+        (1, 5300, 5400, LOAD),
         (1, 5500, 5600, deferred),
     ];
-    let found = super::assumed_failovers(&steps.each_ref().map(event), &[fault]);
-    let millis = |period: &FaultPeriod| (period.began.as_millis(), period.ended.as_millis());
-    assert_eq!(Vec::from_iter(found.iter().map(millis)), [(5000, 5600)]);
+    let (events, faults) = (steps.each_ref().map(event), [fault]);
+    let found = |has_hidden_shards| {
+        let outages = super::outages::unplanned(&events, &faults, has_hidden_shards);
+        let span = |it: &FaultPeriod| (it.victim, it.began.as_millis(), it.ended.as_millis());
+        Vec::from_iter(outages.iter().map(span))
+    };
+    assert_eq!(found(true), [(None, 5000, 5600)]);
+    assert_eq!(found(false), [(Some(1), 5500, 5600)]);
 }

@@ -106,8 +106,14 @@ enum Caches {
 impl Caches {
     async fn seawall(worker: &Worker, loader: &Loader) -> Self {
         // Long enough that only a fault, not a busy machine, cuts a worker off.
-        let settings = Seawall::builder().timeout(Duration::from_secs(1));
-        let wall = settings.lazy().connect(&worker.config.url).await.unwrap();
+        let settings = || Seawall::builder().timeout(Duration::from_secs(1));
+        // A read that gave up on a slow first connection would load for itself, with no fault to blame.
+        let wall = loop {
+            match settings().connect(&worker.config.url).await {
+                Ok(wall) => break wall,
+                Err(_) => up_to(200).await,
+            }
+        };
         let builder = |name| {
             let origin = Origin::new("files").max_concurrent(BUDGET);
             wall.cache(name)
