@@ -520,7 +520,7 @@ impl Settings {
             loader,
             load_timeout: self.load_timeout,
             counters: Arc::clone(&counters),
-            recursion: wall.loader_graph().add_cache(id.tag, &name),
+            recursion: wall.loader_graph().add_cache(id.tag, name),
         });
         let client = |origin| OriginClient::new(origin, &loader);
         let state = Arc::new(CacheState {
