@@ -36,7 +36,9 @@ async fn measure(sheet: &mut Sheet, members: usize) {
     fleet[0].invalidate(&key_of(0)).await;
 
     let (idle, ()) = share_of_a_core(&redis, sleep(SPAN)).await;
-    let (busy, waits) = share_of_a_core(&redis, write_steadily(&fleet)).await;
+    let (busy, calls) = share_of_a_core(&redis, write_steadily(&fleet)).await;
+    let deferred = calls.iter().filter(|(_, is_ok)| !is_ok).count() as f64 / calls.len() as f64;
+    let waits = Vec::from_iter(calls.iter().map(|(wait, _)| *wait));
     let label = format!("{members} members: Redis's CPU, idle");
     let mut record =
         |label, unit, target, value| sheet.row(label, unit, target).record(SEAWALL, value);
@@ -51,6 +53,16 @@ async fn measure(sheet: &mut Sheet, members: usize) {
     let label = "… `invalidate` then, median";
     record(label, Unit::Seconds, median, quantile(&waits, 0.5));
     record("… p99", Unit::Seconds, Target::None, quantile(&waits, 0.99));
+    if members == 500 {
+        record(
+            "… calls that gave `Deferred`",
+            Unit::Share,
+            Target::AtMost(0.0),
+            deferred,
+        );
+    } else {
+        assert_eq!(deferred, 0.0);
+    }
     if members == 4 {
         let rate = flood(&fleet).await;
         record(
@@ -62,16 +74,17 @@ async fn measure(sheet: &mut Sheet, members: usize) {
     }
 }
 
-/// The members take turns, so few calls can share a batch. Gives each call's seconds.
-async fn write_steadily(fleet: &[Seawall]) -> Vec<f64> {
+/// The members take turns, so few calls can share a batch. Gives each call's seconds, and whether it
+/// returned `Ok`.
+async fn write_steadily(fleet: &[Seawall]) -> Vec<(f64, bool)> {
     let (began, mut writes) = (Instant::now(), JoinSet::new());
     for (number, writer) in (0..SPAN.as_secs() * u64::from(STEADY_RATE)).zip(fleet.iter().cycle()) {
         sleep_until(began + Duration::from_secs(number) / STEADY_RATE).await;
         let writer = writer.clone();
         writes.spawn(async move {
             let began = Instant::now();
-            writer.invalidate(&key_of(number)).await;
-            began.elapsed().as_secs_f64()
+            let is_ok = writer.try_invalidate(&key_of(number)).await;
+            (began.elapsed().as_secs_f64(), is_ok)
         });
     }
     writes.join_all().await

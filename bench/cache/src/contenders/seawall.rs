@@ -79,6 +79,10 @@ impl<const BATCHED: bool, const GATED: bool> Flavour<BATCHED, GATED> {
         self.cache.stats().local_entries
     }
 
+    pub async fn try_invalidate(&self, key: &str) -> bool {
+        self.cache.invalidate(key).await.is_ok()
+    }
+
     fn on(wall: seawall::Seawall, name: &str, setup: &Setup) -> Self {
         let (mut builder, database) = (settings(&wall, name, setup), setup.database);
         if !setup.samples_keys {

@@ -113,7 +113,7 @@ impl Connector {
     ) -> Result<Socket, Failure> {
         let stream = TrackedStream(
             self.connect(addr).await.map_err(RedisError::from)?,
-            activity,
+            Arc::clone(&activity),
         );
         let config = config
             .set_response_timeout(None)
@@ -122,7 +122,7 @@ impl Connector {
         let (multiplexed, driver) = greeted.map_err(without_arguments)?;
         Ok(Socket {
             multiplexed,
-            _driver: AbortOnDropHandle::new(tokio::spawn(driver)),
+            _driver: AbortOnDropHandle::new(tokio::spawn(activity.drive(driver))),
         })
     }
 

@@ -10,7 +10,7 @@ use redis::{
 };
 use tokio::sync::SetOnce;
 
-use super::activity::SocketActivity;
+use super::activity::{STALL_THRESHOLD, SocketActivity};
 use super::dialer::{Connector, Socket};
 use super::link::{Event, Listener};
 use super::replication::Replication;
@@ -20,8 +20,6 @@ use crate::clock::Moment;
 
 /// How many timeouts a call may take on a busy connection.
 const MOST_TIMEOUTS: u32 = 10;
-/// A timer that fires later than this shows that this process was stalled, and not the server.
-const STALL_THRESHOLD: Duration = Duration::from_millis(20);
 /// Short, because `WAIT` holds up the later calls on its socket.
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
 

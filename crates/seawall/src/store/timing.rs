@@ -17,7 +17,7 @@ pub(super) const UNPACED_MEMBERS: u32 = 8;
 /// Each further member adds this much to the least time between two hints. Every member
 /// acknowledges every hint, so this bounds the share of Redis that steady writes take, and only the
 /// writers' wait grows with the fleet.
-pub(super) const HINT_PAUSE_PER_MEMBER: Duration = Duration::from_micros(160);
+pub(super) const HINT_PAUSE_PER_MEMBER: Duration = Duration::from_micros(180);
 
 /// The least time between two hints in a fleet of this size.
 pub(crate) fn hint_pause(members: u32) -> Duration {
