@@ -68,7 +68,7 @@ async fn call<C: Contender>(mut role: Role) {
     let database = Database::slow();
     let cache = C::connect(&Setup::new(role.arg(1), database)).await;
     role.say("ready");
-    for id in 0.. {
+    for id in 0..=u64::MAX {
         let order = role.hear().await;
         let (start, count) = order.split_once(' ').unwrap();
         let start = Duration::from_secs_f64(start.parse().unwrap());

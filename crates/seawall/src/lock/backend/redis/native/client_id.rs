@@ -4,18 +4,26 @@
 //! channels in the slot of its keys. So the id begins with a hash tag that has the same slot as the
 //! key, and the channel then falls into that slot too.
 
-use crate::redis::slot_of;
+use std::sync::LazyLock;
+
+use crate::redis::{SLOTS, slot_of};
 
 pub(super) const CLIENT_ID_BYTES: usize = 16;
 const ALPHABET: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
 
+/// For each slot, the lowest number whose tag lies in it. A search for each client would hold up the
+/// thread on which all standby connections renew their locks.
+static TAG_NUMBERS: LazyLock<Box<[u16]>> = LazyLock::new(|| {
+    let mut numbers = vec![0; usize::from(SLOTS)];
+    for number in (0..=u16::MAX).rev() {
+        numbers[usize::from(slot_of(&tag(number)))] = number;
+    }
+    numbers.into()
+});
+
 /// `{TAG}`, and then 60 of the random bits in `client`, which is sixteen hexadecimal digits.
 pub(super) fn client_id(key: &str, client: &str) -> String {
-    let slot = slot_of(key.as_bytes());
-    let mut tags = (0..=u16::MAX).map(tag);
-    let tag = tags
-        .find(|tag| slot_of(tag) == slot)
-        .expect("every slot has a tag");
+    let tag = tag(TAG_NUMBERS[usize::from(slot_of(key.as_bytes()))]);
     let random = u64::from_str_radix(client, 16).expect("a client's id is hexadecimal");
     let letters = (0..10).map(|position| ALPHABET[(random >> (6 * position)) as usize % 64]);
     let id = std::iter::once(b'{').chain(tag).chain(*b"}").chain(letters);
