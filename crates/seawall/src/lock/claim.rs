@@ -154,6 +154,11 @@ impl Claim {
         self.wake();
     }
 
+    #[cfg(feature = "redis")]
+    pub fn has_ended(&self) -> bool {
+        self.state.lock().has_ended
+    }
+
     /// Makes the claim's waiter check it again, now or as soon as it next waits.
     pub fn wake(&self) {
         self.changed.notify_one();

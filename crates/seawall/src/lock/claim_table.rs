@@ -69,6 +69,12 @@ impl ClaimTable {
         self.get(serial).is_some()
     }
 
+    /// Whether the claim is gone, or can never be valid again.
+    #[cfg(feature = "redis")]
+    pub fn has_ended(&self, serial: u64) -> bool {
+        self.get(serial).is_none_or(|claim| claim.has_ended())
+    }
+
     /// Tells a waiter that it has the lock. It can go ahead without a round trip, because the
     /// lease from its last request still runs.
     pub fn grant(&self, serial: u64, grant: u64) {

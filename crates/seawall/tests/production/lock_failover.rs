@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
-use seawall::{Guard, Locks};
+use seawall::{Guard, LockError, Locks};
 use testkit::{
     Access, Clock, Deployment, Proxy, Redis, Topology, eventually, in_time, without_restart_wait,
 };
@@ -277,6 +277,28 @@ async fn grants_resume_after_sentinels_promote_a_replica_that_lacks_the_locks() 
     let holds_all = async || promoted.query::<usize>(&["HLEN", "seawall:locks:v1"]) > 40;
     eventually("the locks are copied", holds_all).await;
     assert_grants_resume(&deployment.url(), &rival, last_token).await;
+}
+
+/// The old primary never sees the releases that go to the new one, and its holders are copied.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_lock_that_is_released_during_a_sentinel_failover_stays_free() {
+    let deployment = Deployment::start(Topology::Sentinel, Access::Direct).steady();
+    let holder = client(&deployment.url(), LONG_LEASE).await;
+    let guards = join_all((0..1000).map(|name| lock(&holder, name.to_string()))).await;
+    block_in_place(|| deployment.promote(deployment.caught_up_replica_of(0)));
+
+    // The releases are spread out, so that some are under way at each step of the failover.
+    let release = async |(place, guard): (u64, Guard)| {
+        tokio::time::sleep(Duration::from_millis(3 * place)).await;
+        let outcome = guard.unlock().await;
+        assert!(!matches!(outcome, Err(LockError::Lost)));
+    };
+    join_all((0..).zip(guards).map(release)).await;
+    eventually("all are free", async || {
+        holder.list().await.is_ok_and(|locks| locks.is_empty())
+    })
+    .await;
 }
 
 /// Swaps the roles of two servers behind one address with `FAILOVER`, and returns a client from before.

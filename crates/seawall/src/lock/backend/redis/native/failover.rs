@@ -62,8 +62,12 @@ async fn take_over(
         }
         if pause_end <= Moment::now() {
             match timeout(LONGEST_HANDOVER, resume(hashes, &old, new)).await {
-                Ok(Ok(true)) => return Some(Moment::PAST),
-                outcome => tracing::debug!(?outcome, "the failover may have lost locks"),
+                Ok(Ok(Some(own_copies))) => {
+                    _ = timeout(LONGEST_HANDOVER, release_ended(hashes, new, own_copies)).await;
+                    return Some(Moment::PAST);
+                }
+                Ok(Err(cause)) => tracing::debug!(%cause, "cannot check the failover"),
+                _ => tracing::debug!("the failover may have lost locks"),
             }
         }
     }
@@ -72,18 +76,23 @@ async fn take_over(
     stored.ok().map(|()| hashes.link.pause_notice.end())
 }
 
-/// Ends the pause if no lock can be missing, and returns whether it did.
-async fn resume(hashes: &Hashes, old: &Connection, new: &Arc<Connection>) -> Result<bool> {
-    let mut backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(50));
-    let mut released = Vec::new();
+/// Ends the pause if no lock can be missing. If it did, it returns a release for each of this client's
+/// claims that was copied.
+async fn resume(
+    hashes: &Hashes,
+    old: &Connection,
+    new: &Arc<Connection>,
+) -> Result<Option<Vec<Operation>>> {
+    let mut backoff = new_backoff();
+    let mut own_copies = Vec::new();
     loop {
         match new.handover_from(old).await {
             Handover::InProgress if new.end_cause().is_none() => backoff.wait().await,
-            Handover::InProgress | Handover::Unproven => return Ok(false),
+            Handover::InProgress | Handover::Unproven => return Ok(None),
             Handover::Complete => break,
             Handover::OldPrimaryIntact => {
                 for hash in &hashes.all {
-                    released.extend(copy_holders(hashes, hash, old, new).await?);
+                    own_copies.extend(copy_holders(hashes, hash, old, new).await?);
                 }
                 // Had the old primary become a replica meanwhile, the copy could be incomplete.
                 if new.handover_from(old).await < Handover::OldPrimaryIntact {
@@ -99,37 +108,48 @@ async fn resume(hashes: &Hashes, old: &Connection, new: &Arc<Connection>) -> Res
     hashes.lost_nothing.set(new, link.client.lease.length(), ());
     hashes.store_states(new).await?;
     link.pause_notice.clear();
-    hashes.call_each(new, &released).await;
     link.client.claims.recheck_all();
-    Ok(true)
+    Ok(Some(own_copies))
+}
+
+/// Releases the copies of claims that this client has let go of. A claim's own release may have
+/// reached the new primary before a copy did, whether this client made the copy or another one.
+///
+/// Nothing is copied after the pause, so a claim that ends from now on needs no help.
+async fn release_ended(hashes: &Hashes, new: &Connection, mut releases: Vec<Operation>) {
+    let claims = &hashes.link.client.claims;
+    releases.retain(|release| claims.has_ended(release.serial));
+    let mut backoff = new_backoff();
+    while !releases.is_empty() {
+        // An `unlock` that is under way goes first, or it would find its claim gone and report a loss.
+        let due = releases.extract_if(.., |release| !claims.contains(release.serial));
+        hashes.call_each(new, &Vec::from_iter(due)).await;
+        backoff.wait().await;
+    }
+}
+
+fn new_backoff() -> Backoff {
+    Backoff::new(Duration::from_millis(5), Duration::from_millis(50))
 }
 
 /// Renews the old primary's holders on the new one, which stores those that it lacks.
-///
-/// Some have been released on the new primary since, and another client may be copying them too. So
-/// this returns a release for each of this client's own, to send once the pause and the copying are over.
+/// Returns a release for each that is this client's own.
 async fn copy_holders(
     hashes: &Hashes,
     hash: &Hash,
     old: &Connection,
     new: &Connection,
 ) -> Result<Vec<Operation>> {
-    let (mut released, mut cursor) = (Vec::new(), 0);
+    let (mut releases, mut cursor) = (Vec::new(), 0);
     loop {
         let page = Page::scan(old, &hash.key, cursor).await?;
         let mut renewals = Vec::new();
         for (name, claim) in page.holders() {
             let time_left = Duration::from_micros(claim.expiry - page.read_at);
-            let is_own = claim.client_id == hash.client_id.as_bytes();
-            if is_own && !hashes.link.client.claims.contains(claim.serial) {
-                released.push(Operation::on_stored(
-                    Action::Release,
-                    name,
-                    claim,
-                    time_left,
-                ));
-            } else {
-                renewals.push(Operation::on_stored(Action::Renew, name, claim, time_left));
+            let operation = |action| Operation::on_stored(action, name, claim, time_left);
+            renewals.push(operation(Action::Renew));
+            if claim.client_id == hash.client_id.as_bytes() {
+                releases.push(operation(Action::Release));
             }
         }
         for renewals in renewals.chunks(Hashes::LARGEST_BATCH) {
@@ -138,7 +158,7 @@ async fn copy_holders(
         }
         cursor = page.next;
         if cursor == 0 {
-            return Ok(released);
+            return Ok(releases);
         }
     }
 }

@@ -39,7 +39,7 @@ pub(super) struct Operation {
     action: Action,
     /// `None` for this client's own.
     client_id: Option<ClientId>,
-    serial: u64,
+    pub serial: u64,
     mode: LockMode,
     grant: u64,
 }
