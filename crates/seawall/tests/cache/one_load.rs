@@ -18,6 +18,8 @@ on_every_store![
     a_panic_is_an_error_and_the_next_read_loads,
     waiters_share_the_loaders_own_error,
     the_loader_of_one_call_fills_the_cache,
+    a_later_flight_does_not_need_the_spent_loader_of_a_call,
+    no_flight_falls_back_on_a_value_that_was_invalidated_while_it_ran,
 ];
 
 async fn a_thousand_callers_share_one_load(fleet: Fleet) {
@@ -95,6 +97,47 @@ async fn the_loader_of_one_call_fills_the_cache(fleet: Fleet) {
     assert_eq!(loaded.unwrap().as_deref(), Some(&7));
     assert_eq!(get(&cache, 1).await, Some(7));
     assert_eq!(fleet.db.queries(), 0);
+}
+
+async fn a_later_flight_does_not_need_the_spent_loader_of_a_call(fleet: Fleet) {
+    let cache = fleet.member().await;
+    hold(&cache, 0).await;
+    fleet.db.set(1, 10);
+    fleet.db.pause(1);
+    let (caller, db) = (cache.clone(), fleet.db.clone());
+    let first = tokio::spawn(async move { caller.get_with(&1, || db.find(1)).await });
+    fleet.db.until_paused(1).await;
+
+    fleet.db.set(1, 11);
+    cache.invalidate(&1).await.unwrap();
+    assert_eq!(get(&cache, 1).await, Some(11));
+    fleet.db.resume();
+    assert!(first.await.unwrap().unwrap().is_some());
+    assert_eq!((get(&cache, 1).await, fleet.db.loads_of(1)), (Some(11), 2));
+}
+
+async fn no_flight_falls_back_on_a_value_that_was_invalidated_while_it_ran(fleet: Fleet) {
+    let settings = |c: Settings| c.ttl(ms(50)).stale_if_error(HOUR);
+    let cache = fleet.member_with(settings).await;
+    fleet.db.set(1, 10);
+    get(&cache, 1).await;
+    tokio::time::sleep(ms(100)).await;
+    fleet.db.state().is_down = true;
+    assert_eq!(get_marked(&cache, 1).await, (10, true));
+
+    // The second flight takes the first one's place while that still runs.
+    fleet.db.pause(2);
+    let mut reads = Vec::new();
+    for flights in 1..=2 {
+        reads.push(spawn_get(&cache, 1));
+        fleet.db.until_paused(flights).await;
+        cache.invalidate(&1).await.unwrap();
+    }
+    fleet.db.resume();
+    for read in reads {
+        let outcome = read.await.unwrap();
+        assert!(matches!(outcome, Err(Error::Load(_))), "{outcome:?}");
+    }
 }
 
 #[tokio::test]
