@@ -19,7 +19,7 @@ pub(super) struct Identity {
     /// What the servers say of themselves. It doesn't depend on the kind of URL that led to them.
     reported: Vec<String>,
     /// Whether a primary is away, and so has said nothing.
-    is_partial: bool,
+    pub is_partial: bool,
     /// When the first server process started, in seconds on its own clock.
     started: Option<i64>,
     process_id: Option<u64>,

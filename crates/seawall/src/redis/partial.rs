@@ -86,7 +86,7 @@ impl Server {
 impl Connection {
     /// Whether some of the cluster's primaries are away.
     pub(crate) fn is_partial(&self) -> bool {
-        self.nodes.iter().any(Node::is_away)
+        self.identity.is_partial
     }
 
     /// Whether one shard may fail while the others go on. It may not if the servers hide their

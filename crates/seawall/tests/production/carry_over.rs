@@ -6,7 +6,7 @@ use seawall::Error;
 use testkit::{Access, Deployment, Proxy, Redis, Topology, eventually};
 use tokio::task::block_in_place;
 
-use crate::shop::{Rows, Shop};
+use crate::shop::{Rows, Shop, until_invalidating};
 
 const ROWS: usize = 300;
 
@@ -35,10 +35,8 @@ impl Fleet {
 
     /// Checks every row in every process, and returns how many Redis no longer had.
     pub async fn count_lost_entries(&self) -> usize {
-        // This invalidates a key that no row has. Once it succeeds, the failover is over.
         for member in &self.members {
-            let invalidates = async || member.invalidate(&usize::MAX).await.is_ok();
-            eventually("an invalidation", invalidates).await;
+            until_invalidating(member).await;
         }
         let loaded = self.shop.rows_loaded();
         let newcomer = self.shop.member(&self.url).await;
@@ -302,8 +300,7 @@ impl OneAddress {
             .redirect(&format!("127.0.0.1:{}", server.port()));
         self.address.cut();
         self.address.heal();
-        let invalidates = async || self.member.invalidate(&usize::MAX).await.is_ok();
-        eventually("the member is back", invalidates).await;
+        until_invalidating(&self.member).await;
         self.shop.member(&server.url()).await
     }
 }

@@ -1,10 +1,11 @@
 //! C9 and C2 when the log's primary crashes, its replica lagged, and something else went wrong too.
 
 use seawall::Error;
-use testkit::{Access, Deployment, Topology, eventually};
+use testkit::{Access, Deployment, Topology};
 use tokio::task::block_in_place;
 
 use crate::carry_over::{Fleet, log_shard, ready_replica_of};
+use crate::shop::until_invalidating;
 
 /// Turns the user `far` away from every running server, or lets it back in.
 fn cut_off(deployment: &Deployment, is_cut_off: bool) {
@@ -52,8 +53,7 @@ async fn a_replica_lags_while_a_member_is_cut_off(topology: Topology) {
     cut_off(&deployment, false);
 
     assert_eq!(fleet.count_lost_entries().await, 2);
-    let is_back = async || far.invalidate(&usize::MAX).await.is_ok();
-    eventually("the member is back", is_back).await;
+    until_invalidating(&far).await;
     fleet.shop.assert_current(&far).await;
 }
 

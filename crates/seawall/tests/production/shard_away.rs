@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 
 use crate::carry_over::{log_part, log_shard, ready_replica_of};
-use crate::shop::{Rows, Shop};
+use crate::shop::{Rows, Shop, until_invalidating};
 
 const ROWS: usize = 300;
 
@@ -116,8 +116,7 @@ impl Cluster {
     /// Once this resolves, both members use the present primaries.
     async fn until_confirmed(&self) {
         for member in &self.members {
-            let invalidates = async || member.invalidate(&usize::MAX).await.is_ok();
-            eventually("an invalidation", invalidates).await;
+            until_invalidating(member).await;
         }
         // That key may lie on the shard that has just failed over, or on one that is still away.
         if self.redis(self.shard).is_running() {

@@ -111,3 +111,9 @@ impl Shop {
         eventually("a write", async || self.write(cache, 0).await.is_ok()).await;
     }
 }
+
+/// Invalidates a key that no row has until that succeeds. The member then uses the present primaries.
+pub async fn until_invalidating(member: &Rows) {
+    let invalidates = async || member.invalidate(&usize::MAX).await.is_ok();
+    eventually("an invalidation", invalidates).await;
+}

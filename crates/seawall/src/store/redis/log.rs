@@ -136,7 +136,7 @@ impl RedisStore {
     ) -> Result<Synced, Failure> {
         let connection = self.log_connection().await?;
         let replicas = self.replicas(&connection).await?;
-        let has_shards = connection.knows_its_primaries() && connection.is_sharded();
+        let has_shards = connection.has_independent_shards();
         let mut call = begin(&SYNC, &self.keys.log, &connection);
         call.arg(&self.keys.inbox)
             .arg(applied.epoch)
