@@ -69,7 +69,7 @@ impl ClaimTable {
         self.get(serial).is_some()
     }
 
-    /// Whether the claim is gone, or can never be valid again.
+    /// Whether the claim is gone, or its release has begun, or the backend has lost or revoked it.
     #[cfg(feature = "redis")]
     pub fn has_ended(&self, serial: u64) -> bool {
         self.get(serial).is_none_or(|claim| claim.has_ended())

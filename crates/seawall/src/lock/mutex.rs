@@ -31,6 +31,9 @@ pub struct Mutex(pub(super) NamedLock);
 impl Mutex {
     /// Gives this handle its own [`lease`](super::LocksBuilder::lease) in place of the client's.
     ///
+    /// A Redis that restarts empty pauses its grants only for the lease of its first caller. If that is
+    /// shorter than this one, a holder that is cut off can overlap with the next.
+    ///
     /// Locking then fails with [`Invalid`](super::LockError::Invalid) if the lease is out of range,
     /// and with [`Unsupported`](super::LockError::Unsupported) on ZooKeeper.
     #[must_use]

@@ -301,6 +301,54 @@ async fn a_lock_that_is_released_during_a_sentinel_failover_stays_free() {
     .await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_release_and_a_downgrade_that_the_promoted_replica_lacks_still_count() {
+    let deployment = Deployment::start(Topology::Sentinel, Access::Direct).steady();
+    let holder = client(&deployment.url(), LONG_LEASE).await;
+    let rival = client(&deployment.url(), LONG_LEASE).await;
+    let mutex = lock(&holder, "mutex".into()).await;
+    let writer = holder.rwlock("rwlock").write().await.unwrap();
+    let replica = deployment.caught_up_replica_of(0);
+    deployment.stall(replica);
+    mutex.unlock().await.unwrap();
+    let reader = writer.downgrade().await.unwrap();
+    block_in_place(|| deployment.promote(replica));
+
+    let promoted = &deployment.nodes[replica].redis;
+    let is_free = async || !promoted.query::<bool>(&["HEXISTS", "seawall:locks:v1", "mutex"]);
+    eventually("the mutex is free", is_free).await;
+    let can_read = async || matches!(rival.rwlock("rwlock").try_read().await, Ok(Some(_)));
+    eventually("a second reader", can_read).await;
+    assert!(reader.is_valid());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_copied_grant_that_its_client_never_heard_of_makes_no_second_holder() {
+    let (redis, lease) = (Redis::start(), Duration::from_secs(3));
+    let guard = lock(&client(&redis.url(), LONG_LEASE).await, "m".into()).await;
+    let rival = client(&redis.url(), lease).await;
+    let mut second = Box::pin(lock(&rival, "m".into()));
+    let is_queued = async || rival.list().await.unwrap()[0].waiters.len() == 1;
+    tokio::select! {
+        _ = &mut second => panic!("the lock is held"),
+        () = eventually("the rival waits", is_queued) => {}
+    }
+
+    // This leaves the queue as a copy does, if the old primary had granted the lock to the waiter.
+    let grant_the_waiter = "
+        local holder, waiter = unpack(cmsgpack.unpack(redis.call('HGET', KEYS[1], 'm')))
+        local granted = waiter:sub(1, 33) .. holder:sub(34, 41) .. waiter:sub(42)
+        redis.call('HSET', KEYS[1], 'm', cmsgpack.pack({ granted, holder }))";
+    redis.run(&["EVAL", grant_the_waiter, "1", "seawall:locks:v1"]);
+    assert!(timeout(lease, &mut second).await.is_err());
+
+    let token = guard.token();
+    guard.unlock().await.unwrap();
+    assert!(second.await.token() > token);
+}
+
 /// Swaps the roles of two servers behind one address with `FAILOVER`, and returns a client from before.
 async fn swap_roles(primary: &Redis, replica: &Redis) -> (Proxy, Locks, mpsc::Sender<()>) {
     primary.run(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);

@@ -168,6 +168,24 @@ local function advance(queue)
   return earliest
 end
 
+-- Whether a lock has more holders than fit, which only a failover can cause. It is found once a call.
+local too_many_holders = {}
+local function has_too_many_holders(queue)
+  if too_many_holders[queue] == nil then
+    local holders, permits_taken, has_exclusive, is_over = 0, 0, false, false
+    for _, claim in ipairs(queue) do
+      local mode, permits, limit, grant, expiry = read('<BI4I4dd', claim, MODE)
+      if grant == 0 then break end
+      if expiry > now then
+        holders, permits_taken, has_exclusive = holders + 1, permits_taken + permits, has_exclusive or mode < READ
+        is_over = is_over or (mode == PERMITS and permits_taken > limit) or (has_exclusive and holders > 1)
+      end
+    end
+    too_many_holders[queue] = is_over
+  end
+  return too_many_holders[queue]
+end
+
 -- Queues a new claim or renews a stored one. Returns the reply, or 0 if the claim is not granted yet.
 local function enqueue(queue, at, id, mode_and_permits)
   local limit = sub(mode_and_permits, 6)
@@ -214,7 +232,7 @@ local waiting, must_succeed_when_full = {}, false
 
 local function apply(i)
   local start = (i - 1) * OPERATION_BYTES
-  local action, lock, id, mode_and_permits = read('<BHc24c9', operations, start + 1)
+  local action, lock, id, mode_and_permits, known_grant = read('<BHc24c9d', operations, start + 1)
   local queue = queues[lock] or stored[lock] and cmsgpack.unpack(stored[lock]) or {}
   queues[lock] = queue
 
@@ -230,18 +248,27 @@ local function apply(i)
     -- During a pause a missing claim was lost by the server, and no other claim has had its lock.
     return (at or is_paused) and not is_revoked and 1 or 0
   elseif is_revoked then
+    -- The holder may have been cut off after a renewal that only the old primary had.
+    if is_paused and action == RENEW then queue[at] = renewed(queue[at]) end
     return 0
   elseif action <= TRY then
+    -- A primary that had been replaced may have made this grant, while the real holder was renewing on
+    -- the new one. The client has not heard of the grant, so it can be taken back.
+    if is_granted and known_grant == 0 and queue[2] and has_too_many_holders(queue) then
+      table.remove(queue, at)
+      at = nil
+    end
     local reply = enqueue(queue, at, id, mode_and_permits)
     if reply ~= 0 then return reply end
     if action == TRY then return grant_or_remove(lock, queue, id) end
     waiting[i], needs_advance[lock] = { lock, id }, true
     return 0
-  elseif action == RENEW and is_granted then
-    queue[at] = renewed(queue[at])
-    return 1
-  elseif action == DOWNGRADE and is_granted then
-    queue[at], needs_advance[lock] = overwrite(queue[at], MODE, mode_and_permits), true
+  elseif action <= DOWNGRADE and is_granted then
+    if action == RENEW then queue[at] = renewed(queue[at]) end
+    -- A renewal downgrades too, in case a failover has lost the downgrade.
+    if byte(mode_and_permits) == READ and byte(queue[at], MODE) < READ then
+      queue[at], needs_advance[lock] = overwrite(queue[at], MODE, mode_and_permits), true
+    end
     return 1
   elseif action <= DOWNGRADE then
     if not is_paused then return 0 end

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::format::{Action, Operation};
+use super::format::{Action, Operation, StoredClaim};
 use super::hashes::{Hash, Hashes};
 use super::read::Page;
 use crate::backoff::Backoff;
@@ -30,13 +30,18 @@ struct Previous {
 
 /// Runs for as long as the client, and looks at each new connection.
 pub(super) async fn watch_connections(hashes: Arc<Hashes>) {
-    let (link, mut previous) = (&hashes.link, None);
+    let (link, mut previous) = (&hashes.link, None::<Previous>);
     loop {
         link.connected.notified().await;
         if let Some(new) = link.link.present()
             && link.settings.server.can_fail_over()
         {
-            let pause_end = take_over(&hashes, previous, &new).await;
+            let is_replaced = |old: &Previous| old.connection.run_id() != new.run_id();
+            let has_failed_over = previous.as_ref().is_some_and(is_replaced);
+            let pause_end = check_pause(&hashes, previous, &new).await;
+            if has_failed_over {
+                _ = timeout(LONGEST_HANDOVER, release_ended_claims(&hashes, &new)).await;
+            }
             previous = Some(Previous {
                 connection: new,
                 pause_end,
@@ -46,8 +51,8 @@ pub(super) async fn watch_connections(hashes: Arc<Hashes>) {
     }
 }
 
-/// Returns when the new server's pause ends, if that is known.
-async fn take_over(
+/// Returns the time at which the new server's pause ends, if that is known.
+async fn check_pause(
     hashes: &Hashes,
     previous: Option<Previous>,
     new: &Arc<Connection>,
@@ -61,13 +66,9 @@ async fn take_over(
             return Some(pause_end);
         }
         if pause_end <= Moment::now() {
-            match timeout(LONGEST_HANDOVER, resume(hashes, &old, new)).await {
-                Ok(Ok(Some(own_copies))) => {
-                    _ = timeout(LONGEST_HANDOVER, release_ended(hashes, new, own_copies)).await;
-                    return Some(Moment::PAST);
-                }
-                Ok(Err(cause)) => tracing::debug!(%cause, "cannot check the failover"),
-                _ => tracing::debug!("the failover may have lost locks"),
+            match timeout(LONGEST_HANDOVER, try_end_pause(hashes, &old, new)).await {
+                Ok(Ok(true)) => return Some(Moment::PAST),
+                outcome => tracing::debug!(?outcome, "the failover may have lost locks"),
             }
         }
     }
@@ -76,24 +77,16 @@ async fn take_over(
     stored.ok().map(|()| hashes.link.pause_notice.end())
 }
 
-/// Ends the pause if no lock can be missing. If it did, it returns a release for each of this client's
-/// claims that was copied.
-async fn resume(
-    hashes: &Hashes,
-    old: &Connection,
-    new: &Arc<Connection>,
-) -> Result<Option<Vec<Operation>>> {
+/// Ends the pause if no lock can be missing, and returns whether it did.
+async fn try_end_pause(hashes: &Hashes, old: &Connection, new: &Arc<Connection>) -> Result<bool> {
     let mut backoff = new_backoff();
-    let mut own_copies = Vec::new();
     loop {
         match new.handover_from(old).await {
             Handover::InProgress if new.end_cause().is_none() => backoff.wait().await,
-            Handover::InProgress | Handover::Unproven => return Ok(None),
+            Handover::InProgress | Handover::Unproven => return Ok(false),
             Handover::Complete => break,
             Handover::OldPrimaryIntact => {
-                for hash in &hashes.all {
-                    own_copies.extend(copy_holders(hashes, hash, old, new).await?);
-                }
+                copy_holders(hashes, old, new).await?;
                 // Had the old primary become a replica meanwhile, the copy could be incomplete.
                 if new.handover_from(old).await < Handover::OldPrimaryIntact {
                     continue;
@@ -109,56 +102,73 @@ async fn resume(
     hashes.store_states(new).await?;
     link.pause_notice.clear();
     link.client.claims.recheck_all();
-    Ok(Some(own_copies))
+    Ok(true)
 }
 
-/// Releases the copies of claims that this client has let go of. A claim's own release may have
-/// reached the new primary before a copy did, whether this client made the copy or another one.
+/// Renews the old primary's holders on the new one, which stores those that it lacks.
+async fn copy_holders(hashes: &Hashes, old: &Connection, new: &Connection) -> Result<()> {
+    let renewal = |_: &Hash, name: &str, claim: &StoredClaim, time_left| {
+        (claim.grant > 0).then(|| Operation::on_stored(Action::Renew, name, claim, time_left))
+    };
+    send(hashes, new, &plan(hashes, old, renewal).await?).await
+}
+
+/// Releases the claims that this client has ended and the new primary still has. The release of such a
+/// claim went only to the old primary, or a copy or a late renewal stored the claim again after it.
 ///
-/// Nothing is copied after the pause, so a claim that ends from now on needs no help.
-async fn release_ended(hashes: &Hashes, new: &Connection, mut releases: Vec<Operation>) {
+/// A claim is stored again only during the pause, so one that ends after the pause needs no help.
+async fn release_ended_claims(hashes: &Hashes, new: &Connection) -> Result<()> {
     let claims = &hashes.link.client.claims;
-    releases.retain(|release| claims.has_ended(release.serial));
-    let mut backoff = new_backoff();
+    if claims.total_made() == 0 {
+        return Ok(());
+    }
+    let release = |hash: &Hash, name: &str, claim: &StoredClaim, time_left| {
+        (claim.client_id == hash.client_id.as_bytes() && claims.has_ended(claim.serial))
+            .then(|| Operation::on_stored(Action::Release, name, claim, time_left))
+    };
+    let (mut releases, mut backoff) = (plan(hashes, new, release).await?, new_backoff());
     while !releases.is_empty() {
         // An `unlock` that is under way goes first, or it would find its claim gone and report a loss.
         let due = releases.extract_if(.., |release| !claims.contains(release.serial));
-        hashes.call_each(new, &Vec::from_iter(due)).await;
+        send(hashes, new, &Vec::from_iter(due)).await?;
         backoff.wait().await;
     }
+    Ok(())
+}
+
+/// Collects an operation for any of a server's claims that have not expired. `operation` gets the
+/// claim's hash, the name of its lock, the claim, and the time that it has left.
+async fn plan(
+    hashes: &Hashes,
+    server: &Connection,
+    operation: impl Fn(&Hash, &str, &StoredClaim, Duration) -> Option<Operation>,
+) -> Result<Vec<Operation>> {
+    let mut operations = Vec::new();
+    for hash in &hashes.all {
+        let mut cursor = 0;
+        loop {
+            let page = Page::scan(server, &hash.key, cursor).await?;
+            for (name, claim) in page.live_claims() {
+                let time_left = Duration::from_micros(claim.expiry - page.read_at);
+                operations.extend(operation(hash, name, claim, time_left));
+            }
+            cursor = page.next;
+            if cursor == 0 {
+                break;
+            }
+        }
+    }
+    Ok(operations)
+}
+
+async fn send(hashes: &Hashes, server: &Connection, operations: &[Operation]) -> Result<()> {
+    for batch in operations.chunks(Hashes::LARGEST_BATCH) {
+        let replies = hashes.call_each(server, batch).await;
+        replies.into_iter().try_for_each(|reply| reply.map(drop))?;
+    }
+    Ok(())
 }
 
 fn new_backoff() -> Backoff {
     Backoff::new(Duration::from_millis(5), Duration::from_millis(50))
-}
-
-/// Renews the old primary's holders on the new one, which stores those that it lacks.
-/// Returns a release for each that is this client's own.
-async fn copy_holders(
-    hashes: &Hashes,
-    hash: &Hash,
-    old: &Connection,
-    new: &Connection,
-) -> Result<Vec<Operation>> {
-    let (mut releases, mut cursor) = (Vec::new(), 0);
-    loop {
-        let page = Page::scan(old, &hash.key, cursor).await?;
-        let mut renewals = Vec::new();
-        for (name, claim) in page.holders() {
-            let time_left = Duration::from_micros(claim.expiry - page.read_at);
-            let operation = |action| Operation::on_stored(action, name, claim, time_left);
-            renewals.push(operation(Action::Renew));
-            if claim.client_id == hash.client_id.as_bytes() {
-                releases.push(operation(Action::Release));
-            }
-        }
-        for renewals in renewals.chunks(Hashes::LARGEST_BATCH) {
-            let replies = hashes.call_each(new, renewals).await;
-            replies.into_iter().try_for_each(|reply| reply.map(drop))?;
-        }
-        cursor = page.next;
-        if cursor == 0 {
-            return Ok(releases);
-        }
-    }
 }

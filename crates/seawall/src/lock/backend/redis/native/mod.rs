@@ -48,7 +48,7 @@ impl Native {
         }
     }
 
-    /// A standby must not act on a failover, since it does not know which claims its client has.
+    /// A standby must not act on a failover, since its own table of claims is empty.
     fn open_for_renewals(settings: Settings, client: Client) -> Self {
         let hashes = Arc::new(Hashes::open(settings, client));
         let sender = BatchSender::start(hashes.clone());

@@ -38,12 +38,12 @@ impl Page {
         })
     }
 
-    /// The granted claims that have not expired, with the names of their locks.
-    pub fn holders(&self) -> impl Iterator<Item = (&str, &StoredClaim)> {
+    /// The claims that have not expired, with the names of their locks.
+    pub fn live_claims(&self) -> impl Iterator<Item = (&str, &StoredClaim)> {
         let queues = self.locks.iter();
         let claims =
             queues.flat_map(|(name, queue)| queue.iter().map(move |claim| (&**name, claim)));
-        claims.filter(|(_, claim)| claim.grant > 0 && claim.expiry > self.read_at)
+        claims.filter(|(_, claim)| claim.expiry > self.read_at)
     }
 
     /// The names of the locks whose claims have all expired.
