@@ -69,7 +69,8 @@ impl Locks {
     ///
     /// # Errors
     ///
-    /// As [`Mutex::lock`], but never [`Unavailable`](LockError::Unavailable).
+    /// As [`Mutex::lock`], but never [`Unavailable`](LockError::Unavailable) or
+    /// [`Refused`](LockError::Refused). Those are logged as warnings, and it tries again.
     pub async fn lead<T>(
         &self,
         name: impl AsRef<str>,
@@ -92,7 +93,7 @@ impl Mutex {
         let is_whole = period.subsec_nanos().is_multiple_of(1_000_000);
         if !is_whole || !(SHORTEST_PERIOD..=LONGEST_PERIOD).contains(&period) {
             return Err(LockError::Invalid(
-                "a period is a whole number of milliseconds, from one to 366 days",
+                "a period is a whole number of milliseconds, from 1 ms to 366 days",
             ));
         }
         let read = || retry(CALLER_RETRY_TIME, || backend.read_period(name));
@@ -135,7 +136,8 @@ impl Mutex {
                         return Ok(output);
                     }
                 }
-                Err(error) if error.is_transient() => {
+                // A backend that is out of memory or disk refuses for a while, and then recovers.
+                Err(error @ (LockError::Unavailable(_) | LockError::Refused(_))) => {
                     tracing::warn!(lock = ?self.0, %error, "cannot stand for leader");
                     backoff.wait().await;
                 }

@@ -402,3 +402,17 @@ async fn a_leader_waits_out_an_outage() {
     redis.restart();
     in_time("the lead", leading).await.unwrap();
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_leader_waits_until_a_full_server_has_room() {
+    let (redis, fixture) = own_server(&[]);
+    let locks = fixture.client().await;
+    redis.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    let refusal = locks.mutex("m").lock().await;
+    assert!(matches!(refusal, Err(LockError::Refused(_))));
+    let mut leading = Box::pin(locks.lead("m", async |token| token));
+    assert!(timeout(Duration::from_secs(1), &mut leading).await.is_err());
+    redis.run(&["CONFIG", "SET", "maxmemory", "0"]);
+    in_time("the lead", leading).await.unwrap();
+}
