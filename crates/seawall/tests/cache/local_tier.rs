@@ -103,6 +103,27 @@ async fn entries_that_never_expire_leave_redis_after_a_clear() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_sweep_leaves_the_entries_that_are_loaded_while_it_runs() {
+    let fleet = Fleet::start();
+    let reader = fleet.member_with(|c| c.ttl(HOUR).local_capacity(0)).await;
+    fleet.db.fill(0..=600);
+    reader.get_many(0..=600).await;
+    reader.clear().await.unwrap();
+
+    // The sweep looks at an entry, and deletes it one slow reply later.
+    let (wall, proxy) = fleet.wall_behind_a_proxy().await;
+    proxy.delay_replies(ms(50));
+    let _sweeper = fleet.build(wall.cache("rows").never_expire());
+    for id in 0..600 {
+        get(&reader, id).await;
+        tokio::time::sleep(ms(4)).await;
+    }
+    testkit::eventually("the sweep", async || fleet.keys_of("entry").len() <= 600).await;
+    assert_eq!(fleet.keys_of("entry").len(), 600);
+}
+
+#[tokio::test]
 async fn a_value_weighs_what_it_takes_in_memory_or_what_the_weigher_says() {
     let wall = Fleet::memory().wall().await;
     let load = async |_: u64| Ok::<_, Down>(Some(serde_json::json!({ "a": { "b": 1 } })));

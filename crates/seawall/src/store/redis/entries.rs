@@ -19,6 +19,7 @@ use crate::store::{
 };
 
 static CLAIM: Script = Script::new(include_str!("claim.lua"));
+static DELETE_ENTRY: Script = Script::new(include_str!("delete_entry.lua"));
 
 /// One command reads about this much, so that large entries don't add up to a timeout.
 const READ_BYTES: usize = 1024 * 1024;
@@ -130,7 +131,8 @@ impl Entries for RedisStore {
             identity.arg(&name).arg(0).arg(IDENTITY_BYTES - 1);
             let identity: Vec<u8> = connection.query(&identity).await?;
             if Header::stamp_of(&identity).is_some_and(|stamp| stamp.is_before(valid_from)) {
-                connection.query::<()>(cmd("DEL").arg(&name)).await?;
+                let mut call = DELETE_ENTRY.call(&[name]);
+                connection.run::<()>(call.arg(identity)).await?;
             }
             Ok(())
         };
