@@ -115,8 +115,7 @@ impl Breaker {
         error: &Error,
         is_repeatable: bool,
     ) -> Option<CanaryQuery> {
-        // The failure of a cache that the loader read says nothing of this database.
-        if error.loader_error::<Error>().is_some() {
+        if is_of_another_cache(error) {
             return None;
         }
         let (mut state, is_timeout) = (self.state.lock(), matches!(error, Error::TimedOut(_)));
@@ -165,6 +164,11 @@ impl Breaker {
         }
         Ok(())
     }
+}
+
+/// The failure of a cache that the loader read says nothing of this database.
+pub(super) fn is_of_another_cache(error: &Error) -> bool {
+    error.loader_error::<Error>().is_some()
 }
 
 impl Drop for Breaker {

@@ -40,7 +40,7 @@ pub(super) struct Limits {
 /// Why a load wants a permit. Within a cache, the earlier kinds go first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Priority {
-    /// It has begun already.
+    /// It has begun already, or is half of a batch that has.
     Resume,
     /// It checks a held value during an outage. Only a few of these queue, and the rest run as
     /// background loads.
@@ -69,8 +69,6 @@ struct State {
     accounts: BTreeMap<u64, Account>,
     /// The accounts whose queue is not empty.
     backlogged: BTreeSet<u64>,
-    /// How many accounts hold a permit.
-    busy_accounts: usize,
     permits: usize,
     /// The loads that have been admitted and have not ended, whether or not they have a permit.
     loads: usize,
@@ -167,7 +165,8 @@ impl State {
                 0
             };
         let free = limits.max_concurrent - self.permits;
-        let is_last_permit_reserved = free == 1 && self.busy_accounts < self.accounts.len();
+        let is_last_permit_reserved =
+            free == 1 && self.accounts.values().any(|account| account.permits == 0);
         free > 0
             && (held == 0
                 || (held < self.share_of(limits.max_concurrent) && !is_last_permit_reserved))
@@ -176,13 +175,11 @@ impl State {
     fn take(&mut self, account: u64) {
         self.permits += 1;
         self.account(account).permits += 1;
-        self.busy_accounts += usize::from(self.account(account).permits == 1);
     }
 
     fn give_back(&mut self, account: u64) {
         self.permits -= 1;
         self.account(account).permits -= 1;
-        self.busy_accounts -= usize::from(self.account(account).permits == 0);
     }
 
     /// Takes a load out of its queue. Returns `None` if it has been given a permit meanwhile.
@@ -235,11 +232,11 @@ impl State {
         let Some((&place, _)) = account.queue.first_key_value() else {
             return;
         };
-        let paused_loader_may_need_it =
+        let may_be_waited_for =
             account.permits == 0 || account.recursion.initialized() || place.0 == Priority::Resume;
         if let Some((&ticket, &(holder, since))) = self.paused.first_key_value()
             && account.permits == account.paused
-            && paused_loader_may_need_it
+            && may_be_waited_for
             && since.elapsed() >= LONGEST_PAUSE
         {
             self.unpause(ticket);
@@ -298,8 +295,9 @@ impl BudgetShare {
         if let Some(per_second) = limits.per_second {
             let (now, interval) = (Moment::now(), Duration::from_secs(1) / per_second);
             let start = budget.rate.reserve(now, interval, deadline.max(now));
-            if start.ok_or_else(|| budget.overloaded())? > now {
-                sleep(start.unwrap_or(now).since(now)).await;
+            let start = start.ok_or_else(|| budget.overloaded())?;
+            if start > now {
+                sleep(start.since(now)).await;
             }
         }
         Ok(permit)
@@ -357,11 +355,9 @@ impl Permit {
     /// Resolves once the load has its permit again, after a pause or a release.
     pub async fn resume(&mut self) {
         if let PermitState::Paused(ticket) = self.state {
-            let was_kept = self.share.budget.state.lock().unpause(ticket);
-            self.state = if was_kept {
-                PermitState::Held
-            } else {
-                PermitState::Released
+            self.state = match self.share.budget.state.lock().unpause(ticket) {
+                true => PermitState::Held,
+                false => PermitState::Released,
             };
         }
         if self.state == PermitState::Released {
@@ -374,7 +370,7 @@ impl Permit {
         let (budget, account) = (&self.share.budget, self.share.account);
         let mut granted = {
             let mut state = budget.state.lock();
-            // Whatever is queued could not take a free permit either, so taking it does not jump the queue.
+            // A queued load that could use a free permit would have it by now, so this jumps no queue.
             if state.may_take(&budget.limits, &state.accounts[&account], priority) {
                 state.take(account);
                 self.state = PermitState::Held;

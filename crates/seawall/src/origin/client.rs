@@ -13,7 +13,7 @@ use tokio::sync::{SetOnce, oneshot};
 use tokio::time::{sleep, timeout};
 use tracing::{Instrument, Span};
 
-use super::breaker::{Breaker, Canary};
+use super::breaker::{Breaker, Canary, is_of_another_cache};
 use super::budget::{BudgetShare, Permit, Priority};
 use super::context::{CacheId, LoadContext};
 use super::loader::{CallLoader, Loader, Row};
@@ -237,13 +237,13 @@ impl OriginClient {
             let may_halve = failures < MOST_FAILURES_BEFORE_A_SUCCESS || self.breaker.has_canary();
             let permit = match first_permit.take() {
                 Some(permit) => Ok(permit),
-                None => self.admit(Priority::Resume, Moment::now()).await,
+                None => self.admit(priority_of_half(&part), Moment::now()).await,
             };
             let requests: Vec<_> = part.iter().map(|key| key.request.clone()).collect();
             let mut query = pin!(async { self.query(permit?, &requests).await });
             // Once the cache is known to be recursive, no further part begins, and a running query may be
             // waiting for another key of this batch. So all keys are handed back, to be loaded alone.
-            // A query for the batch's only remaining key is such a load already.
+            // A query for the batch's only remaining key is already a load of one key.
             let may_begin = self.is_batched();
             let results = tokio::select! {
                 biased;
@@ -369,10 +369,20 @@ impl OriginClient {
             let (client, keys) = (client.upgrade()?, [Arc::clone(&key)]);
             Some(Box::pin(async move {
                 let (rows, _) = client.run(client.cache.loader.query(&keys, None), 1).await;
-                rows.is_ok()
+                rows.err().is_none_or(|error| is_of_another_cache(&error))
             }))
         })
     }
+}
+
+/// A half that callers wait for goes to the front of the queue. Any other stays within the share of
+/// background loads.
+fn priority_of_half(keys: &[Queued]) -> Priority {
+    let priorities = || keys.iter().map(|key| key.request.priority);
+    let most_urgent = priorities()
+        .min()
+        .filter(|_| priorities().all(Priority::is_background));
+    most_urgent.unwrap_or(Priority::Resume)
 }
 
 fn fail(keys: impl IntoIterator<Item = Queued>, error: &Error) {

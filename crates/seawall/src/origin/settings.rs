@@ -15,7 +15,7 @@ use crate::{BuildError, name};
 ///
 /// The caches of a [`Seawall`](crate::Seawall) that name the same origin share its budget and its
 /// queue. Those that name none share the origin `default`. Clones of one `Origin` are one budget,
-/// even in different `Seawall`s.
+/// even in different `Seawall`s, unless one of those has used another `Origin` of that name first.
 ///
 /// ```
 /// let database = seawall::Origin::new("shop-db").max_concurrent(32).rate_limit(5_000);

@@ -1,9 +1,9 @@
 //! Filling a cache ahead of a peak.
 
-use tokio::time::Instant;
+use seawall::Origin;
+use tokio::time::{Instant, sleep};
 
-use tokio::time::sleep;
-
+use crate::database::Down;
 use crate::fleet::*;
 
 on_every_store![
@@ -12,6 +12,7 @@ on_every_store![
     a_longer_ttl_replaces_entries_that_would_expire,
     it_does_not_undo_an_invalidation,
     it_counts_failures,
+    the_halves_of_its_batches_keep_to_half_the_budget,
 ];
 
 async fn it_loads_what_is_missing_and_reports_progress(fleet: Fleet) {
@@ -76,4 +77,24 @@ async fn one_process_warms_the_fleet() {
     warmer.warm(0..50).await;
     fleet.member().await.get_many(0..50).await;
     assert_eq!(fleet.db.queries(), 50);
+}
+
+async fn the_halves_of_its_batches_keep_to_half_the_budget(fleet: Fleet) {
+    let settings = fleet.wall().await.cache("rows");
+    let settings = settings.origin(Origin::new("db").max_concurrent(2));
+    let cache = settings.build_batched_with(fleet.db.clone(), async |db, ids: Vec<u64>| {
+        let has_bad_key = ids.iter().any(|id| id % 100 == 7);
+        let rows = db.find_all(ids).await?;
+        if has_bad_key { Err(Down) } else { Ok(rows) }
+    });
+    let cache: Rows = cache.unwrap();
+    fleet.db.state().latency = ms(10);
+
+    let later = async {
+        sleep(ms(5)).await;
+        cache.warm(200..400).await
+    };
+    let (first, second) = tokio::join!(cache.warm(0..200).into_future(), later);
+    assert_eq!((first.failed, second.failed), (2, 2));
+    assert_eq!(fleet.db.state().peak, 1);
 }
