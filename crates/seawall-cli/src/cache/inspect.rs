@@ -43,7 +43,9 @@ pub async fn key(
 
 fn describe(entry: &StoredEntry, as_json: bool) -> String {
     let state = entry.state.to_string();
-    let value: Option<Value> = entry.codec.and_then(|codec| codec.decode(&entry.value));
+    let value: Option<Value> = entry
+        .codec
+        .and_then(|codec| codec.decode(&entry.value).ok());
     let codec = entry.codec.map(|codec| match codec {
         Codec::Json => "json",
         Codec::MessagePack => "messagepack",

@@ -44,7 +44,7 @@ impl SerdeFormat {
     pub(super) fn new<V: Value>(writes: Codec) -> Self {
         Self {
             writes,
-            decode: |codec, bytes| Ok(Arc::new(codec.deserialize::<V>(bytes)?)),
+            decode: |codec, bytes| Ok(Arc::new(codec.decode::<V>(bytes)?)),
             measure: |value, measure| measure.add_value(typed::<V>(value)),
         }
     }

@@ -91,8 +91,21 @@ pub enum Codec {
 
 impl Codec {
     /// The value that `bytes` hold, such as those of a [`StoredEntry`](crate::StoredEntry).
-    pub fn decode<V: DeserializeOwned>(self, bytes: &[u8]) -> Option<V> {
-        self.deserialize(bytes).ok()
+    ///
+    /// # Errors
+    ///
+    /// If the bytes are not such a value. The error is the parser's.
+    pub fn decode<V: DeserializeOwned>(self, bytes: &[u8]) -> Result<V, BoxError> {
+        match self {
+            // Checking all the text at once is faster than the parser's check of each string.
+            Self::Json => Ok(serde_json::from_str(str::from_utf8(bytes)?)?),
+            Self::MessagePack => {
+                let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
+                reader.set_max_depth(MAX_DEPTH);
+                Ok(V::deserialize(&mut reader)?)
+            }
+            Self::Custom => Err(NOT_A_CODEC.into()),
+        }
     }
 
     pub(crate) fn serialize(
@@ -103,19 +116,6 @@ impl Codec {
         match self {
             Self::Json => Ok(serde_json::to_writer(out, value)?),
             Self::MessagePack => Ok(rmp_serde::encode::write_named(out, value)?),
-            Self::Custom => Err(NOT_A_CODEC.into()),
-        }
-    }
-
-    fn deserialize<V: DeserializeOwned>(self, bytes: &[u8]) -> Result<V, BoxError> {
-        match self {
-            // Checking all the text at once is faster than the parser's check of each string.
-            Self::Json => Ok(serde_json::from_str(str::from_utf8(bytes)?)?),
-            Self::MessagePack => {
-                let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
-                reader.set_max_depth(MAX_DEPTH);
-                Ok(V::deserialize(&mut reader)?)
-            }
             Self::Custom => Err(NOT_A_CODEC.into()),
         }
     }
@@ -133,7 +133,7 @@ impl<V: Value> ValueCodec<V> for Codec {
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<V, BoxError> {
-        self.deserialize(bytes)
+        Self::decode(*self, bytes)
     }
 
     fn serde_format(&self) -> Option<SerdeFormat> {

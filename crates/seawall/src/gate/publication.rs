@@ -43,7 +43,7 @@ impl Manifest {
     fn decode(codec: Codec, encoded: &[u8]) -> Option<Self> {
         let is_sound =
             |manifest: &Self| manifest.format == FORMAT && manifest.shape.fits(manifest.bytes);
-        codec.decode(encoded).filter(is_sound)
+        codec.decode(encoded).ok().filter(is_sound)
     }
 
     fn checksum(&self, index: u32, body: &[u8]) -> [u8; 8] {
