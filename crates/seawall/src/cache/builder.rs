@@ -23,7 +23,7 @@ use crate::store::Tag;
 use crate::value::{Converter, OfKey, ValueSettings};
 use crate::{BoxError, BuildError, Codec, Error, Gate, Jitter, Key, Origin, Seawall, ValueCodec};
 
-/// Settings for a [`Cache`]. Made by [`Seawall::cache`]. Every protection is on by default.
+/// Settings for a [`Cache`]. Made by [`Seawall::cache`].
 ///
 /// ```
 /// # use std::collections::HashMap;
@@ -411,9 +411,9 @@ impl<K: Key, V: Send + Sync + 'static, C> CacheBuilder<K, V, C> {
 
     /// As [`build_with`](Self::build_with), for conditional requests such as HTTP's with an ETag.
     /// The loader is shown the key's expired value, and may answer that it is unchanged. It is
-    /// never shown one that has been invalidated.
+    /// never shown one that has been invalidated, or whose [`expires_at`](Self::expires_at) has passed.
     ///
-    /// For this, an expired value is kept for another lifetime, and for five minutes at least.
+    /// For this, an expired value is kept for one more TTL or five minutes, whichever is longer.
     ///
     /// # Errors
     ///

@@ -123,7 +123,10 @@ impl Fetcher {
     pub fn plan<R>(&self, cache: &Arc<CacheState>, plan: impl FnOnce(&mut Flights) -> R) -> R {
         let mut flights = cache.flights.lock();
         let planned = plan(&mut flights);
-        let (new, has_other_flights) = (std::mem::take(&mut flights.to_fetch), flights.keys() > 1);
+        let (new, has_other_flights) = (
+            std::mem::take(&mut flights.to_fetch),
+            flights.key_count() > 1,
+        );
         drop(flights);
         let new = new.into_iter().map(|flight| Fetch::new(cache, flight));
         let Some(pending) = self.pending.push(new) else {
@@ -219,6 +222,7 @@ async fn read(
         batch.extend(part);
         snapshot = outcome.and(snapshot);
     }
+    // A peek that has found nothing ends here. Dropping it tells its reader so.
     batch.retain(|fetch| !is_peek(fetch));
     snapshot
 }
@@ -502,11 +506,9 @@ impl Fetch {
             // With a lease only Redis's entry counts, since news of a change may still be on its way here.
             let may_use_held = is_trusted && self.lease.is_none();
             let held = || Some(cache.local.get(flight.key()).filter(|_| may_use_held)?.0);
-            // If what the value was built from had a deadline, the loader has to read that again.
-            let has_no_inherited_deadline =
-                |old: &CachedValue| old.deadline() == Moment::NEVER || !old.has_dependencies();
             self.expired = self.expired.take().or_else(held);
-            let expired = self.expired.clone().filter(has_no_inherited_deadline);
+            let may_show = |old: &CachedValue| cache.expiry().may_show(flight.key(), old);
+            let expired = self.expired.clone().filter(may_show);
             let (cache, flight) = (Arc::clone(cache), Arc::clone(flight));
             request.expired = Some(Arc::new(move || {
                 let is_valid = |old: &&CachedValue| {

@@ -322,7 +322,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         };
         let (tier, tags, guard) = (&cache.local, &cache.coherence.tags, cache.local.guard());
         let Some(cached) = tier.hit((text, fingerprint), now, tags, &guard) else {
-            let is_denied = cache.is_denied_unchecked(text, now);
+            let is_denied = cache.try_deny(text, now);
             return is_denied.then(|| take(&CachedValue::uncached(None, now)));
         };
         let (counts, kind): (&[Count], _) = match cached.value {

@@ -17,8 +17,8 @@ use crate::stats::Counters;
 use crate::value::{CachedValue, Converter};
 use crate::{CacheStats, Invalidator};
 
-/// A sweep of the local tier takes about a hundredth of this for each record, and the next one
-/// waits this long for each. So sweeps take about one percent of a core at most.
+/// After a sweep of the local tier, the next one waits this long for each record. That is about 100
+/// times what the sweep took, so sweeps take about one percent of a core at most.
 const PAUSE_PER_RECORD: Duration = Duration::from_micros(10);
 /// A larger tier is swept on a thread for blocking work.
 const MOST_RECORDS_SWEPT_IN_PLACE: usize = 10_000;

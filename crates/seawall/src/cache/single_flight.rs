@@ -104,7 +104,7 @@ pub(super) struct Flights {
 }
 
 impl Flights {
-    pub fn keys(&self) -> usize {
+    pub fn key_count(&self) -> usize {
         self.by_key.len()
     }
 

@@ -58,10 +58,10 @@ impl CacheState {
         &self.origins[self.origin_index(key)]
     }
 
-    /// Whether the gate denies the key with no check due, which then counts as a read. It is not
+    /// Counts a read and returns `true` if the gate denies the key and no self-check is due. It is not
     /// inlined, so that the filter's code is not repeated for each type of cache.
     #[inline(never)]
-    pub fn is_denied_unchecked(&self, text: &[u8], now: Moment) -> bool {
+    pub fn try_deny(&self, text: &[u8], now: Moment) -> bool {
         let is_denied = self.gates.denies_unchecked(text, now);
         if is_denied {
             self.counters

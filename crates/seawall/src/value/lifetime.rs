@@ -172,6 +172,15 @@ impl Expiry {
         ttl.map_or(Duration::MAX, spread).min(own)
     }
 
+    /// Whether a conditional loader may be shown an expired value. It may not if "unchanged" could give
+    /// the value no new life: its `expires_at` has passed, or it may have the deadline of a value that
+    /// it was built from, which the loader has to read again.
+    pub fn may_show(&self, key: &ErasedKey, expired: &CachedValue) -> bool {
+        let until = self.expires_at.as_ref().zip(expired.value.as_deref());
+        until.is_none_or(|(until, value)| SystemTime::now() < until(key, value))
+            && (expired.deadline() == Moment::NEVER || !expired.has_dependencies())
+    }
+
     /// Until when an expired value answers at once, while it is replaced.
     pub fn revalidating_until(&self, cached: &CachedValue) -> Moment {
         after_expiry(cached, self.stale_while_revalidate).min(cached.deadline())

@@ -1,6 +1,7 @@
 //! Codecs of one cache, compression, and loaders that are shown the expired value.
 
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use parking_lot::Mutex;
 use seawall::{BoxError, Error, RawBytes, Reloaded, ValueCodec};
@@ -10,7 +11,12 @@ use tokio::time::sleep;
 use crate::database::Down;
 use crate::fleet::*;
 
-on_every_store![a_loader_is_shown_an_expired_value_but_no_invalidated_one];
+on_every_store![
+    a_loader_is_shown_an_expired_value_but_no_invalidated_one,
+    a_loader_is_not_shown_a_value_whose_hard_deadline_has_passed,
+    unchanged_needs_a_value_and_absent_ends_one,
+    an_unchanged_value_keeps_its_dependencies,
+];
 
 on_shared_stores![
     raw_bytes_are_stored_as_they_are,
@@ -197,4 +203,56 @@ async fn a_loader_is_not_shown_a_value_that_was_invalidated_while_it_waited_for_
     let (read, ()) = tokio::join!(get_marked(&waiter, 1), write);
     assert_eq!(read, (2, false));
     assert!(holding.await.unwrap().is_err());
+}
+
+async fn a_loader_is_not_shown_a_value_whose_hard_deadline_has_passed(fleet: Fleet) {
+    let settings = fleet.wall().await.cache("rows");
+    let cache = settings.expires_at(|_, _| UNIX_EPOCH).build_conditional(
+        fleet.db.clone(),
+        async |db, id, expired| match expired {
+            Some(_) => Ok::<_, Down>(Reloaded::Unchanged),
+            None => Ok(Reloaded::Value(db.find(id).await?.unwrap())),
+        },
+    );
+    let cache: Rows = cache.unwrap();
+    for version in 1..4 {
+        fleet.db.set(1, version);
+        assert_eq!(get(&cache, 1).await, Some(version));
+        sleep(ms(5)).await;
+    }
+}
+
+async fn unchanged_needs_a_value_and_absent_ends_one(fleet: Fleet) {
+    let settings = fleet.wall().await.cache("rows").ttl(ms(20));
+    let cache = settings.build_conditional((), async |(), id, expired| {
+        Ok::<_, Down>(match (id, expired) {
+            (1, None) => Reloaded::Value(1),
+            (1, Some(_)) => Reloaded::Absent,
+            _ => Reloaded::Unchanged,
+        })
+    });
+    let cache: Rows = cache.unwrap();
+    assert!(matches!(try_get(&cache, 2).await, Err(Error::BadValue(_))));
+    assert_eq!(get(&cache, 1).await, Some(1));
+    sleep(ms(30)).await;
+    assert_eq!(get(&cache, 1).await, None);
+}
+
+async fn an_unchanged_value_keeps_its_dependencies(fleet: Fleet) {
+    let wall = fleet.wall().await;
+    let rows = fleet.build(wall.cache("rows").never_expire());
+    let settings = wall.cache("pages").ttl(ms(20)).compress_over(0);
+    let pages = settings.build_conditional(rows.clone(), async |rows, id, expired| match expired {
+        Some(_) => Ok::<_, Error>(Reloaded::Unchanged),
+        None => Ok(Reloaded::Value(try_get(&rows, id).await?.unwrap())),
+    });
+    let pages: Rows = pages.unwrap();
+    fleet.db.set(1, 10);
+    for _ in 0..3 {
+        assert_eq!(get(&pages, 1).await, Some(10));
+        sleep(ms(30)).await;
+    }
+    fleet.db.set(1, 11);
+    rows.invalidate(&1).await.unwrap();
+    assert_eq!(get(&pages, 1).await, Some(11));
 }

@@ -26,8 +26,8 @@ const RECORD_BYTES: usize = 140;
 const LARGE_BYTES: usize = 32 * 1024;
 /// Nor should a table that the map has outgrown, so every so many records the batch is freed anyway.
 const RECORDS_BETWEEN_FLUSHES: u32 = 1024;
-/// From this many records on, the map is enlarged ahead of need. That is when a table is three
-/// quarters full, which is the most that `reserve` leaves it.
+/// From this many records on, the map is enlarged ahead of need. This many fill three quarters of a
+/// table, and `reserve` doubles a table only once it is that full.
 const FIRST_GROWTH: usize = 3 << 14;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
