@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 /// The slots that may still have invalidated entries, each range with the position of the last change
 /// that missed it. Until the deletions have been made, an entry there counts only if its load began at
-/// that position or later. See `docs/failover.md`.
+/// that position or later. See `docs/failover-design.md`.
 #[derive(Clone, Default)]
 pub(crate) struct MissedDeletions(Option<Arc<Ranges>>);
 

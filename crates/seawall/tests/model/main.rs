@@ -1,4 +1,4 @@
-//! An exhaustive check of promise C2 on a small model of the protocol in `docs/failover.md`.
+//! An exhaustive check of promise C2 on a small model of the protocol in `docs/failover-design.md`.
 //!
 //! The model has one key, one write, up to two members, and one change of primary. Any message may be
 //! late or lost, and the replica may lag by any amount. The writer may fail to reach the entry's shard,

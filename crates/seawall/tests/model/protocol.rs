@@ -5,7 +5,7 @@ use stateright::{Model, Property};
 use crate::C2;
 use crate::state::*;
 
-/// The rules that C2 rests on. `docs/failover.md` gives the reason for each.
+/// The rules that C2 rests on. `docs/failover-design.md` gives the reason for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
     WriterWaitsForMembers,

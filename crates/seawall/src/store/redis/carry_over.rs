@@ -1,4 +1,4 @@
-//! Keeps the entries through a change of primary. See `docs/failover.md`.
+//! Keeps the entries through a change of primary. See `docs/failover-design.md`.
 //!
 //! Only the deletions that a promoted copy lacks make its entries unsafe. A member that the copy
 //! lists knows all of those that matter. It makes them again, appends the changes that the log

@@ -1,4 +1,4 @@
-//! Lets writers go on while a shard is away. See `docs/failover.md`.
+//! Lets writers go on while a shard is away. See `docs/failover-design.md`.
 //!
 //! A writer that cannot delete on a shard records the shard's slots in the log, in the same script that
 //! appends its change. Readers then treat the older entries in those slots as misses. Once the shard is

@@ -1,7 +1,7 @@
 //! The writer's side of a carry-over: a change counts only once it would survive a failover.
 //!
 //! That is so if every replica has it. Otherwise it is so if every *witness* has applied it, which
-//! is every member that some replica's copy of the log may list. See `docs/failover.md`.
+//! is every member that some replica's copy of the log may list. See `docs/failover-design.md`.
 
 use std::sync::Arc;
 use std::time::Duration;
