@@ -17,8 +17,8 @@ const FAILURES_TO_OPEN: usize = 10;
 /// An open breaker lets one load through in each such span. A canary is kept at least as long.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Resolves to whether the canary's query succeeded.
-pub(super) type CanaryQuery = BoxFuture<'static, bool>;
+/// Resolves to whether the canary's query succeeded, or to `None` if it failed in another cache.
+pub(super) type CanaryQuery = BoxFuture<'static, Option<bool>>;
 /// Makes its query again, unless its cache has been dropped.
 pub(super) type Canary = Arc<dyn Fn() -> Option<CanaryQuery> + Send + Sync>;
 
@@ -137,13 +137,13 @@ impl Breaker {
         canary_query
     }
 
-    pub fn note_canary(&self, has_passed: bool) {
-        if has_passed {
+    pub fn note_canary(&self, has_passed: Option<bool>) {
+        if has_passed == Some(true) {
             self.note_success(|| None);
         }
         let mut state = self.state.lock();
         state.is_canary_running = false;
-        if !has_passed && state.failed.len() >= FAILURES_TO_OPEN {
+        if has_passed == Some(false) && state.failed.len() >= FAILURES_TO_OPEN {
             self.open(&mut state);
         }
     }
@@ -166,7 +166,7 @@ impl Breaker {
     }
 }
 
-/// The failure of a cache that the loader read says nothing of this database.
+/// Whether the loader passed on the error of a cache that it read. That says nothing of this database.
 pub(super) fn is_of_another_cache(error: &Error) -> bool {
     error.loader_error::<Error>().is_some()
 }

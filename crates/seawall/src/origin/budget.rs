@@ -40,7 +40,7 @@ pub(super) struct Limits {
 /// Why a load wants a permit. Within a cache, the earlier kinds go first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Priority {
-    /// It has begun already, or is half of a batch that has.
+    /// It has begun already, or is half of a failed batch that a caller waits for.
     Resume,
     /// It checks a held value during an outage. Only a few of these queue, and the rest run as
     /// background loads.
@@ -48,13 +48,18 @@ pub(crate) enum Priority {
     /// A loader waits for it.
     Nested,
     Caller,
+    /// Half of a failed batch that nobody waits for. It queues, so that the other halves' work is not lost.
+    BackgroundHalf,
     /// Nobody waits for it. It runs only if a permit is free, and is otherwise refused.
     Background,
 }
 
 impl Priority {
     pub(super) fn is_background(self) -> bool {
-        matches!(self, Self::Recheck | Self::Background)
+        matches!(
+            self,
+            Self::Recheck | Self::BackgroundHalf | Self::Background
+        )
     }
 }
 
@@ -232,11 +237,11 @@ impl State {
         let Some((&place, _)) = account.queue.first_key_value() else {
             return;
         };
-        let may_be_waited_for =
+        let may_block_paused_loader =
             account.permits == 0 || account.recursion.initialized() || place.0 == Priority::Resume;
         if let Some((&ticket, &(holder, since))) = self.paused.first_key_value()
             && account.permits == account.paused
-            && may_be_waited_for
+            && may_block_paused_loader
             && since.elapsed() >= LONGEST_PAUSE
         {
             self.unpause(ticket);
@@ -309,10 +314,8 @@ impl BudgetShare {
         let share = state
             .share_of(limits.max_concurrent)
             .saturating_add(state.share_of(limits.max_queued));
-        let is_spare = || {
-            state.background_loads < self.budget.background_share()
-                && state.may_take(limits, account, priority)
-        };
+        let has_background_room = state.background_loads < self.budget.background_share();
+        let is_spare = || has_background_room && state.may_take(limits, account, priority);
         match priority {
             Priority::Resume => true,
             Priority::Recheck => {
@@ -323,6 +326,7 @@ impl BudgetShare {
             Priority::Caller => {
                 state.loads - state.nested_loads < most_loads && account.loads < share
             }
+            Priority::BackgroundHalf => has_background_room,
             Priority::Background => is_spare(),
         }
     }

@@ -369,20 +369,20 @@ impl OriginClient {
             let (client, keys) = (client.upgrade()?, [Arc::clone(&key)]);
             Some(Box::pin(async move {
                 let (rows, _) = client.run(client.cache.loader.query(&keys, None), 1).await;
-                rows.err().is_none_or(|error| is_of_another_cache(&error))
+                match rows {
+                    Err(error) if is_of_another_cache(&error) => None,
+                    rows => Some(rows.is_ok()),
+                }
             }))
         })
     }
 }
 
-/// A half that callers wait for goes to the front of the queue. Any other stays within the share of
-/// background loads.
 fn priority_of_half(keys: &[Queued]) -> Priority {
-    let priorities = || keys.iter().map(|key| key.request.priority);
-    let most_urgent = priorities()
-        .min()
-        .filter(|_| priorities().all(Priority::is_background));
-    most_urgent.unwrap_or(Priority::Resume)
+    match keys.iter().all(|key| key.request.priority.is_background()) {
+        true => Priority::BackgroundHalf,
+        false => Priority::Resume,
+    }
 }
 
 fn fail(keys: impl IntoIterator<Item = Queued>, error: &Error) {

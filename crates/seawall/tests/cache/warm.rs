@@ -12,6 +12,7 @@ on_every_store![
     a_longer_ttl_replaces_entries_that_would_expire,
     it_does_not_undo_an_invalidation,
     it_counts_failures,
+    it_isolates_a_bad_key_under_a_rate_limit,
     the_halves_of_its_batches_keep_to_half_the_budget,
 ];
 
@@ -97,4 +98,16 @@ async fn the_halves_of_its_batches_keep_to_half_the_budget(fleet: Fleet) {
     let (first, second) = tokio::join!(cache.warm(0..200).into_future(), later);
     assert_eq!((first.failed, second.failed), (2, 2));
     assert_eq!(fleet.db.state().peak, 1);
+}
+
+async fn it_isolates_a_bad_key_under_a_rate_limit(fleet: Fleet) {
+    let settings = fleet.wall().await.cache("rows");
+    let settings = settings.origin(Origin::new("db").rate_limit(5));
+    let cache = settings.build_batched(async |ids: Vec<u64>| match ids.contains(&0) {
+        true => Err(Down),
+        false => Ok([]),
+    });
+    let cache: Rows = cache.unwrap();
+    let warmed = testkit::in_time("the warming", cache.warm(0..4).into_future()).await;
+    assert_eq!((warmed.absent, warmed.failed), (3, 1));
 }
