@@ -507,12 +507,13 @@ impl Fetch {
             let may_use_held = is_trusted && self.lease.is_none();
             let held = || Some(cache.local.get(flight.key()).filter(|_| may_use_held)?.0);
             self.expired = self.expired.take().or_else(held);
-            let may_show = |old: &CachedValue| cache.expiry().may_show(flight.key(), old);
-            let expired = self.expired.clone().filter(may_show);
+            let expired = self.expired.clone();
             let (cache, flight) = (Arc::clone(cache), Arc::clone(flight));
             request.expired = Some(Arc::new(move || {
                 let is_valid = |old: &&CachedValue| {
-                    !flight.is_invalidated() && cache.local.validity(old) == Validity::Current
+                    !flight.is_invalidated()
+                        && cache.local.validity(old) == Validity::Current
+                        && cache.expiry().may_show(flight.key(), old)
                 };
                 expired.as_ref().filter(is_valid)?.value.clone()
             }));

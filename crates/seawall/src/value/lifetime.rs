@@ -172,9 +172,9 @@ impl Expiry {
         ttl.map_or(Duration::MAX, spread).min(own)
     }
 
-    /// Whether a conditional loader may be shown an expired value. It may not if "unchanged" could give
-    /// the value no new life: its `expires_at` has passed, or it may have the deadline of a value that
-    /// it was built from, which the loader has to read again.
+    /// Whether a conditional loader may be shown an expired value. It has to load anew if the value's
+    /// `expires_at` has passed, since "unchanged" cannot move that. The same goes for a deadline that
+    /// may have come from another cache's value.
     pub fn may_show(&self, key: &ErasedKey, expired: &CachedValue) -> bool {
         let until = self.expires_at.as_ref().zip(expired.value.as_deref());
         until.is_none_or(|(until, value)| SystemTime::now() < until(key, value))
