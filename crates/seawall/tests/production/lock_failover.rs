@@ -329,18 +329,22 @@ async fn a_copied_grant_that_its_client_never_heard_of_makes_no_second_holder() 
     let (redis, lease) = (Redis::start(), Duration::from_secs(3));
     let guard = lock(&client(&redis.url(), LONG_LEASE).await, "m".into()).await;
     let rival = client(&redis.url(), lease).await;
+    let last = client(&redis.url(), LONG_LEASE).await;
     let mut second = Box::pin(lock(&rival, "m".into()));
-    let is_queued = async || rival.list().await.unwrap()[0].waiters.len() == 1;
-    tokio::select! {
-        _ = &mut second => panic!("the lock is held"),
-        () = eventually("the rival waits", is_queued) => {}
+    let mut third = Box::pin(lock(&last, "m".into()));
+    for (waiter, waiters) in [(&mut second, 1), (&mut third, 2)] {
+        let is_queued = async || rival.list().await.unwrap()[0].waiters.len() == waiters;
+        tokio::select! {
+            _ = waiter => panic!("the lock is held"),
+            () = eventually("a place in the queue", is_queued) => {}
+        }
     }
 
     // This leaves the queue as a copy does, if the old primary had granted the lock to the waiter.
     let grant_the_waiter = "
-        local holder, waiter = unpack(cmsgpack.unpack(redis.call('HGET', KEYS[1], 'm')))
+        local holder, waiter, last = unpack(cmsgpack.unpack(redis.call('HGET', KEYS[1], 'm')))
         local granted = waiter:sub(1, 33) .. holder:sub(34, 41) .. waiter:sub(42)
-        redis.call('HSET', KEYS[1], 'm', cmsgpack.pack({ granted, holder }))";
+        redis.call('HSET', KEYS[1], 'm', cmsgpack.pack({ granted, holder, last }))";
     redis.run(&["EVAL", grant_the_waiter, "1", "seawall:locks:v1"]);
     assert!(timeout(lease, &mut second).await.is_err());
 

@@ -168,7 +168,7 @@ local function advance(queue)
   return earliest
 end
 
--- Whether a lock has more holders than fit, which only a failover can cause. It is found once a call.
+-- Whether a lock has more holders than fit, which only a failover can cause. The answer is kept for this call.
 local too_many_holders = {}
 local function has_too_many_holders(queue)
   if too_many_holders[queue] == nil then
@@ -248,15 +248,17 @@ local function apply(i)
     -- During a pause a missing claim was lost by the server, and no other claim has had its lock.
     return (at or is_paused) and not is_revoked and 1 or 0
   elseif is_revoked then
-    -- The holder may have been cut off after a renewal that only the old primary had.
+    -- A holder that is cut off counts on its last renewal, which only the old primary may have had.
+    -- So the copy of that renewal extends even a revoked claim, or the next holder would come too soon.
     if is_paused and action == RENEW then queue[at] = renewed(queue[at]) end
     return 0
   elseif action <= TRY then
     -- A primary that had been replaced may have made this grant, while the real holder was renewing on
-    -- the new one. The client has not heard of the grant, so it can be taken back.
+    -- the new one. The client has not heard of the grant, so it becomes the first waiter.
     if is_granted and known_grant == 0 and queue[2] and has_too_many_holders(queue) then
-      table.remove(queue, at)
-      at = nil
+      local waiter = overwrite(table.remove(queue, at), GRANT, pack('<d', 0))
+      while queue[at] and read('<d', queue[at], GRANT) > 0 do at = at + 1 end
+      table.insert(queue, at, waiter)
     end
     local reply = enqueue(queue, at, id, mode_and_permits)
     if reply ~= 0 then return reply end

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::format::{Action, Operation, StoredClaim};
 use super::hashes::{Hash, Hashes};
@@ -31,6 +32,7 @@ struct Previous {
 /// Runs for as long as the client, and looks at each new connection.
 pub(super) async fn watch_connections(hashes: Arc<Hashes>) {
     let (link, mut previous) = (&hashes.link, None::<Previous>);
+    let mut _clean_up = None;
     loop {
         link.connected.notified().await;
         if let Some(new) = link.link.present()
@@ -38,9 +40,10 @@ pub(super) async fn watch_connections(hashes: Arc<Hashes>) {
         {
             let is_replaced = |old: &Previous| old.connection.run_id() != new.run_id();
             let has_failed_over = previous.as_ref().is_some_and(is_replaced);
-            let pause_end = check_pause(&hashes, previous, &new).await;
+            let pause_end = settle_pause(&hashes, previous, &new).await;
             if has_failed_over {
-                _ = timeout(LONGEST_HANDOVER, release_ended_claims(&hashes, &new)).await;
+                let task = clean_up(hashes.clone(), new.clone(), pause_end);
+                _clean_up = Some(AbortOnDropHandle::new(tokio::spawn(task)));
             }
             previous = Some(Previous {
                 connection: new,
@@ -51,8 +54,8 @@ pub(super) async fn watch_connections(hashes: Arc<Hashes>) {
     }
 }
 
-/// Returns the time at which the new server's pause ends, if that is known.
-async fn check_pause(
+/// Ends the new server's pause if it can. Returns the time at which the pause ends, if that is known.
+async fn settle_pause(
     hashes: &Hashes,
     previous: Option<Previous>,
     new: &Arc<Connection>,
@@ -110,13 +113,27 @@ async fn copy_holders(hashes: &Hashes, old: &Connection, new: &Connection) -> Re
     let renewal = |_: &Hash, name: &str, claim: &StoredClaim, time_left| {
         (claim.grant > 0).then(|| Operation::on_stored(Action::Renew, name, claim, time_left))
     };
-    send(hashes, new, &plan(hashes, old, renewal).await?).await
+    call_in_batches(
+        hashes,
+        new,
+        &operations_on_claims(hashes, old, renewal).await?,
+    )
+    .await
+}
+
+/// A claim is stored again only during the pause. If this client has not ended that, another may still be
+/// copying holders, so this looks once more when that must be over.
+async fn clean_up(hashes: Arc<Hashes>, new: Arc<Connection>, pause_end: Option<Moment>) {
+    let release = || timeout(LONGEST_HANDOVER, release_ended_claims(&hashes, &new));
+    _ = release().await;
+    if pause_end != Some(Moment::PAST) {
+        sleep(LONGEST_HANDOVER).await;
+        _ = release().await;
+    }
 }
 
 /// Releases the claims that this client has ended and the new primary still has. The release of such a
 /// claim went only to the old primary, or a copy or a late renewal stored the claim again after it.
-///
-/// A claim is stored again only during the pause, so one that ends after the pause needs no help.
 async fn release_ended_claims(hashes: &Hashes, new: &Connection) -> Result<()> {
     let claims = &hashes.link.client.claims;
     if claims.total_made() == 0 {
@@ -126,11 +143,14 @@ async fn release_ended_claims(hashes: &Hashes, new: &Connection) -> Result<()> {
         (claim.client_id == hash.client_id.as_bytes() && claims.has_ended(claim.serial))
             .then(|| Operation::on_stored(Action::Release, name, claim, time_left))
     };
-    let (mut releases, mut backoff) = (plan(hashes, new, release).await?, new_backoff());
+    let (mut releases, mut backoff) = (
+        operations_on_claims(hashes, new, release).await?,
+        new_backoff(),
+    );
     while !releases.is_empty() {
         // An `unlock` that is under way goes first, or it would find its claim gone and report a loss.
         let due = releases.extract_if(.., |release| !claims.contains(release.serial));
-        send(hashes, new, &Vec::from_iter(due)).await?;
+        call_in_batches(hashes, new, &Vec::from_iter(due)).await?;
         backoff.wait().await;
     }
     Ok(())
@@ -138,7 +158,7 @@ async fn release_ended_claims(hashes: &Hashes, new: &Connection) -> Result<()> {
 
 /// Collects an operation for any of a server's claims that have not expired. `operation` gets the
 /// claim's hash, the name of its lock, the claim, and the time that it has left.
-async fn plan(
+async fn operations_on_claims(
     hashes: &Hashes,
     server: &Connection,
     operation: impl Fn(&Hash, &str, &StoredClaim, Duration) -> Option<Operation>,
@@ -161,7 +181,11 @@ async fn plan(
     Ok(operations)
 }
 
-async fn send(hashes: &Hashes, server: &Connection, operations: &[Operation]) -> Result<()> {
+async fn call_in_batches(
+    hashes: &Hashes,
+    server: &Connection,
+    operations: &[Operation],
+) -> Result<()> {
     for batch in operations.chunks(Hashes::LARGEST_BATCH) {
         let replies = hashes.call_each(server, batch).await;
         replies.into_iter().try_for_each(|reply| reply.map(drop))?;
