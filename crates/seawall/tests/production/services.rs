@@ -198,8 +198,8 @@ async fn heartbeats_go_on_while_a_lone_lock_client_blocks_its_runtime() {
             .parse::<u32>()
             .ok()
     };
-    let alone = clients();
-    eventually("the standby has connected", async || clients() > alone).await;
+    // The three are the client, its standby, and the connection that asks.
+    eventually("the standby has connected", async || clients() >= Some(3)).await;
 
     let heartbeat = || {
         service
