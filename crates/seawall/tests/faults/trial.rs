@@ -1,9 +1,11 @@
 //! One run: servers, workers, a schedule of faults, and the check.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use tempfile::TempDir;
 use testkit::{Child, Proxy};
+use tokio::sync::Semaphore;
 use url::Url;
 
 use crate::backend::{Backend, Servers};
@@ -15,6 +17,12 @@ use crate::{history, shard, stall};
 pub const WORKERS: usize = 3;
 /// Time without a fault, in which nothing is excused.
 const QUIET_TIME: Duration = Duration::from_millis(1500);
+
+/// With too many trials at once, the cores are so busy that calls time out where no fault was injected.
+static ROOM_FOR_TRIALS: LazyLock<Semaphore> = LazyLock::new(|| {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    Semaphore::new(2 * cores)
+});
 
 pub struct Trial {
     backend: Backend,
@@ -45,6 +53,11 @@ impl Trial {
     }
 
     pub fn run(self) -> Report {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .build()
+            .unwrap();
+        let _room = runtime.block_on(ROOM_FOR_TRIALS.acquire());
         println!(
             "{:?}, seed {}: {:?}",
             self.backend, self.seed, self.schedule
@@ -67,10 +80,6 @@ impl Trial {
             .workers
             .iter_mut()
             .for_each(|worker| worker.say("finish"));
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_time()
-            .build()
-            .unwrap();
         for worker in &mut environment.workers {
             runtime.block_on(worker.expect("finished"));
         }

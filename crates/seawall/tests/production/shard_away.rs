@@ -439,6 +439,8 @@ async fn an_entry_that_had_left_a_shard_when_that_failed_over_does_not_come_back
     let slot = deployment.slot_of(&entry).to_string();
     let [source_id, target_id] =
         [source, target].map(|redis| redis.query::<String>(&["CLUSTER", "MYID"]));
+    // After the failover the target knows no owner of the slot, and would refuse all keys for that.
+    target.run(&["CONFIG", "SET", "cluster-require-full-coverage", "no"]);
     target.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &source_id]);
     source.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &target_id]);
     source.run(&[
