@@ -65,6 +65,15 @@ impl Trial {
         let mut environment = Environment::start(self.backend, self.seed);
         let mut random = fastrand::Rng::with_seed(self.seed);
         let mut periods = Vec::new();
+        // On a server that hides its identity, the first grant can take several seconds.
+        let is_hold =
+            |event: &history::Event| matches!(event.operation, history::Operation::Hold { .. });
+        let has_begun = async || {
+            history::read(environment.directory.path())
+                .iter()
+                .any(is_hold)
+        };
+        runtime.block_on(testkit::eventually("a lock has been held", has_begun));
         stall::sleep_without_one(QUIET_TIME);
         for fault in self.schedule {
             let period = nemesis::inject(&mut environment, fault, &mut random);
